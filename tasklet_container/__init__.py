@@ -1,0 +1,60 @@
+"""Run background work from plugins: at start, on a schedule, from a queue or on command."""
+
+# Names load on first use, so that `tell` starts without importing any of them.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .authoring.decorators import (
+        hung_after,
+        run_at,
+        run_cron,
+        run_every,
+        run_on_event,
+        run_on_file,
+        run_on_queue,
+        run_on_start,
+        run_on_stop,
+        run_on_trigger,
+        service,
+        tasklet,
+    )
+    from .authoring.hooks import hookimpl
+    from .authoring.monitor import Monitor
+    from .client.container import Container, connect
+    from .model.errors import (
+        ClaimLost,
+        ContainerError,
+        InvalidInput,
+        JobCancelled,
+        JobFailed,
+        NotFound,
+        Unavailable,
+    )
+    from .model.signals import Abort, Cancelled, Defer
+    from .model.tasklets import Event
+
+__all__ = [
+    "Abort", "Cancelled", "ClaimLost", "Container", "ContainerError", "Defer", "Event", "InvalidInput",
+    "JobCancelled", "JobFailed", "Monitor", "NotFound", "Unavailable", "connect", "hookimpl", "hung_after",
+    "run_at", "run_cron", "run_every", "run_on_event", "run_on_file", "run_on_queue", "run_on_start",
+    "run_on_stop", "run_on_trigger", "service", "tasklet",
+]  # fmt: skip
+
+_MODULES = (
+    "model.errors",
+    "model.signals",
+    "model.tasklets",
+    "authoring.decorators",
+    "authoring.hooks",
+    "authoring.monitor",
+)
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name in __all__:
+        for path in ("client.container",) if name in ("connect", "Container") else _MODULES:
+            if (value := getattr(import_module(f"{__name__}.{path}"), name, None)) is not None:
+                globals()[name] = value
+                return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

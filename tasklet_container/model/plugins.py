@@ -1,0 +1,21 @@
+"""A plugin's code as it stood at one moment."""
+
+from msgspec import Struct
+
+
+class Snapshot(Struct, frozen=True):
+    """All that a host needs to import one version of a plugin, whatever is on disk by then."""
+
+    name: str
+    #: An entry point's value: `module` or `module:attribute`.
+    target: str
+    #: The file, folder, wheel or distribution that it came from, for messages.
+    origin: str
+    #: The folder that holds `target`, appended to `sys.path`. None where it is installed or a wheel.
+    folder: str | None = None
+    #: Source files below `folder`, by absolute path.
+    sources: dict[str, bytes] = {}
+    #: What must be installed for this plugin alone. A wheel lists its own path.
+    requirements: tuple[str, ...] = ()
+    #: Changes whenever the code or the requirements do.
+    digest: str = ""

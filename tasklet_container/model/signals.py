@@ -1,0 +1,23 @@
+"""Exceptions that steer a run."""
+
+from .durations import Duration, to_seconds
+
+
+class Cancelled(BaseException):
+    """Raised inside a run that was asked to stop. `except Exception` does not swallow it."""
+
+
+class Abort(Exception):
+    """Fail the job now, with no retry."""
+
+    def __init__(self, why: str, result: object = None) -> None:
+        super().__init__(why)
+        self.result = result
+
+
+class Defer(Exception):
+    """Run the job again after a delay, without spending a retry."""
+
+    def __init__(self, delay: Duration) -> None:
+        super().__init__(delay)
+        self.seconds = to_seconds(delay)

@@ -1,0 +1,102 @@
+"""Plain descriptions of tasklets. Hosts report them, because the container never imports a plugin."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+DEFAULT_PRIORITY = 100
+PRIORITIES = range(-1_000_000, 1_000_001)
+BUILT_IN_EVENTS = ("job.succeeded", "job.failed", "job.hung", "plugin.failed", "schedule.missed")
+
+
+class ScheduleSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A schedule as written. `when` is a duration, a cron line or an instant."""
+
+    when: str
+    tz: str | None = None
+    between: str | None = None
+    working_day: int | Literal["any"] | None = None
+    calendar: str | None = None
+    start: str | None = None
+    until: str | None = None
+    times: int | None = None
+    kwargs: dict[str, Any] = {}
+    missed: Literal["latest", "all", "skip"] = "latest"
+    overlap: Literal["skip", "queue", "allow"] = "skip"
+
+
+class HangLimit(Struct, frozen=True):
+    after: float
+    grace: float = 5.0
+    without_progress: bool = False
+    warn_only: bool = False
+
+
+class Shape(Struct, frozen=True, omit_defaults=True):
+    """As much of an annotation as can be checked without the plugin's own classes."""
+
+    kind: Literal[
+        "any", "str", "int", "float", "decimal", "bool", "date", "datetime", "path", "choice", "list", "dict",
+        "record",
+    ] = "any"  # fmt: skip
+    optional: bool = False
+    choices: tuple[Any, ...] = ()
+    item: "Shape | None" = None
+    fields: "tuple[Parameter, ...]" = ()
+
+
+class Parameter(Struct, frozen=True, omit_defaults=True):
+    """One that the caller gives. Supplied ones, such as `monitor`, are not described."""
+
+    name: str
+    shape: Shape = Shape()
+    passing: Literal["either", "keyword", "*", "**"] = "either"
+    required: bool = True
+    default: Any = None
+    help: str = ""
+
+
+class QueueBinding(Struct, frozen=True):
+    queue: str
+    topic: str | None = None
+
+
+class Trigger(Struct, frozen=True):
+    id: str
+    sync: bool = False
+
+
+class Tasklet(Struct, frozen=True, omit_defaults=True):
+    """`name` is `plugin.function`."""
+
+    name: str
+    plugin: str
+    doc: str = ""
+    file: str = ""
+    line: int = 0
+    parameters: tuple[Parameter, ...] = ()
+    pool: str | None = None
+    priority: int = DEFAULT_PRIORITY
+    retries: int = 0
+    backoff: float = 10.0
+    concurrency: int | None = None
+    rate: tuple[int, float] | None = None
+    lock: str | None = None
+    at_most_once: bool = False
+    hung_after: HangLimit | None = None
+    on_start: bool = False
+    on_stop: bool = False
+    service: bool = False
+    everywhere: bool = False
+    schedules: tuple[ScheduleSpec, ...] = ()
+    queues: tuple[QueueBinding, ...] = ()
+    triggers: tuple[Trigger, ...] = ()
+    events: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+
+class Event(Struct, frozen=True):
+    """What a `@run_on_event` tasklet gets as its first argument."""
+
+    name: str
+    data: Any = None
