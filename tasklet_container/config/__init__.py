@@ -1,0 +1,1 @@
+"""The settings files: `tasklets.yaml` and each profile's `profile.yaml`."""

@@ -1,0 +1,171 @@
+"""YAML bytes to nodes. YAML's own typing is never used: it reads `17:30` as 1050 and `NO` as false."""
+
+import re
+from typing import Any
+
+import yaml
+from msgspec.structs import replace
+
+from ..model.durations import format_size
+from ..model.errors import InvalidInput, LoadError
+from .nodes import Node
+from .variables import expand
+
+DEEPEST = 50
+_NODE_WEIGHT = 10
+_NULLS = {"", "~", "null", "Null", "NULL"}
+_QUOTE_STAR = 'a value that starts with * needs quotes, as in "*/5 * * * *" or "*"'
+#: What a line that cannot be parsed most likely means, first match first.
+_HINTS = (
+    (r"^ *\t", "a tab cannot indent YAML; use spaces"),
+    (r"^ *\xa0", "a no-break space cannot indent YAML; use plain spaces"),
+    (r"(?:^|[:\-] |[\[,]) *\*(?!\w)", _QUOTE_STAR),
+    (r"[{\[].*[ \[,]\$\{", 'inside {} or [], a reference needs quotes, as in "${NAME}"'),
+    (r"[:\-] +[@%`]", "a value that starts with @, % or ` needs quotes"),
+)
+
+
+def compose(data: bytes, file: str, root: str, limit: int) -> Node:
+    try:
+        return _Composer(data, file, root, limit).document()
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise LoadError(f"not UTF-8 text ({error.reason}); save the file as UTF-8", file, line) from None
+    except yaml.MarkedYAMLError as error:
+        raise _explain(error, data, file) from None
+
+
+def _explain(error: yaml.MarkedYAMLError, data: bytes, file: str) -> LoadError:
+    lines = data.splitlines()
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    began = error.context_mark.line + 1 if error.context_mark else line
+    text = lines[line - 1][:1000].decode(errors="replace") if line <= len(lines) else ""
+    for pattern, hint in _HINTS:
+        if re.search(pattern, text):
+            return LoadError(hint, file, line)
+    context = f" {error.context} that starts on line {began}" if error.context and began != line else ""
+    cause = (
+        f"not valid YAML: {error.problem}{context}; check the indentation, and quote a value that has ': '"
+    )
+    return LoadError(cause, file, max(1, min(line, len(lines))))
+
+
+class _Composer:
+    def __init__(self, data: bytes, file: str, root: str, limit: int) -> None:
+        self._events = yaml.parse(data, yaml.CBaseLoader)
+        self._file, self._root, self._limit = file, root, limit
+        #: Each finished anchor's node, weight and height.
+        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._weight = 0
+        self._growth = 0
+        self._deepest = 0
+
+    def document(self) -> Node:
+        top = Node(None, self._file, 1)
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                node = self._node(event, 0)
+                if node.value is not None:
+                    if top.value is not None:
+                        raise node.error("a second YAML document starts here; remove the --- line above it")
+                    top = node
+        return top
+
+    def _error(self, event: Any, cause: str) -> LoadError:
+        return LoadError(cause, self._file, _line(event))
+
+    def _grow(self, event: Any, weight: int) -> None:
+        self._weight += weight
+        self._growth += weight
+        if self._growth > self._limit:
+            limit = format_size(self._limit)
+            raise self._error(event, f"aliases and references expand to more than the limit of {limit}")
+
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > DEEPEST:
+            raise self._error(event, f"nested more than {DEEPEST} levels deep")
+        self._deepest = max(self._deepest, depth)
+
+    def _node(self, event: Any, depth: int) -> Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise self._error(event, "YAML tags are not supported; a value that starts with ! needs quotes")
+        weight, deepest, self._deepest = self._weight, self._deepest, 0
+        self._weight += _NODE_WEIGHT
+        self._reach(event, depth)
+        value: str | list[Node] | dict[str, Node] | None
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                value.append(self._node(item, depth + 1))
+        else:
+            value = self._mapping(depth, event.flow_style)
+        node = Node(value, self._file, _line(event))
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._weight - weight, self._deepest - depth
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _alias(self, event: Any, depth: int) -> Node:
+        if event.anchor not in self._anchors:
+            raise self._error(event, f"this alias names no finished anchor above it; {_QUOTE_STAR}")
+        node, weight, height = self._anchors[event.anchor]
+        self._grow(event, weight)
+        self._reach(event, depth + height)
+        return node
+
+    def _scalar(self, event: Any) -> str | None:
+        text: str = event.value
+        self._weight += len(text)
+        if not event.style and not event.tag and text in _NULLS:
+            if event.anchor and not text:
+                raise self._error(event, "a value that starts with & needs quotes")
+            return None
+        if "${" not in text:
+            return text
+        pieces = []
+        try:
+            for piece in expand(text, self._root, self._limit):
+                self._grow(event, len(piece) + _NODE_WEIGHT)
+                pieces.append(piece)
+        except LoadError:
+            raise
+        except InvalidInput as error:
+            raise self._error(event, str(error)) from None
+        return "".join(pieces)
+
+    def _mapping(self, depth: int, inline: bool) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._error(event, "a key must be text; a value that starts with { or [ needs quotes")
+            key, name = event.value, event.value[:100]
+            if key[:1].isspace() and not event.style:
+                raise self._error(event, f"{name!r} is indented with a special space; use plain spaces")
+            if key in entries:
+                raise self._error(event, f"repeated key {name!r}; it is also on line {entries[key].key_line}")
+            self._weight += len(key)
+            start = next(self._events)
+            if inline and isinstance(start, yaml.ScalarEvent) and not start.value and not start.style:
+                # `{price: 1,5}` is valid YAML, with a second key "5".
+                raise self._error(
+                    event,
+                    "a key has no value; inside {}, quote text that has a comma, and put a space after :",
+                )
+            node = self._node(start, depth + 1)
+            shown = name if name.isprintable() else repr(name)
+            entries[key] = replace(node, key=shown, key_line=_line(event))
+        if merged := entries.pop("<<", None):
+            for source in merged.value if isinstance(merged.value, list) else [merged]:
+                if not isinstance(source.value, dict):
+                    raise merged.must_be("a mapping or a list of mappings")
+                for key, node in source.value.items():
+                    entries.setdefault(key, node)
+        return entries
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1

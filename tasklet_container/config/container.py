@@ -1,0 +1,184 @@
+"""`tasklets.yaml`: the container's own settings."""
+
+from datetime import date
+from typing import Any
+
+from msgspec import Struct, field
+
+from ..model.home import Home
+from . import readers as read
+from .document import load_document
+from .nodes import Node
+
+_MB = 1 << 20
+_DAY = 86400.0
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+class ControlSettings(Struct, frozen=True):
+    port: int = 7655
+
+
+class WebSettings(Struct, frozen=True):
+    port: int = 7656
+    host: str = "127.0.0.1"
+    trigger_token: str | None = None
+    allowed_hosts: list[str] = []
+
+
+class KeepSettings(Struct, frozen=True):
+    succeeded: float = 7 * _DAY
+    failed: float = 30 * _DAY
+    jobs: int = 1_000_000
+    #: A folder for JSON Lines, as written: it may be relative to the home.
+    archive: str | None = None
+
+
+class CalendarSettings(Struct, frozen=True):
+    country: str | None = None
+    subdivision: str | None = None
+    #: `mon` to `sun`.
+    weekend: list[str] = field(default_factory=lambda: ["sat", "sun"])
+    holidays: list[date] = []
+
+
+class Limits(Struct, frozen=True):
+    size: int = 16 * _MB
+    depth: int = 100
+    queued: int = 10_000_000
+    log: int = 10 * _MB
+    settings: int = _MB
+    actors: int = 100
+    import_time: float = 60.0
+    stop: float = 30.0
+    retire: float = 600.0
+    suspect: float = 300.0
+
+
+class ContainerSettings(Struct, frozen=True):
+    store: str | None = None
+    lease: float = 15.0
+    timezone: str | None = None
+    control: ControlSettings | None = None
+    web: WebSettings | None = None
+    keep: KeepSettings = KeepSettings()
+    queues: list[str] = []
+    calendars: dict[str, CalendarSettings] = {}
+    limits: Limits = Limits()
+
+
+def load_container_settings(home: Home) -> ContainerSettings:
+    document = load_document(home, home.settings, Limits().settings)
+    values = read.fields(
+        document,
+        {
+            "store": _store,
+            "lease": read.positive_duration,
+            "timezone": read.zone,
+            "control": read.or_off(_control),
+            "web": read.or_off(_web),
+            "keep": _keep,
+            "queues": read.list_of(read.name),
+            "calendars": read.mapping_of(_calendar),
+            "limits": _limits,
+        },
+    )
+    if "web" in read.entries(document):
+        values.setdefault("web", WebSettings())
+    return ContainerSettings(**values)
+
+
+_port = read.whole(0, 65535)
+_host = read.matching(r"[\w.:\[\]%*-]{1,255}", "a host name or an address")
+
+
+def _store(node: Node) -> str:
+    url = read.text(node).strip()
+    if not url.startswith(("postgresql://", "postgres://")):
+        # The value is not shown, because it may hold a password.
+        raise node.error("store must be a postgresql:// URL; leave it out for SQLite in .tasklets/")
+    return url
+
+
+def _control(node: Node) -> ControlSettings:
+    return ControlSettings(**read.fields(node, {"port": _port}))
+
+
+def _web(node: Node) -> WebSettings:
+    if read.word(node) in ("on", "true"):
+        return WebSettings()
+    readers: dict[str, read.Reader[Any]] = {
+        "port": _port,
+        "host": _host,
+        "trigger_token": read.text,
+        "allowed_hosts": read.list_of(_host),
+    }
+    return WebSettings(**read.fields(node, readers))
+
+
+def _keep(node: Node) -> KeepSettings:
+    readers: dict[str, read.Reader[Any]] = {
+        "succeeded": read.duration,
+        "failed": read.duration,
+        "jobs": read.whole(0),
+        "archive": read.text,
+    }
+    return KeepSettings(**read.fields(node, readers))
+
+
+def _limits(node: Node) -> Limits:
+    values = read.fields(
+        node,
+        {
+            "size": read.size,
+            "depth": read.whole(1, 500),  # Deeper values would overflow Python's stack when walked.
+            "queued": read.whole(1),
+            "log": read.size,
+            "settings": read.size,
+            "actors": read.whole(0),
+            "import": read.positive_duration,
+            "stop": read.duration,
+            "retire": read.duration,
+            "suspect": read.positive_duration,
+        },
+    )
+    if "import" in values:
+        values["import_time"] = values.pop("import")
+    return Limits(**values)
+
+
+def _weekday(node: Node) -> str:
+    for weekday in _WEEKDAYS:
+        if len(read.word(node)) >= 3 and weekday.startswith(read.word(node)):
+            return weekday[:3]
+    raise node.must_be("a list of days, such as [sat, sun]")
+
+
+def _calendar(node: Node) -> CalendarSettings:
+    readers: dict[str, read.Reader[Any]] = {
+        "country": lambda item: read.matching("[A-Za-z]{2,3}", "a country code such as DE")(item).upper(),
+        "subdivision": read.text,
+        "weekend": read.list_of(_weekday),
+        "holidays": read.list_of(read.day),
+    }
+    calendar, given = CalendarSettings(**read.fields(node, readers)), read.entries(node)
+    if len(set(calendar.weekend)) == len(_WEEKDAYS):
+        raise given["weekend"].error("a weekend of seven days leaves no working day")
+    if calendar.country:
+        _check_region(calendar.country, calendar.subdivision, given)
+    elif calendar.subdivision:
+        raise given["subdivision"].error("a subdivision needs a country")
+    return calendar
+
+
+def _check_region(country: str, subdivision: str | None, given: dict[str, Node]) -> None:
+    import holidays
+
+    try:
+        known = holidays.country_holidays(country)
+    except NotImplementedError:
+        raise given["country"].error(f"no public holidays are known for country {country!r}") from None
+    if subdivision and subdivision not in (*known.subdivisions, *known.subdivisions_aliases):
+        raise given["subdivision"].must_be(
+            f"one of {country}'s ({', '.join(known.subdivisions) or 'it has none'})"
+        )

@@ -1,0 +1,24 @@
+"""Opening a settings file."""
+
+import os
+
+from ..model.errors import LoadError
+from ..model.home import Home
+from .files import read_file
+from .nodes import Node
+
+
+def load_document(home: Home, path: str, limit: int) -> Node:
+    """An absent file reads as an empty one."""
+    file = home.shown(path)
+    if not os.path.lexists(path):
+        if os.path.exists(misnamed := path.removesuffix(".yaml") + ".yml"):
+            raise LoadError(f"rename this file to {os.path.basename(path)}", home.shown(misnamed))
+        return Node(None, file, 1)
+    try:
+        data = read_file(path, limit)
+    except OSError as error:
+        raise LoadError(f"cannot read this settings file: {error.strerror}", file) from None
+    from .composer import compose  # Spares a home without settings the import of PyYAML.
+
+    return compose(data, file, home.root, limit)

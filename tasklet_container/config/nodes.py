@@ -1,0 +1,33 @@
+"""A settings file as a tree of texts that remember their lines."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from ..model.errors import LoadError
+from ..model.secrets import mask_text
+
+
+class Node(Struct, frozen=True):
+    #: A scalar is its text as written; an unquoted `null`, `~` or nothing is None.
+    value: str | list[Node] | dict[str, Node] | None
+    file: str
+    line: int
+    #: The key that it stands under, for messages.
+    key: str = "the file"
+    key_line: int = 1
+
+    def error(self, cause: str) -> LoadError:
+        return LoadError(cause, self.file, self.line)
+
+    def key_error(self, cause: str) -> LoadError:
+        return LoadError(cause, self.file, self.key_line)
+
+    def must_be(self, expected: str) -> LoadError:
+        if isinstance(self.value, str):
+            got = repr(mask_text(self.value[:1000])[:100])
+        else:
+            got = (
+                "nothing" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"
+            )
+        return self.error(f"{self.key} must be {expected}, got {got}")

@@ -1,0 +1,64 @@
+"""`profile.yaml`: a profile's plugins, pools, settings and environment."""
+
+import os
+from typing import Any
+
+from msgspec import Struct, field
+
+from ..model.home import Home
+from ..model.secrets import secrets_in
+from . import readers as read
+from .document import load_document
+from .nodes import Node
+from .overrides import Override, apply_override, read_override
+
+__all__ = ["DEFAULT_POOLS", "Override", "ProfileSettings", "apply_override", "load_profile_settings"]
+
+DEFAULT_POOLS = {"scheduled": 4, "on_demand": 8}
+
+
+class ProfileSettings(Struct, frozen=True):
+    plugins: list[str] = []
+    extensions: list[str] = []
+    pools: dict[str, int] = field(default_factory=DEFAULT_POOLS.copy)
+    processes: dict[str, int] = {}
+    max_memory: int | None = None
+    reload: bool = True
+    autostart: bool = True
+    env: dict[str, str] = {}
+    #: By plugin. Scalars are texts as written, which the host converts by annotation.
+    settings: dict[str, dict[str, Any]] = {}
+    #: The values in `settings` and `env` that are named like secrets, longest first.
+    secrets: list[str] = []
+    tasklets: dict[str, Override] = {}
+
+
+def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
+    """`limit` is the most bytes that the file may have."""
+    values = read.fields(
+        load_document(home, os.path.join(home.profile(name), "profile.yaml"), limit),
+        {
+            "plugins": read.list_of(lambda node: "*" if node.value == "*" else read.name(node)),
+            "extensions": read.list_of(read.name),
+            "pools": read.mapping_of(read.whole(1, 10_000), read.name),
+            "processes": read.mapping_of(read.whole(1, 256), read.name),
+            "max_memory": read.or_off(read.size),
+            "reload": read.flag,
+            "autostart": read.flag,
+            "env": read.mapping_of(_variable, read.matching(r"[^=\0\s]+", "a variable's name")),
+            "settings": read.mapping_of(read.mapping_of(read.as_written), read.name),
+            "tasklets": read.mapping_of(read_override, read.name),
+        },
+    )
+    values.setdefault("plugins", ["*"] if name == "default" else [])
+    values["pools"] = DEFAULT_POOLS | values.get("pools", {})
+    # Plugins' names are left out, or one named `token_refresh` would have every setting masked.
+    secrets = set(secrets_in([values.get("env"), *values.get("settings", {}).values()]))
+    # Longest first, because masking a secret's prefix would leave its end in view.
+    return ProfileSettings(**values, secrets=sorted(secrets, key=lambda secret: (-len(secret), secret)))
+
+
+def _variable(node: Node) -> str:
+    if not isinstance(node.value, str) or "\0" in node.value:
+        raise node.error(f'{node.key} must be text, with no NUL character; write "" for an empty variable')
+    return node.value
