@@ -1,0 +1,106 @@
+"""Turns the Python values that people pass into a plain `ScheduleSpec`. Decorators import this: keep it light."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any
+
+import msgspec
+
+from ..model.durations import to_seconds
+from ..model.errors import InvalidInput, did_you_mean
+from ..model.tasklets import ScheduleSpec
+
+
+def make_spec(when: str | float | timedelta | datetime, **options: Any) -> ScheduleSpec:
+    """An option that is None is left at its default. What the text means is checked by `Schedule`."""
+    plain = {}
+    for name, value in options.items():
+        if name not in _READERS:
+            hint = did_you_mean(name, _READERS) or f"; there are {', '.join(_READERS)}"
+            raise InvalidInput(f"unknown schedule option {name!r}{hint}")
+        if value is not None:
+            read, expected = _READERS[name]
+            plain[name] = read(value)
+            if plain[name] is None:
+                raise InvalidInput(f"{name} must be {expected}, got {value!r:.100}")
+    if isinstance(when, datetime) and (zone := _zone(when.tzinfo)):
+        plain.setdefault("tz", zone)
+    spec = ScheduleSpec(_when(when), **plain)
+    check_numbers(spec)
+    return spec
+
+
+def check_numbers(spec: ScheduleSpec) -> None:
+    if spec.times is not None and spec.times < 1:
+        raise InvalidInput(f"times must be 1 or more, got {spec.times}")
+    if isinstance(spec.working_day, int) and not 1 <= abs(spec.working_day) <= 31:
+        raise InvalidInput(f"working_day must be 'any', 1 to 31, or -1 to -31, got {spec.working_day}")
+
+
+def _when(when: object) -> str:
+    if isinstance(when, int | float | timedelta) and not isinstance(when, bool):
+        return f"{to_seconds(when):.6f}".rstrip("0").rstrip(".") + "s"
+    text = _moment(when)
+    if text is None:
+        raise InvalidInput(f"a schedule is an interval, a cron line or an instant, got {when!r:.100}")
+    return text
+
+
+def _text(value: object) -> str | None:
+    return value.strip() if isinstance(value, str) else None
+
+
+def _moment(value: object) -> str | None:
+    if isinstance(value, datetime):
+        return value.isoformat(" ")
+    return value.isoformat() if isinstance(value, date) else _text(value)
+
+
+def _zone(value: object) -> str | None:
+    if isinstance(value, tzinfo):  # zoneinfo calls the name `key`, and pytz calls it `zone`.
+        return "UTC" if value is UTC else _text(getattr(value, "key", None) or getattr(value, "zone", None))
+    return _text(value)
+
+
+def _whole(value: object) -> int | None:
+    if isinstance(value, str) and re.fullmatch("[-+]?[0-9]{1,15}", value.strip()):
+        return int(value)
+    return value if isinstance(value, int) and not isinstance(value, bool) else None
+
+
+def _kwargs(value: object) -> Any:
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+        return None
+    try:
+        return msgspec.json.decode(msgspec.json.encode(dict(value), enc_hook=_path))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"kwargs cannot be stored as JSON: {error}") from None
+
+
+def _path(value: Any) -> Any:
+    if not hasattr(value, "__fspath__"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.__fspath__()
+
+
+def _one_of(*choices: str) -> tuple[Callable[[object], object], str]:
+    return lambda value: value if value in choices else None, "one of " + ", ".join(map(repr, choices))
+
+
+_MOMENT = _moment, "a date, a datetime or text such as '2027-03-01 09:00'"
+_READERS: dict[str, tuple[Callable[[object], Any], str]] = {
+    "tz": (_zone, "a ZoneInfo or a zone's name such as 'Europe/Berlin'"),
+    "between": (_text, "text such as '08:00-18:00'"),
+    "working_day": (
+        lambda value: value if value == "any" else _whole(value),
+        "'any' or a number such as 3 or -1",
+    ),
+    "calendar": (_text, "the name of a calendar in tasklets.yaml"),
+    "start": _MOMENT,
+    "until": _MOMENT,
+    "times": (_whole, "a whole number"),
+    "kwargs": (_kwargs, "a mapping of parameter names to values"),
+    "missed": _one_of("latest", "all", "skip"),
+    "overlap": _one_of("skip", "queue", "allow"),
+}
