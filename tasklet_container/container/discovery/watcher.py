@@ -1,0 +1,196 @@
+"""File system events, reduced to one signal: look again."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ...model.home import Home
+from .scan import Found
+from .sources import NEVER_CODE, list_folder
+
+if TYPE_CHECKING:
+    from watchdog.events import FileSystemEvent
+    from watchdog.observers.api import BaseObserver, ObservedWatch
+
+#: A path, and whether to watch all that is below it.
+Folder = tuple[str, bool]
+
+_log = logging.getLogger(__name__)
+_SETTINGS_FILES = ("profile.yaml", "tasklets.yaml", "pyproject.toml", "profile.yml", "tasklets.yml")
+
+
+def watched_folders(home: Home, found: Iterable[Found]) -> list[Folder]:
+    """`profiles/`, `plugins/`, and the places outside them that links and editable installs lead to."""
+    roots = [(home.profiles, True), (home.plugins, True)]
+    outside: set[Folder] = set()
+    profiles = _subfolders(home.profiles)
+    outside.update((os.path.realpath(profile), True) for profile in profiles)
+    for folder in (home.plugins, *profiles):
+        # Also those that are broken, and so have no snapshot. Not recursive: a project may hold a .venv.
+        for path in filter(os.path.islink, _paths_in(folder)):
+            real = os.path.realpath(path)
+            if path.endswith((".py", ".whl", ".yaml")):
+                outside.add((os.path.dirname(real), False))
+            elif any(os.path.exists(os.path.join(real, mark)) for mark in ("pyproject.toml", "__init__.py")):
+                outside.add((real, False))
+    for each in found:
+        for snapshot in (*each.plugins.values(), *each.extensions):
+            folder = snapshot.folder or ""
+            for top in {path[len(folder) + 1 :].partition(os.sep)[0] for path in snapshot.sources}:
+                real = os.path.realpath(os.path.join(folder, top))
+                outside.add((os.path.dirname(real), False) if top.endswith(".py") else (real, True))
+    covered = [os.path.realpath(path) for path in (home.profiles, home.plugins, home.state)]
+    return roots + sorted(
+        (path, recursive and not _within(covered[-1], path))
+        for path, recursive in outside
+        if not any(_within(path, root) for root in covered)
+    )
+
+
+def _paths_in(folder: str) -> list[str]:
+    with suppress(OSError):
+        return [entry.path for entry in list_folder(folder)]
+    return []
+
+
+def _subfolders(folder: str) -> list[str]:
+    return list(filter(os.path.isdir, _paths_in(folder)))
+
+
+def _within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def _may_be_code(path: str, below: str, is_folder: bool) -> bool:
+    """`below` is the part of the path under the watched folder: the home itself may lie in a hidden one."""
+    if any(part.startswith(".") or part in NEVER_CODE for part in below.split(os.sep)):
+        return False
+    name = os.path.basename(path)
+    if is_folder or name.endswith((".py", ".whl")) or name in _SETTINGS_FILES:
+        return True
+    # A link to a folder is reported as a file, and once it is gone only its name can tell.
+    return os.path.isdir(path) or ("." not in name and not os.path.exists(path))
+
+
+class Watcher:
+    """Calls `on_change`, on a thread of its own, when a file that matters changes in a watched folder.
+
+    `matters` is given a file's path. Without it, the files that matter are those that discovery reads.
+    """
+
+    def __init__(self, on_change: Callable[[], None], matters: Callable[[str], bool] | None = None) -> None:
+        self._on_change, self._matters = on_change, matters
+        self._lock = threading.Lock()
+        self._observer: BaseObserver | None = None
+        self._closed = False
+        #: The real path of each folder that was asked for.
+        self._wanted: dict[Folder, str] = {}
+        #: The watches in force, by real path, with the inode that each was put on.
+        self._watches: dict[Folder, tuple[ObservedWatch, int]] = {}
+        self._refused: set[Folder] = set()
+
+    def watch(self, folders: Iterable[Folder]) -> None:
+        """Replace the set of watched folders. One that is missing is watched from when it appears."""
+        with self._lock:
+            self._attach(list(folders))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            observer, self._observer = self._observer, None
+        if observer:
+            observer.stop()
+            observer.join()
+
+    def _attach(self, folders: list[Folder], replaced: str | None = None) -> None:
+        """`replaced` names a folder whose watches are dead: a recreated one often gets its old inode."""
+        if self._closed:
+            return
+        self._wanted = {folder: os.path.realpath(folder[0]) for folder in folders}
+        needed = {(real, recursive) for (_, recursive), real in self._wanted.items()}
+        # A folder's own watch sees neither its creation nor its being moved away.
+        needed |= {(_nearest_parent(real), False) for real in self._wanted.values()}
+        for folder, (watch, inode) in list(self._watches.items()):
+            if (
+                folder not in needed
+                or inode != _inode(folder[0])
+                or (replaced and _within(folder[0], replaced))
+            ):
+                self._started().unschedule(watch)
+                del self._watches[folder]
+        self._refused &= needed
+        for folder in sorted(needed - self._watches.keys()):
+            if (current := _inode(folder[0])) is not None:
+                self._schedule(folder, current)
+
+    def _started(self) -> BaseObserver:
+        if self._observer is None:
+            from watchdog.observers import Observer
+
+            self._observer = Observer()
+            self._observer.start()
+        return self._observer
+
+    def _schedule(self, folder: Folder, inode: int) -> None:
+        from watchdog import events
+
+        # Named one by one, so that the kernel never wakes us for an open, a read or a close.
+        kinds: list[type[FileSystemEvent]] = [
+            *(
+                events.FileCreatedEvent,
+                events.FileDeletedEvent,
+                events.FileMovedEvent,
+                events.FileModifiedEvent,
+            ),
+            *(events.DirCreatedEvent, events.DirDeletedEvent, events.DirMovedEvent),
+            *(events.FileAttribEvent, events.EventsLostEvent),
+        ]
+        try:
+            watch = self._started().schedule(self, folder[0], recursive=folder[1], event_filter=kinds)  # type: ignore[arg-type]
+        except OSError as error:
+            if folder not in self._refused and not isinstance(error, FileNotFoundError):
+                self._refused.add(folder)
+                _log.warning("Cannot watch %s, so changes there are noticed late: %s", folder[0], error)
+        else:
+            self._watches[folder] = watch, inode
+
+    def dispatch(self, event: FileSystemEvent) -> None:
+        """Watchdog's entry. An atomic save shows the file's name only in `dest_path`."""
+        paths = [os.fsdecode(path) for path in (event.src_path, event.dest_path) if path]
+        changed = False
+        for path in paths:
+            if any(_within(real, path) or path == given for (given, _), real in self._wanted.items()):
+                with self._lock:
+                    self._attach(list(self._wanted), replaced=path)
+                changed = True
+        if changed or any(self._concerns(path, event.is_directory) for path in paths):
+            self._on_change()
+
+    def _concerns(self, path: str, is_folder: bool) -> bool:
+        for (given, recursive), real in self._wanted.items():
+            if _within(path, real) and (recursive or os.path.dirname(path) == real):
+                below = path[len(real) :].lstrip(os.sep)
+                if self._matters is None:
+                    if _may_be_code(path, below, is_folder):
+                        return True
+                elif self._matters(os.path.join(given, below)):
+                    return True
+        return False
+
+
+def _inode(folder: str) -> int | None:
+    try:
+        return os.stat(os.path.join(folder, "")).st_ino
+    except OSError:
+        return None
+
+
+def _nearest_parent(path: str) -> str:
+    while not os.path.isdir(path := os.path.dirname(path)):
+        pass
+    return path
