@@ -1,0 +1,137 @@
+"""What the container and a host say to each other: length-prefixed MessagePack on a socket pair."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from .jobs import Ending, Outcome, Progress
+from .plugins import Snapshot
+from .tasklets import Tasklet
+
+#: rank, job, lane, claim, attempt, arguments, scheduled_for, zone. A store row, passed on as it is.
+Ticket = tuple[int, int, int, int, int, bytes, float | None, str | None]
+JOB, LANE, CLAIM, ATTEMPT, ARGUMENTS = 1, 2, 3, 4, 5
+
+
+class Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Code(Struct):
+    """One version of a plugin. Kept in a file, so that `multiprocessing` children can import it too."""
+
+    plugin: Snapshot
+    extensions: list[Snapshot] = []
+    #: The folder of its own requirements.
+    site: str | None = None
+
+
+class Load(Message):
+    profile: str
+    settings: dict[str, Any]
+    secrets: list[str]
+    size_limit: int
+    depth_limit: int
+    log_limit: int
+    actor: str | None = None
+
+
+class HandOver(Message):
+    """Jobs for one thread to run in order."""
+
+    id: int
+    tickets: list[Ticket]
+    #: For each lane: the tasklet, and whether the arguments are a queue's payload.
+    lanes: dict[int, tuple[str, bool]]
+
+
+class Stop(Message):
+    """End a run as `outcome`. `force` raises in its thread; without it the run is only asked."""
+
+    job: int
+    outcome: Outcome
+    reason: str
+    with_stack: bool = False
+    force: bool = False
+
+
+class Flag(Message):
+    """Put a warning and the run's stack in its log, and let it go on."""
+
+    job: int
+    reason: str
+    warn: bool
+
+
+class ShowStacks(Message):
+    pass
+
+
+class Exit(Message):
+    pass
+
+
+class Loaded(Message):
+    tasklets: list[Tasklet]
+
+
+class LoadFailed(Message):
+    cause: str
+    file: str | None
+    line: int | None
+
+
+class LogChunk(Struct, array_like=True):
+    job: int
+    claim: int
+    position: int
+    data: bytes
+
+
+class Beat(Struct, array_like=True):
+    job: int
+    claim: int
+    progress: Progress
+    at: float
+
+
+class News(Message):
+    endings: list[Ending] = []
+    logs: list[LogChunk] = []
+    beats: list[Beat] = []
+    #: The hand-over whose thread is free again.
+    done: int | None = None
+
+
+class Stopping(Message):
+    """The answer to `Stop`. `blocks_loop`: the run keeps every other `async def` run from moving."""
+
+    job: int
+    stack: str | None
+    forced: bool
+    blocks_loop: bool = False
+
+
+class Stacks(Message):
+    threads: list[dict[str, Any]]
+
+
+ToHost = Load | HandOver | Stop | Flag | ShowStacks | Exit
+FromHost = Loaded | LoadFailed | News | Stopping | Stacks
+
+pack = msgspec.msgpack.Encoder().encode
+
+
+def frame(message: Message) -> bytes:
+    body = pack(message)
+    return len(body).to_bytes(4) + body
+
+
+def unframe(buffer: bytearray) -> Iterator[bytearray]:
+    """Take each whole message off the front of the buffer."""
+    while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
+        body = buffer[4:end]
+        del buffer[:end]
+        yield body

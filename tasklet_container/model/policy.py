@@ -1,0 +1,54 @@
+"""What becomes of a job when one of its runs ends."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .jobs import Ending, JobState, Outcome
+
+SPENDS_RETRY = {Outcome.FAILED, Outcome.HUNG}
+CUT_OFF = {Outcome.CRASHED, Outcome.INTERRUPTED}
+MOST_CRASHES = 3
+LONGEST_BACKOFF = 3600.0
+
+
+class Policy(Struct, frozen=True, array_like=True):
+    """Stored with each claim, so that any node can settle the run."""
+
+    retries: int = 0
+    backoff: float = 10.0
+    at_most_once: bool = False
+    #: A start-up, stop or service job belongs to one host, and is never replayed.
+    pinned: bool = False
+
+
+class Verdict(NamedTuple):
+    state: JobState
+    failures: int
+    crashes: int
+    delay: float = 0.0
+
+
+def judge(
+    ending: Ending, policy: Policy, failures: int, crashes: int, cancel_requested: bool, jitter: float
+) -> Verdict:
+    """`failures` and `crashes` count earlier runs; `jitter` lies between 0 and 1."""
+    outcome = ending.outcome
+    if cancel_requested or outcome is Outcome.CANCELLED:
+        return Verdict("cancelled", failures, crashes)
+    if outcome is Outcome.SUCCEEDED:
+        return Verdict("succeeded", failures, crashes)
+    if policy.pinned or (policy.at_most_once and outcome in CUT_OFF):
+        return Verdict("failed", failures, crashes)
+    if outcome in SPENDS_RETRY:
+        if ending.own_fault or failures >= policy.retries:
+            return Verdict("failed", failures + 1, crashes)
+        return Verdict("queued", failures + 1, crashes, backoff(policy.backoff, failures, jitter))
+    if outcome is Outcome.CRASHED and ending.own_fault:
+        return Verdict("failed" if crashes + 1 >= MOST_CRASHES else "queued", failures, crashes + 1)
+    return Verdict("queued", failures, crashes, ending.delay)
+
+
+def backoff(first: float, failures: int, jitter: float = 0.0, longest: float = LONGEST_BACKOFF) -> float:
+    """Doubles with each failure, plus up to a quarter, until it reaches `longest`."""
+    return min(first * 2.0 ** min(failures, 40) * (1 + jitter / 4), max(longest, first))

@@ -1,0 +1,1 @@
+"""The truth: jobs and all that belongs to them, in SQLite or PostgreSQL. Each query is written once."""

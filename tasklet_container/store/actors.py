@@ -1,0 +1,105 @@
+"""Actors. Their order is a lock, so each has at most one job that is ready or running."""
+
+from typing import Any
+
+from ..model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
+from ..model.jobs import iso
+from . import steering, values
+from .database import Database
+from .schema import READY
+from .transaction import Transaction
+
+_BUSY = "EXISTS (SELECT 1 FROM locks WHERE name = 'actor ' || a.id)"
+
+
+def lock_of(actor: str) -> str:
+    return f"actor {actor}"
+
+
+def describe(db: Database, actor: str | None = None) -> list[dict[str, Any]]:
+    rows = db.run(
+        "SELECT a.id, profile, plugin, idle, used_at, stopping, o.name,"
+        " (SELECT count(*) FROM (SELECT 1 FROM locks WHERE name = 'actor ' || a.id LIMIT 10000) capped)"
+        " FROM actors a LEFT JOIN owners o ON o.id = a.owner WHERE a.id = coalesce(?, a.id) ORDER BY a.id",
+        actor,
+    )
+    return [
+        {"id": name, "profile": profile, "plugin": plugin, "idle": idle, "used_at": iso(used),
+         "stopping": bool(stopping), "node": node, "unfinished": unfinished}
+        for name, profile, plugin, idle, used, stopping, node, unfinished in rows
+    ]  # fmt: skip
+
+
+def require(db: Database, actor: str) -> tuple[str, str, bool]:
+    """Its profile and plugin, and whether it is stopping."""
+    for profile, plugin, stopping in db.run(
+        "SELECT profile, plugin, stopping FROM actors WHERE id = ?", actor
+    ):
+        return profile, plugin, bool(stopping)
+    raise NotFound(f"There is no actor {actor!r}{did_you_mean(actor, db.column('SELECT id FROM actors'))}")
+
+
+def create(tx: Transaction, actor: str, profile: str, plugin: str, idle: float | None, most: int) -> None:
+    if tx.db.value("SELECT count(*) FROM actors") >= most:
+        raise Unavailable(f"{most} actors are alive, which is the limit (limits.actors). Stop one first.")
+    [life] = tx.serials()
+    tx.db.run(
+        "INSERT INTO actors VALUES (?, ?, ?, ?, ?, ?, NULL, 0)", actor, profile, plugin, life, idle, tx.now
+    )
+    tx.catalog_changed()
+
+
+def use(tx: Transaction, actor: str, profile: str, plugin: str) -> None:
+    """Check that the actor can take a job for this plugin, and restart its idle time."""
+    found = require(tx.db, actor)
+    if found[:2] != (profile, plugin):
+        raise InvalidInput(
+            f"Actor {actor!r} runs plugin {found[1]} of profile {found[0]}, not {plugin} of {profile}"
+        )
+    if found[2]:
+        raise InvalidInput(f"Actor {actor!r} is stopping, and takes no more jobs")
+    tx.db.run("UPDATE actors SET used_at = ? WHERE id = ?", tx.now, actor)
+
+
+def ready_jobs(tx: Transaction, lanes: list[int], owner: int) -> list[tuple[int, int, str, int]]:
+    """job, lane, actor and its life, for actors that are this node's or nobody's."""
+    return tx.db.run(
+        f"SELECT j.id, lane, actor, life FROM jobs j CROSS JOIN actors a WHERE state = {READY} AND lane IN [?]"
+        " AND a.id = actor AND coalesce(a.owner, ?) = ?",
+        tx.db.ids(lanes), owner, owner,
+    )  # fmt: skip
+
+
+def set_owner(tx: Transaction, actor: str, owner: int | None) -> None:
+    tx.db.run("UPDATE actors SET owner = ?, used_at = ? WHERE id = ?", owner, tx.now, actor)
+    tx.newsworthy |= owner is None
+
+
+def stop(tx: Transaction, actor: str, force: bool) -> None:
+    """It takes no more jobs. With `force`, those that it has are cancelled."""
+    require(tx.db, actor)
+    tx.db.run("UPDATE actors SET stopping = 1 WHERE id = ?", actor)
+    if force:
+        jobs = tx.db.column("SELECT abs(turn) FROM locks WHERE name = ?", lock_of(actor))
+        steering.cancel(tx, jobs, f"actor {actor} was stopped", force=True)
+    tx.catalog_changed()
+
+
+def spent(tx: Transaction, owner: int) -> list[str]:
+    """Actors of this node, or of none, that have no work left and are stopping or idle for too long."""
+    tx.db.run(f"UPDATE actors AS a SET used_at = ? WHERE idle IS NOT NULL AND {_BUSY}", tx.now)
+    return tx.db.column(
+        f"UPDATE actors AS a SET stopping = 1 WHERE coalesce(owner, ?) = ? AND NOT {_BUSY}"
+        " AND (stopping = 1 OR used_at + idle <= ?) RETURNING id",
+        owner, owner, tx.now,
+    )  # fmt: skip
+
+
+def need_watching(db: Database) -> bool:
+    return bool(db.run("SELECT 1 FROM actors WHERE idle IS NOT NULL OR stopping = 1 LIMIT 1"))
+
+
+def remove(tx: Transaction, actor: str) -> None:
+    if tx.db.run("DELETE FROM actors WHERE id = ? AND stopping = 1 RETURNING id", actor):
+        values.clear(tx, values.of_actor(actor))
+        tx.catalog_changed()

@@ -1,0 +1,59 @@
+"""The writer's copy of what rarely changes: lanes, queues, listeners and operators' controls."""
+
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from ..model.tasklets import ScheduleSpec, Tasklet
+from .database import Database
+
+#: `overlap` is a schedule that allows it; `pinned` is start-up, stop and service jobs.
+Origin = Literal["demand", "schedule", "overlap", "queue", "actor", "pinned"]
+#: A profile and a tasklet's name.
+TaskletKey = tuple[str, str]
+
+
+class Lane(NamedTuple):
+    profile: str
+    tasklet: str
+    origin: Origin
+    queue: str = ""
+    topic: str = ""
+
+
+class Control(NamedTuple):
+    suspended: bool = False
+    schedules: tuple[ScheduleSpec, ...] | None = None
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.epoch = -1
+        self.lanes: dict[int, Lane] = {}
+        self.lane_ids: dict[Lane, int] = {}
+        self.by_tasklet: dict[TaskletKey, list[int]] = defaultdict(list)
+        self.suspended_queues: dict[str, bool] = {}
+        self.listeners: dict[str, list[tuple[str, Tasklet]]] = {}
+        self.controls: dict[TaskletKey, Control] = {}
+
+    def refresh(self, db: Database, epoch: int) -> None:
+        self.epoch = epoch
+        for lane_id, *fields in db.run("SELECT * FROM lanes WHERE id > ? ORDER BY id", len(self.lanes)):
+            self.add_lane(lane_id, Lane(*fields))
+        self.suspended_queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
+        self.controls = {
+            (profile, tasklet): Control(
+                bool(suspended), specs and msgspec.json.decode(specs, type=tuple[ScheduleSpec, ...])
+            )
+            for profile, tasklet, suspended, specs in db.run("SELECT * FROM controls")
+        }
+        self.listeners = {}
+        for profile, stored in db.run("SELECT profile, description FROM tasklets WHERE listens = 1"):
+            tasklet = msgspec.json.decode(stored, type=Tasklet)
+            for event in set(tasklet.events):
+                self.listeners.setdefault(event, []).append((profile, tasklet))
+
+    def add_lane(self, lane_id: int, lane: Lane) -> None:
+        self.lanes[lane_id], self.lane_ids[lane] = lane, lane_id
+        self.by_tasklet[lane.profile, lane.tasklet].append(lane_id)

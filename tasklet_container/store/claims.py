@@ -1,0 +1,121 @@
+"""Claiming ready jobs. Tasklets and outside programs share this one way."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from operator import itemgetter
+
+from msgspec import json
+
+from ..model.messages import JOB, Ticket
+from ..model.policy import Policy
+from .database import Row
+from .schema import READY, RUNNING
+from .transaction import Transaction
+
+#: A job that is larger than this, has crashed or is an actor's is peeked without its arguments.
+LARGEST_IN_COMPANY = 32 * 1024
+_TICKET = (
+    "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, CASE WHEN j.suspect = 0 AND j.actor IS NULL AND"
+    f" octet_length(j.arguments) <= {LARGEST_IN_COMPANY} THEN j.arguments END, j.scheduled_for, j.zone"
+)
+_PEEK_ONE = (
+    f"SELECT {_TICKET} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
+    " ORDER BY rank, id LIMIT ? OFFSET ?"
+)
+_PEEK_MANY = (
+    f"SELECT {_TICKET} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = {READY}"
+    " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ?]"
+)
+_TAKE = (
+    f"UPDATE jobs SET state = {RUNNING}, rank = 0, claim = claim + 1, attempts = attempts + 1, owner = ?,"
+    " run_by = ?, started_at = ?, policy = ?, lane = coalesce(?, lane), finished_at = NULL, progress = NULL,"
+    " report = NULL, result = NULL WHERE id IN [?] RETURNING lane, batch"
+)
+ANY_PRIORITY = (-(2**31), 2**31)
+NO_POLICY = Policy()
+
+
+def peek(
+    tx: Transaction, lanes: Collection[int], limit: int, priorities: tuple[int, int] = ANY_PRIORITY
+) -> dict[int, list[Ticket]]:
+    """The first ready jobs of each lane that has any, in order."""
+    found: dict[int, list[Ticket]] = defaultdict(list)
+    if len(lanes) == 1:
+        [lane] = lanes
+        if rows := peek_on(tx, lane, limit, 0, priorities):
+            found[lane] = rows
+    else:
+        ticket: Row
+        for ticket in sorted(
+            tx.db.each("lane INT", [(lane,) for lane in lanes], _PEEK_MANY, *priorities, limit)
+        ):
+            found[ticket[2]].append(ticket)
+    if priorities is ANY_PRIORITY:
+        tx.memory.ready.difference_update(lane for lane in lanes if lane not in found)
+    return found
+
+
+def peek_on(
+    tx: Transaction, lane: int, limit: int, skip: int, priorities: tuple[int, int] = ANY_PRIORITY
+) -> list[Ticket]:
+    return tx.db.run(_PEEK_ONE, lane, *priorities, limit, skip)
+
+
+def in_full(tx: Transaction, ticket: Ticket) -> tuple[Ticket, bool]:
+    """The ticket with its arguments, and whether its job is suspected of crashing a host."""
+    [(arguments, suspect)] = tx.db.run("SELECT arguments, suspect FROM jobs WHERE id = ?", ticket[1])
+    return (*ticket[:5], arguments, *ticket[6:]), bool(suspect)
+
+
+def take(
+    tx: Transaction,
+    tickets: Sequence[Ticket],
+    owner: int,
+    run_by: str,
+    policy: Policy = NO_POLICY,
+    into: int | None = None,
+) -> None:
+    """Claim peeked jobs. `into` moves one queue lane's jobs to the lane of the tasklet that takes them."""
+    jobs = list(map(itemgetter(JOB), tickets))
+    stored = None if policy == NO_POLICY else json.encode(policy)
+    rows = tx.db.run(_TAKE, owner, run_by, tx.now, stored, into, tx.db.ids(jobs))
+    groups: dict[Row, int] = {}
+    for row in rows:
+        groups[row] = groups.get(row, 0) + 1
+    for (lane, batch), n in groups.items():
+        tx.count(tickets[0][2] if into else lane, batch, READY, -n)
+        tx.count(lane, batch, RUNNING, n)
+    tx.moved += jobs
+    tx.sync |= policy.at_most_once
+
+
+def running_by_lane(tx: Transaction) -> dict[int, int]:
+    rows = tx.db.run(f"SELECT lane, count(*) FROM jobs WHERE state = {RUNNING} GROUP BY lane")
+    return {lane: n for lane, n in rows}
+
+
+def starts_left(tx: Transaction, tasklet: str, rate: tuple[int, float]) -> tuple[int, float]:
+    """How many more runs the sliding window allows now, and when its oldest start leaves it."""
+    limit, period = rate
+    oldest = tx.db.run(
+        "SELECT total - n, at, (SELECT max(total) FROM starts WHERE tasklet = ?) FROM starts"
+        " WHERE tasklet = ? AND at > ? ORDER BY total LIMIT 1",
+        tasklet, tasklet, tx.now - period,
+    )  # fmt: skip
+    if not oldest:
+        return limit, tx.now + period
+    [(before, at, total)] = oldest
+    # After the clock has stepped back, a start that lies ahead must not hold the window for the whole step.
+    if at > tx.now + 1:
+        tx.db.run("UPDATE starts SET at = ? WHERE tasklet = ? AND at > ?", tx.now, tasklet, tx.now)
+    return limit - (total - before), min(at, tx.now) + period
+
+
+def record_starts(tx: Transaction, tasklet: str, rate: tuple[int, float], n: int) -> None:
+    tx.db.run(
+        "DELETE FROM starts WHERE tasklet = ? AND total < coalesce((SELECT total FROM starts WHERE tasklet = ?"
+        " AND at > ? ORDER BY total LIMIT 1), 9223372036854775807)",
+        tasklet, tasklet, tx.now - rate[1],
+    )  # fmt: skip
+    total = tx.db.value("SELECT max(total) FROM starts WHERE tasklet = ?", tasklet) or 0
+    tx.db.run("INSERT INTO starts VALUES (?, ?, ?, ?)", tasklet, total + n, n, tx.now)

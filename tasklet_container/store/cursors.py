@@ -1,0 +1,104 @@
+"""How far each schedule has come, and the slots that made no job."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ..model.jobs import iso
+from .database import Database, Row
+from .schema import SUCCEEDED
+from .transaction import Transaction
+
+PASSES_KEPT = 50
+#: anchor, latest, fired.
+Position = tuple[float, float, int]
+
+
+def keep_only(
+    tx: Transaction, profile: str, plugin: str, wanted: dict[tuple[str, str], Position]
+) -> dict[tuple[str, str], tuple[int, Position]]:
+    """Make a plugin's cursors match `wanted`, by tasklet and schedule. Existing ones keep their position."""
+    rows = tx.db.run(
+        "SELECT tasklet, schedule, id, anchor, latest, fired FROM cursors WHERE profile = ?"
+        " AND substr(tasklet, 1, ?) = ?",
+        profile, len(plugin) + 1, f"{plugin}.",
+    )  # fmt: skip
+    found = {row[:2]: (row[2], row[3:]) for row in rows}
+    if gone := [found.pop(key)[0] for key in found.keys() - wanted.keys()]:
+        tx.db.run("DELETE FROM cursors WHERE id IN [?]", tx.db.ids(gone))
+        tx.db.run("DELETE FROM passes WHERE cursor_id IN [?]", tx.db.ids(gone))
+    if new := [key for key in wanted if key not in found]:
+        found |= {key: (serial, wanted[key]) for key, serial in zip(new, tx.serials(len(new)), strict=True)}
+        tx.db.each(
+            "id INT, tasklet TEXT, schedule TEXT, anchor REAL, latest REAL, fired INT",
+            [(found[key][0], *key, *wanted[key]) for key in new],
+            "INSERT INTO cursors (id, tasklet, schedule, anchor, latest, fired, profile) SELECT r.*, ? FROM r",
+            profile,
+        )
+    return found
+
+
+def read(tx: Transaction, ids: Collection[int]) -> list[Row]:
+    """id, anchor, latest, fired, and whether the schedule's previous job is unfinished."""
+    return tx.db.run(
+        f"SELECT c.id, anchor, latest, fired, coalesce(state < {SUCCEEDED} AND abandoned = 0, false)"
+        " FROM cursors c LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
+        tx.db.ids(ids),
+    )
+
+
+def move(tx: Transaction, rows: Sequence[tuple[int, float, float, int, int | None]]) -> None:
+    """id, anchor, latest, fired, and the job just made, if any."""
+    tx.db.each(
+        "which INT, a REAL, l REAL, f INT, job INT",
+        rows,
+        "UPDATE cursors SET anchor = r.a, latest = r.l, fired = r.f, last_job = coalesce(r.job, last_job)"
+        " FROM r WHERE id = r.which",
+    )
+
+
+def record_passes(tx: Transaction, rows: Sequence[tuple[int, int, str, str, float, float, int]]) -> None:
+    """cursor, jobs made before, reason, kind, first slot, last slot, count."""
+    columns = "which INT, fired INT, reason TEXT, kind TEXT, first_slot REAL, last_slot REAL, n INT"
+    tx.db.each(
+        columns,
+        rows,
+        "INSERT INTO passes SELECT * FROM r WHERE true ON CONFLICT (cursor_id, fired, reason) DO UPDATE"
+        " SET last_slot = excluded.last_slot, n = passes.n + excluded.n",
+    )
+    totals: dict[int, dict[str, int]] = {}
+    for row in rows:
+        totals.setdefault(row[0], {"skipped": 0, "missed": 0})[row[3]] += row[6]
+    counted = [(which, n["skipped"], n["missed"]) for which, n in totals.items()]
+    for sql in (
+        "UPDATE cursors SET skipped = skipped + r.s, missed = missed + r.m FROM r WHERE id = r.which",
+        "DELETE FROM passes WHERE cursor_id IN [SELECT which FROM r] AND last_slot < (SELECT p.last_slot FROM"
+        f" passes p WHERE p.cursor_id = passes.cursor_id ORDER BY 1 DESC LIMIT 1 OFFSET {PASSES_KEPT - 1})",
+    ):
+        tx.db.each("which INT, s INT, m INT", counted, sql)
+
+
+def records(db: Database, ids: Collection[int], passes: int) -> dict[int, dict[str, Any]]:
+    """Each cursor's counts, last job and latest stretches of passed slots."""
+    found = {
+        which: {
+            "fired": fired,
+            "skipped": skipped,
+            "missed": missed,
+            "last_job": job,
+            "last_run": iso(slot),
+            "passed": [],
+        }
+        for which, fired, skipped, missed, job, slot in db.run(
+            "SELECT c.id, fired, skipped, missed, last_job, coalesce(scheduled_for, submitted_at) FROM cursors c"
+            " LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
+            db.ids(ids),
+        )
+    }
+    for which, _, reason, kind, first, last, n in db.run(
+        "SELECT * FROM passes WHERE cursor_id IN [?] ORDER BY last_slot DESC", db.ids(list(found))
+    ):
+        if len(passed := found[which]["passed"]) < passes:
+            passed.append(
+                {"kind": kind, "reason": reason, "first": iso(first), "last": iso(last), "count": n}
+            )
+    return found

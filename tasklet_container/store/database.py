@@ -1,0 +1,93 @@
+"""What the queries need from a database. All that differs between the two is behind this class."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ..model.errors import Unavailable
+
+Row = tuple[Any, ...]
+
+
+class StoreError(Unavailable):
+    """The store is locked, full, damaged or out of reach."""
+
+
+class Database(ABC):
+    """One connection, used by one thread at a time.
+
+    Queries take `?` parameters, and two extensions: `IN [?]` tests against `ids(...)`, and
+    `IN [SELECT ...]` runs its subquery first. `x + 0` keeps a planner off an index on x.
+    """
+
+    #: Whether other nodes may use the store too.
+    shared: bool
+    #: For messages; it holds no password.
+    label: str
+    #: SQL for the database's own time, or NULL where the node's clock serves.
+    clock: str
+    #: The schema's type names, in this database's words.
+    types: dict[str, str]
+
+    @abstractmethod
+    def run(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    @abstractmethod
+    def each(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
+        """Run `sql` with `rows` as the table `r`. `columns` reads `"id INT, name TEXT"`."""
+
+    @abstractmethod
+    def ids(self, ids: Collection[int]) -> str: ...
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Start a transaction as the store's only writer."""
+
+    @abstractmethod
+    def begin_reading(self) -> None:
+        """Start a transaction that sees one moment."""
+
+    @abstractmethod
+    def commit(self, sync: bool = False, notify: bool = False) -> None: ...
+
+    @abstractmethod
+    def rollback(self) -> None: ...
+
+    @abstractmethod
+    def tables(self) -> list[str]: ...
+
+    @abstractmethod
+    def reclaim(self) -> bool:
+        """Give a little free space back to the disk. True while there is more."""
+
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def listen(self, on_change: Callable[[], None]) -> None:
+        """Call back, from any thread, when another node has changed the store."""
+        return
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        rows = self.run(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def column(self, sql: str, *parameters: Any) -> list[Any]:
+        return [row[0] for row in self.run(sql, *parameters)]
+
+
+def open_database(address: str) -> Database:
+    """`address` is a PostgreSQL URL or a SQLite file."""
+    if address.startswith(("postgresql://", "postgres://")):
+        try:
+            from .postgres import Postgres
+        except ImportError as error:
+            raise StoreError(
+                f"A PostgreSQL store needs the postgres extra of tasklet-container installed ({error})"
+            ) from None
+        return Postgres(address)
+    from .sqlite import Sqlite
+
+    return Sqlite(address)

@@ -1,0 +1,205 @@
+"""How jobs leave the running state, and all that follows when one finishes."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from random import random
+from typing import NamedTuple
+
+from msgspec import json, structs
+
+from ..model.jobs import Ending, Error, Outcome, Report
+from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
+from . import blocking, events
+from .catalog import Lane
+from .claims import NO_POLICY
+from .database import Row
+from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
+from .transaction import Transaction
+
+ASKED, FORCED = 1, 2  # The stored cancel request.
+_STORED = {"succeeded": SUCCEEDED, "failed": FAILED, "cancelled": CANCELLED}
+_read_policy = json.Decoder(Policy).decode
+_HELD = (
+    "SELECT id, claim, lane, batch, cancel, scheduled_for, awaited, ties, quiet, failures, crashes, policy,"
+    " started_at FROM jobs WHERE id IN [?] AND owner = ?"
+)
+_RESULTS = "job INT, state INT, started REAL, finished REAL, result BLOB, report BLOB, progress BLOB"
+_FINISH = (
+    "UPDATE jobs SET state = r.state, owner = NULL, started_at = coalesce(r.started, started_at),"
+    " finished_at = r.finished, result = r.result, report = r.report,"
+    " progress = coalesce(r.progress, jobs.progress) FROM r WHERE id = r.job"
+)
+
+
+class Finished(NamedTuple):
+    """A finished job that others may be waiting on."""
+
+    job: int
+    state: int
+    awaited: int
+    ties: bytes | None
+
+
+class _Return(NamedTuple):
+    job: int
+    lane: int
+    batch: int | None
+    outcome: Outcome
+    verdict: Verdict
+
+
+def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) -> list[int]:
+    """Returns the jobs whose endings were accepted; the others have since been given to another run."""
+    held = {row[0]: row for row in tx.db.run(_HELD, tx.db.ids([ending.job for ending in endings]), owner)}
+    results: list[Row] = []
+    tied: list[Finished] = []
+    returns: list[_Return] = []
+    moves: dict[tuple[int, int | None, int], int] = {}
+    loud: dict[int, list[int]] = {SUCCEEDED: [], FAILED: [], CANCELLED: []}
+    hung: list[int] = []
+    for ending in endings:
+        row = held.get(ending.job)
+        if row is None or row[1] != ending.claim:
+            continue
+        job, _, lane, batch, cancel, slot, awaited, ties, quiet, failures, crashes, policy, began = held.pop(
+            ending.job
+        )
+        state, report = SUCCEEDED, None
+        if ending.outcome is not Outcome.SUCCEEDED or cancel or ending.warnings or ending.message:
+            policy = _read_policy(policy) if policy else NO_POLICY
+            verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
+            ending = _as_recorded(ending, policy, verdict)
+            report = json.encode(Report(ending.outcome, ending.error, ending.warnings, ending.message))
+            state = _STORED.get(verdict.state, RUNNING)
+            if state == RUNNING:
+                returns.append(_Return(job, lane, batch, ending.outcome, verdict))
+            if ending.outcome is Outcome.HUNG and not quiet:
+                hung.append(job)
+        started, finished, progress = ending.started, ending.finished or tx.now, ending.progress
+        results.append(
+            (job, state, started, finished, ending.result, report, progress and json.encode(progress))
+        )
+        if ending.outcome is not Outcome.UNSTARTED:
+            began = started or began
+            tx.runs.append((lane, ending.outcome, finished - began, slot and began - slot))
+        if state != RUNNING:
+            move = (lane, batch, state)
+            moves[move] = moves.get(move, 0) + 1
+            tx.finished.append(job)
+            if not quiet:
+                loud[state].append(job)
+            if awaited or ties:
+                tied.append(Finished(job, state, awaited, ties))
+
+    tx.db.each(_RESULTS, results, _FINISH)
+    for (lane, batch, state), n in moves.items():
+        tx.move(lane, batch, RUNNING, state, n)
+    if returns:
+        _requeue(tx, returns)
+    events.emit_about_jobs(tx, "job.hung", hung)
+    events.emit_about_jobs(tx, "job.succeeded", loud[SUCCEEDED])
+    events.emit_about_jobs(tx, "job.failed", loud[FAILED])
+    cancel_queued(tx, conclude(tx, tied, {batch for _, batch, _ in moves if batch}))
+    tx.newsworthy = True
+    return [row[0] for row in results]
+
+
+def _as_recorded(ending: Ending, policy: Policy, verdict: Verdict) -> Ending:
+    outcome, error = ending.outcome, ending.error
+    if verdict.state == "cancelled" and outcome is not Outcome.CANCELLED:
+        outcome, error = Outcome.CANCELLED, Error(Outcome.CANCELLED, None, "cancelled on request")
+    elif error and outcome in CUT_OFF and policy.at_most_once:
+        outcome = Outcome.INTERRUPTED
+        error = Error(
+            outcome, None, f"{error.message}; not run again, as it is at_most_once", error.traceback
+        )
+    elif error and verdict.crashes >= MOST_CRASHES:
+        error = structs.replace(error, message=f"{error.message}; it has crashed {verdict.crashes} hosts")
+    return structs.replace(ending, outcome=outcome, error=error)
+
+
+def archive_runs(tx: Transaction, jobs: Collection[int]) -> None:
+    tx.db.run(
+        "INSERT INTO runs SELECT id, attempts, started_at, finished_at, run_by, progress, report FROM jobs"
+        " WHERE id IN [?] AND attempts > 0 ON CONFLICT DO NOTHING",
+        tx.db.ids(jobs),
+    )
+
+
+def waiting_lane(tx: Transaction, lane_id: int) -> int:
+    """A queue's job goes back to its queue, not to the tasklet that took it."""
+    lane = tx.catalog.lanes[lane_id]
+    return tx.lane(Lane("", "", "queue", lane.queue, lane.topic)) if lane.queue else lane_id
+
+
+def _requeue(tx: Transaction, returns: list[_Return]) -> None:
+    archive_runs(tx, [back.job for back in returns if back.outcome is not Outcome.UNSTARTED])
+    rows = []
+    for job, lane, batch, outcome, (_, failures, crashes, delay) in returns:
+        home = waiting_lane(tx, lane)
+        tx.count(lane, batch, RUNNING, -1)
+        tx.count(home, batch, READY, 1)
+        tx.wake_at(tx.now + delay) if delay else tx.made_ready(home)
+        tx.moved.append(job)
+        unstarted, crashed = int(outcome is Outcome.UNSTARTED), int(outcome is Outcome.CRASHED)
+        rows.append((job, home, tx.now + delay if delay else None, failures, crashes, unstarted, crashed))
+    tx.memory.queued += len(rows)
+    waits = "CASE WHEN r.wake IS NULL THEN held ELSE held + 1 END"
+    tx.db.each(
+        "job INT, home INT, wake REAL, failed INT, crashed INT, unstarted INT, suspected INT",
+        rows,
+        f"UPDATE jobs SET state = CASE WHEN {waits} > 0 THEN {BLOCKED} ELSE {READY} END, blockers = {waits},"
+        " lane = r.home, rank = priority, wake_at = r.wake, failures = r.failed, crashes = r.crashed,"
+        " attempts = attempts - r.unstarted, suspect = suspect + r.suspected, abandoned = 0, finished_at = NULL,"
+        " started_at = NULL, progress = NULL, result = NULL FROM r WHERE id = r.job",
+    )
+
+
+def conclude(tx: Transaction, finished: Sequence[Finished], batches: Collection[int]) -> dict[int, str]:
+    """Pass locks on and release what waited. Returns the jobs whose cause did not succeed, with why."""
+    if turns := [(name, it.job) for it in finished if it.ties for name in blocking.read_ties(it.ties).locks]:
+        blocking.leave_locks(tx, turns)
+    verdicts = {it.job: blocking.job_verdict(it.job, it.state) for it in finished if it.awaited}
+    for batch in batches:
+        if verdict := blocking.batch_verdict(tx, batch):
+            verdicts[batch] = verdict
+            tx.finished.append(batch)
+    return blocking.release_waits(tx, verdicts) if verdicts else {}
+
+
+def cancel_queued(tx: Transaction, reasons: dict[int, str]) -> None:
+    """Cancel those of the jobs that are queued, and in turn whatever had to follow them."""
+    while reasons:
+        rows = tx.db.each(
+            "job INT, report BLOB",
+            [
+                (job, json.encode(Report(Outcome.CANCELLED, Error(Outcome.CANCELLED, None, why))))
+                for job, why in reasons.items()
+            ],
+            f"UPDATE jobs SET state = {CANCELLED}, rank = 0, wake_at = NULL, finished_at = ?, report = r.report"
+            f" FROM r WHERE id = r.job AND state + 0 <= {BLOCKED} RETURNING id, lane, batch, awaited, ties",
+            tx.now,
+        )
+        for (lane, batch), n in Counter(row[1:3] for row in rows).items():
+            tx.move(lane, batch, READY, CANCELLED, n)
+        tx.finished += [row[0] for row in rows]
+        tx.newsworthy = True
+        tied = [
+            Finished(job, CANCELLED, awaited, ties) for job, _, _, awaited, ties in rows if awaited or ties
+        ]
+        reasons = conclude(tx, tied, {row[2] for row in rows if row[2]})
+
+
+def interrupt(tx: Transaction, owner: int, why: str, spare: Collection[int] = ()) -> int:
+    """Release an owner's claims. This is all that recovery ever is."""
+    error = Error(Outcome.INTERRUPTED, None, why)
+    rows = tx.db.run(f"SELECT id, claim FROM jobs WHERE state = {RUNNING} AND owner = ?", owner)
+    endings = [
+        Ending(job, claim, Outcome.INTERRUPTED, error=error) for job, claim in rows if job not in spare
+    ]
+    return len(finish_if_claimed(tx, owner, endings)) if endings else 0
+
+
+def abandon(tx: Transaction, owner: int, job: int) -> None:
+    """Mark a run that is being killed, so that its schedule goes on while its retry and locks wait."""
+    tx.db.run("UPDATE jobs SET abandoned = 1 WHERE id = ? AND owner = ?", job, owner)

@@ -1,0 +1,36 @@
+"""Events. Their handlers' jobs are added in the transaction that caused them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from ..model.tasklets import Event
+from . import intake, views
+from .transaction import Transaction
+
+_JOB_FIELDS = (
+    "id", "profile", "tasklet", "queue", "state", "error", "attempts", "warnings", "arguments", "result",
+    "batch", "actor", "scheduled_for", "started_at", "finished_at",
+)  # fmt: skip
+
+
+def emit(tx: Transaction, name: str, data: Sequence[Any], quiet: bool = False) -> list[int]:
+    """One event for each item of `data`."""
+    jobs = [
+        intake.job_with_first(profile, tasklet, Event(name, item))
+        for profile, tasklet in tx.catalog.listeners.get(name, ())
+        for item in data
+    ]
+    return intake.add(tx, jobs, f"event {name}", quiet).ids if jobs else []
+
+
+def emit_about_jobs(tx: Transaction, name: str, jobs: list[int]) -> None:
+    if jobs and name in tx.catalog.listeners:
+        found = map(structs.asdict, views.jobs(tx.db, jobs, tx.now))
+        emit(tx, name, [{field: view[field] for field in _JOB_FIELDS} for view in found], quiet=True)
+
+
+def is_quiet(tx: Transaction, job: int | None) -> bool:
+    """Work that a handler of a `job.*` event asks for is as quiet as the handler, so no loop can form."""
+    return bool(job and tx.db.value("SELECT quiet FROM jobs WHERE id = ?", job))

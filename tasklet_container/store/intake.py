@@ -1,0 +1,143 @@
+"""Adding jobs and batches."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct, json
+
+from ..model.errors import Unavailable
+from ..model.tasklets import DEFAULT_PRIORITY, Tasklet
+from . import blocking
+from .blocking import Ties
+from .catalog import Lane
+from .schema import BLOCKED, READY, SUCCEEDED
+from .transaction import Transaction
+
+_COLUMNS = (
+    "id INT, lane INT, state INT, priority INT, blockers INT, wake_at REAL, quiet INT, scheduled_for REAL,"
+    " zone TEXT, actor TEXT, unique_key TEXT, ties BLOB, label BLOB, arguments BLOB"
+)
+_NAMES = ", ".join(column.split()[0] for column in _COLUMNS.split(","))
+_INSERT = (
+    f"INSERT INTO jobs ({_NAMES}, rank, batch, submitted_at, asked_by) SELECT r.*, priority, ?, ?, ? FROM r"
+)
+
+
+class NewJob(Struct, gc=False):
+    lane: Lane
+    arguments: bytes
+    priority: int = DEFAULT_PRIORITY
+    ties: Ties | None = None
+    delay: float = 0.0
+    unique: str | None = None
+    unique_for: float | None = None
+    actor: str | None = None
+    scheduled_for: float | None = None
+    zone: str | None = None
+    #: JSON with a queue job's name and note.
+    label: bytes | None = None
+
+
+class Added(NamedTuple):
+    #: One for each job asked for. A job whose unique key was taken has the id of the job that took it.
+    ids: list[int]
+    borrowed: dict[int, int]
+    #: Jobs to cancel, because what they must follow has already failed.
+    doomed: dict[int, str]
+
+
+def locks_of(tasklet: Tasklet, lock: str | None = None, *internal: str) -> tuple[str, ...]:
+    """Users' lock names get a prefix, so that they cannot meet an actor's or a schedule's."""
+    return (*{f"lock {name}" for name in (tasklet.lock, lock) if name}, *internal)
+
+
+def job_with_first(profile: str, tasklet: Tasklet, value: Any) -> NewJob:
+    """A job that passes an event or a path as the tasklet's first argument."""
+    locks = locks_of(tasklet)
+    arguments = json.encode({tasklet.parameters[0].name: value})
+    return NewJob(
+        Lane(profile, tasklet.name, "demand"), arguments, tasklet.priority, Ties(locks) if locks else None
+    )
+
+
+def add(
+    tx: Transaction, jobs: Sequence[NewJob], asked_by: str, quiet: bool = False, batch: int | None = None
+) -> Added:
+    """`quiet` jobs emit no `job.*` events."""
+    taken = _taken_keys(tx, jobs)
+    ids: list[int] = []
+    fresh: list[tuple[int, NewJob]] = []
+    borrowed: dict[int, int] = {}
+    for job in jobs:
+        if job.unique in taken:
+            borrowed[len(ids)] = taken[job.unique]
+            ids.append(taken[job.unique])
+            continue
+        tx.last_id += 1
+        ids.append(tx.last_id)
+        fresh.append((tx.last_id, job))
+        if job.unique is not None:
+            taken[job.unique] = tx.last_id
+
+    tied = [(job_id, job.ties) for job_id, job in fresh if job.ties]
+    blocked, doomed = blocking.tie(tx, tied) if tied else (Counter(), {})
+    rows, lane, lane_id = [], None, 0
+    for job_id, job in fresh:
+        if job.lane is not lane:
+            lane, lane_id = job.lane, tx.lane(job.lane)
+        blockers, wake_at = blocked.get(job_id, 0), None
+        if job.delay:
+            blockers, wake_at = blockers + 1, tx.now + job.delay
+            tx.wake_at(wake_at)
+        rows.append(
+            (job_id, lane_id, BLOCKED if blockers else READY, job.priority, blockers, wake_at, int(quiet),
+             job.scheduled_for, job.zone, job.actor, job.unique, job.ties and json.encode(job.ties), job.label,
+             job.arguments)
+        )  # fmt: skip
+    tx.db.each(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
+    for (lane_id, state), n in Counter([row[1:3] for row in rows]).items():
+        tx.count(lane_id, batch, state, n)
+        if state == READY:
+            tx.made_ready(lane_id)
+    tx.memory.queued += len(rows)
+    return Added(ids, borrowed, doomed)
+
+
+def add_batch(
+    tx: Transaction, lane: Lane, jobs: Sequence[NewJob], asked_by: str, quiet: bool
+) -> tuple[int, Added]:
+    batch = tx.last_id = tx.last_id + 1
+    added = add(tx, jobs, asked_by, quiet, batch)
+    tx.db.run(
+        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)",
+        batch, tx.last_id, lane.profile, lane.tasklet, tx.now, json.encode(added.borrowed),
+    )  # fmt: skip
+    tx.pin_last_id()
+    return batch, added
+
+
+def check_room(tx: Transaction, n: int) -> None:
+    if tx.memory.queued + n > tx.most_queued:
+        tx.flush()
+        tx.memory.rebuild(tx.db)
+        if tx.memory.queued + n > tx.most_queued:
+            raise Unavailable(
+                f"{tx.memory.queued:,} jobs are queued, and {n:,} more would pass the limit of "
+                f"{tx.most_queued:,} (limits.queued)"
+            )
+
+
+def _taken_keys(tx: Transaction, jobs: Sequence[NewJob]) -> dict[str | None, int]:
+    keys = {job.unique: job.unique_for for job in jobs if job.unique is not None}
+    if not keys:
+        return {}
+    # Only the newest job with a key can be unfinished: `retry` leaves older ones alone.
+    rows = tx.db.each(
+        "name TEXT, since REAL",
+        [(key, tx.now - span if span else None) for key, span in keys.items()],
+        "SELECT r.name, id FROM r CROSS JOIN jobs WHERE id ="
+        " (SELECT max(id) FROM jobs WHERE unique_key = r.name AND unique_key IS NOT NULL)"
+        f" AND (state + 0 < {SUCCEEDED} OR finished_at > r.since)",
+    )
+    return {key: job for key, job in rows}

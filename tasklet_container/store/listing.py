@@ -1,0 +1,163 @@
+"""Finding and counting jobs, in a time that does not grow with the store."""
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from heapq import nlargest
+from typing import Any
+
+from msgspec import Struct, json
+
+from ..model.jobs import STATES, JobState
+from ..model.secrets import mask
+from .catalog import Lane
+from .claims import ANY_PRIORITY
+from .database import Database
+from .schema import BLOCKED
+from .transaction import TALLY
+
+NEWEST = 1 << 62
+#: A text search reads this many jobs, and says where to go on.
+SEARCHED_AT_ONCE = 5000
+_NEWEST_IN_LANE = (
+    "SELECT j.id FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = r.state"
+    " AND lane = r.lane AND rank = r.rank AND id < ? ORDER BY id DESC LIMIT ?]"
+)
+
+
+class Selection(Struct, frozen=True):
+    """`tasklet` is a name or a pattern, with or without its plugin."""
+
+    profile: str | None = None
+    tasklet: str | None = None
+    states: tuple[JobState, ...] = STATES
+    queue: str | None = None
+    topic: str | None = None
+    origins: tuple[str, ...] | None = None
+    batch: int | None = None
+    actor: str | None = None
+
+    def covers(self, lane: Lane) -> bool:
+        return (
+            self.profile in (None, lane.profile)
+            and self.queue in (None, lane.queue)
+            and self.topic in (None, lane.topic)
+            and (self.origins is None or lane.origin in self.origins)
+            and (self.actor is None or lane.origin == "actor")
+            and (self.tasklet is None or matches(lane.tasklet, self.tasklet))
+        )
+
+
+def matches(tasklet: str, pattern: str) -> bool:
+    return bool(tasklet) and (
+        fnmatchcase(tasklet, pattern) or fnmatchcase(tasklet.partition(".")[2], pattern)
+    )
+
+
+def tallies(db: Database) -> list[tuple[int, Lane, list[int]]]:
+    rows = db.run(
+        "SELECT l.*, queued, running, succeeded, failed, cancelled FROM lanes l CROSS JOIN tallies"
+        " WHERE scope = l.id"
+    )
+    return [(row[0], Lane(*row[1:6]), list(row[6:])) for row in rows]
+
+
+def total(counts: Iterable[list[int]]) -> dict[str, int]:
+    return dict(zip(STATES, map(sum, zip([0] * 5, *counts, strict=True)), strict=True))
+
+
+def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -> list[int]:
+    """The newest jobs below `before`."""
+    states = [state for state, at in enumerate(TALLY) if STATES[at] in selection.states]
+    lanes = {lane_id: counts for lane_id, lane, counts in tallies(db) if selection.covers(lane)}
+    filled = [(state, lane) for lane, counts in lanes.items() for state in states if counts[TALLY[state]]]
+    if not filled:
+        return []
+    if selection.batch is not None:
+        last = db.value("SELECT last_job FROM batches WHERE id = ?", selection.batch) or 0
+        return _scan(db, lanes, states, selection.batch, min(before, last + 1), limit)
+    if selection.actor is not None:
+        return _of_actor(db, selection.actor, filled, limit, before)
+    # With many lanes, the very newest jobs usually fill the page sooner than a look into each lane.
+    if len(filled) > 20:
+        top = min(before, (db.value("SELECT max(id) FROM jobs") or 0) + 1)
+        if len(found := _scan(db, lanes, states, top - 4 * limit - 1000, top, limit)) == limit:
+            return found
+    return _merge(db, filled, limit, before)
+
+
+def _scan(
+    db: Database, lanes: Collection[int], states: list[int], above: int, below: int, limit: int
+) -> list[int]:
+    return db.column(
+        "SELECT id FROM jobs WHERE id > ? AND id < ? AND lane + 0 IN [?] AND state + 0 IN [?]"
+        " ORDER BY id DESC LIMIT ?",
+        above, below, db.ids(list(lanes)), db.ids(states), limit,
+    )  # fmt: skip
+
+
+def _merge(db: Database, filled: list[tuple[int, int]], limit: int, before: int) -> list[int]:
+    parts = [(state, lane, rank) for state, lane in filled for rank in _ranks(db, state, lane)]
+    rows = db.each("state INT, lane INT, rank INT", parts, _NEWEST_IN_LANE, before, limit)
+    return nlargest(limit, (row[0] for row in rows))
+
+
+def _ranks(db: Database, state: int, lane: int) -> list[int]:
+    if state > BLOCKED:
+        return [0]
+    following = "SELECT min(rank) FROM jobs WHERE state = ? AND lane = ? AND rank >"
+    return db.column(
+        f"WITH RECURSIVE p(n) AS (SELECT ({following} {ANY_PRIORITY[0]}) UNION ALL"
+        f" SELECT ({following} n) FROM p WHERE n IS NOT NULL) SELECT n FROM p WHERE n IS NOT NULL",
+        state, lane, state, lane,
+    )  # fmt: skip
+
+
+def _of_actor(db: Database, actor: str, filled: list[tuple[int, int]], limit: int, before: int) -> list[int]:
+    found: list[int] = []
+    while len(found) < limit and (page := _merge(db, filled, max(limit, 1000), before)):
+        found += db.column(
+            "SELECT id FROM jobs WHERE id IN [?] AND actor = ? ORDER BY id DESC", db.ids(page), actor
+        )
+        before = page[-1]
+    return found[:limit]
+
+
+def search(
+    db: Database, selection: Selection, text: str, limit: int, before: int
+) -> tuple[list[int], int | None]:
+    """Jobs that mention the text, and where to go on. Arguments are searched as they are shown: masked."""
+    page, needle, found = find(db, selection, SEARCHED_AT_ONCE, before), text.lower().encode(), []
+    small = "CASE WHEN octet_length({0}) < 4096 THEN {0} END".format
+    for job, tasklet, unique, asked_by, label, report, result, arguments in db.run(
+        f"SELECT j.id, tasklet, unique_key, asked_by, label, report, {small('result')}, {small('arguments')}"
+        " FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC",
+        db.ids(page),
+    ):
+        plain = b"\n".join(
+            (f"{tasklet}\n{unique or ''}\n{asked_by}".encode(), label or b"", report or b"", result or b"")
+        )
+        if needle in plain.lower() or (
+            needle in (arguments or b"").lower()
+            and needle in json.encode(mask(json.decode(arguments))).lower()
+        ):
+            found.append(job)
+            if len(found) == limit:
+                return found, job
+    return found, page[-1] if len(page) == SEARCHED_AT_ONCE else None
+
+
+def newest_with_key(db: Database, key: str) -> int | None:
+    job: int | None = db.value(
+        "SELECT max(id) FROM jobs WHERE unique_key = ? AND unique_key IS NOT NULL", key
+    )
+    return job
+
+
+def recent_runs(db: Database, lanes: list[tuple[int, list[int]]], limit: int) -> dict[int, list[Any]]:
+    """For each lane, (id, state, started, finished) of its latest jobs in each state after queued."""
+    parts = [(state, lane, 0) for lane, counts in lanes for state in range(2, 6) if counts[TALLY[state]]]
+    sql = _NEWEST_IN_LANE.replace("j.id FROM", "j.lane, j.id, j.state, j.started_at, j.finished_at FROM")
+    found: dict[int, list[Any]] = {}
+    for row in db.each("state INT, lane INT, rank INT", parts, sql, NEWEST, limit):
+        found.setdefault(row[0], []).append(row[1:])
+    return found

@@ -1,0 +1,94 @@
+"""Figures for charts and metrics. They outlive pruning, and a crash may lose the last second of them."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from typing import Any
+
+from ..model.jobs import Outcome, iso
+from .database import Database
+from .transaction import Transaction
+
+#: Upper bounds of the duration histogram, in seconds.
+BUCKETS = (0.001, 0.01, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 900, 3600)
+HISTORY_MINUTES = 31 * 24 * 60
+
+
+class Measures:
+    """Gathers in memory, so that a commit does not pay for statistics."""
+
+    def __init__(self) -> None:
+        self._runs: dict[tuple[int, str, int], int] = defaultdict(int)
+        self._seconds: dict[int, float] = defaultdict(float)
+        self._latest: dict[tuple[int, str], float] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._runs)
+
+    def add(self, tx: Transaction) -> None:
+        runs, total, latest = self._runs, self._seconds, self._latest
+        for lane, outcome, seconds, lateness in tx.runs:
+            runs[lane, outcome, bisect_left(BUCKETS, seconds)] += 1
+            total[lane] += seconds
+            if lateness is not None:
+                latest[lane, "lateness"] = max(lateness, 0)
+            if outcome is Outcome.SUCCEEDED:
+                latest[lane, "last_success"] = tx.now
+
+    def save(self, tx: Transaction) -> None:
+        sums: dict[tuple[int, str], float] = defaultdict(float)
+        history: Counter[tuple[str, str]] = Counter()
+        for (lane, outcome, bucket), n in self._runs.items():
+            sums[lane, f"outcome {outcome}"] += n
+            sums[lane, f"bucket {bucket}"] += n
+            history[tx.catalog.lanes[lane].profile, outcome] += n
+        sums.update({(lane, "seconds"): max(seconds, 0) for lane, seconds in self._seconds.items()})
+        for values, merged in ((sums, "measures.value + excluded.value"), (self._latest, "excluded.value")):
+            tx.db.each(
+                "lane INT, name TEXT, value REAL",
+                [(*key, value) for key, value in values.items()],
+                f"INSERT INTO measures SELECT * FROM r WHERE true ON CONFLICT (lane, name) DO UPDATE SET value = {merged}",
+            )
+        tx.db.each(
+            "minute INT, profile TEXT, outcome TEXT, n INT",
+            [(int(tx.now // 60), profile, str(outcome), n) for (profile, outcome), n in history.items()],
+            "INSERT INTO history SELECT * FROM r WHERE true"
+            " ON CONFLICT (minute, profile, outcome) DO UPDATE SET n = history.n + excluded.n",
+        )
+        for gathered in (self._runs, self._seconds, self._latest):
+            gathered.clear()
+
+
+def by_tasklet(db: Database) -> list[dict[str, Any]]:
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for profile, tasklet, queue, name, value in db.run(
+        "SELECT profile, tasklet, queue, name, value FROM measures CROSS JOIN lanes WHERE id = lane"
+    ):
+        entry = found.setdefault(
+            (profile, tasklet or queue),
+            {"profile": profile or None, "tasklet": tasklet or None, "queue": None if tasklet else queue,
+             "outcomes": Counter(), "buckets": [0] * (len(BUCKETS) + 1), "seconds": 0.0, "last_success": None,
+             "lateness": None},
+        )  # fmt: skip
+        kind, _, which = name.partition(" ")
+        if kind == "outcome":
+            entry["outcomes"][which] += int(value)
+        elif kind == "bucket":
+            entry["buckets"][int(which)] += int(value)
+        else:
+            entry[kind] = entry[kind] + value if kind == "seconds" else max(entry[kind] or 0, value)
+    return list(found.values())
+
+
+def history(db: Database, now: float, step: int, count: int, profile: str | None) -> list[dict[str, Any]]:
+    """Runs by outcome in each of the last `count` stretches of `step` minutes, oldest first."""
+    first = int(now // 60) // step - count + 1
+    points: list[dict[str, Any]] = [
+        {"at": iso((first + n) * step * 60), "outcomes": {}} for n in range(count)
+    ]
+    for stretch, outcome, n in db.run(
+        "SELECT minute / ? AS stretch, outcome, sum(n) FROM history WHERE minute >= ? AND minute < ?"
+        " AND profile = coalesce(?, profile) GROUP BY stretch, outcome",
+        step, first * step, (first + count) * step, profile,
+    ):  # fmt: skip
+        points[stretch - first]["outcomes"][outcome] = int(n)
+    return points

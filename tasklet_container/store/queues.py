@@ -1,0 +1,68 @@
+"""Named queues, and claims on them by outside programs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..model.errors import NotFound, did_you_mean
+from ..model.messages import Ticket
+from . import claims, listing
+from .database import Database
+from .transaction import Transaction
+
+
+def create(tx: Transaction, names: Iterable[str]) -> None:
+    if new := set(names) - tx.catalog.suspended_queues.keys():
+        tx.db.each("name TEXT", [(name,) for name in new], "INSERT INTO queues SELECT name, 0 FROM r")
+        tx.catalog_changed()
+
+
+def require(tx: Transaction, name: str) -> None:
+    if name not in tx.catalog.suspended_queues:
+        raise unknown(name, tx.catalog.suspended_queues)
+
+
+def unknown(name: str, known: Iterable[str]) -> NotFound:
+    hint = did_you_mean(name, known) or ". Make it with: tasklets queue create NAME"
+    return NotFound(f"There is no queue {name!r}{hint}")
+
+
+def suspend(tx: Transaction, name: str, suspended: bool) -> None:
+    require(tx, name)
+    tx.db.run("UPDATE queues SET suspended = ? WHERE name = ?", int(suspended), name)
+    tx.catalog_changed()
+
+
+def drop(tx: Transaction, name: str) -> None:
+    tx.db.run("DELETE FROM queues WHERE name = ?", name)
+    tx.catalog_changed()
+
+
+def claim(
+    tx: Transaction, name: str, topic: str | None, priorities: tuple[int, int], owner: int, run_by: str
+) -> Ticket | None:
+    if tx.catalog.suspended_queues.get(name, True):
+        return None
+    known = tx.catalog.lanes
+    lanes = [
+        lane for lane in tx.memory.ready if known[lane].queue == name and topic in (None, known[lane].topic)
+    ]
+    heads = claims.peek(tx, lanes, 1, priorities) if lanes else {}
+    if not heads:
+        return None
+    ticket = min(tickets[0] for tickets in heads.values())
+    claims.take(tx, [ticket], owner, run_by)
+    # A client outlives a power loss of the container's machine, so its claim number must too.
+    tx.sync = True
+    return ticket
+
+
+def describe(db: Database) -> list[dict[str, Any]]:
+    lanes = listing.tallies(db)
+    return [
+        {
+            "name": name,
+            "suspended": bool(suspended),
+            **listing.total(n for _, lane, n in lanes if lane.queue == name),
+        }
+        for name, suspended in db.run("SELECT name, suspended FROM queues ORDER BY name")
+    ]

@@ -1,0 +1,129 @@
+"""The default store: one SQLite file."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import apsw
+import msgspec
+
+from .database import Database, Row, StoreError
+
+_TROUBLE = (
+    apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError,
+    apsw.ReadOnlyError, apsw.LockedError, apsw.ProtocolError,
+)  # fmt: skip
+_MOST_ROWS = 256
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+class Sqlite(Database):
+    shared = False
+    clock = "NULL"
+
+    def __init__(self, path: str) -> None:
+        self.label = path
+        self.types = {"KEY": "INTEGER PRIMARY KEY", "INT": "INTEGER", "CLUSTERED": "WITHOUT ROWID"}
+        self._wal: int | None = None
+        try:
+            if not os.path.exists(path):
+                os.close(os.open(path, os.O_CREAT, 0o600))
+            self._connection = apsw.Connection(path, statementcachesize=500)
+        except (OSError, *_TROUBLE) as error:
+            raise self._explain(error) from None
+        self._connection.set_busy_timeout(250)
+        self._execute = self._connection.cursor().execute
+        if not self.value("PRAGMA page_count"):
+            self.run("PRAGMA auto_vacuum = INCREMENTAL")
+        self.run(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+            "PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -8000"
+        )
+
+    def run(self, sql: str, *parameters: Any) -> list[Row]:
+        try:
+            return self._execute(_translate(sql), parameters).fetchall()
+        except _TROUBLE as error:
+            raise self._explain(error) from None
+
+    def each(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
+        if len(rows) == 1:
+            return self.run(_with_rows(columns, 1, sql), *rows[0], *parameters)
+        found: list[Row] = []
+        at = 0
+        while left := len(rows) - at:
+            # Powers of two keep the prepared statements few.
+            count = min(1 << (left.bit_length() - 1), _MOST_ROWS)
+            values = chain.from_iterable(rows[at : at + count])
+            found += self.run(_with_rows(columns, count, sql), *values, *parameters)
+            at += count
+        return found
+
+    def ids(self, ids: Collection[int]) -> str:
+        return msgspec.json.encode(ids).decode()
+
+    def begin(self) -> None:
+        self.run("BEGIN IMMEDIATE")
+
+    def begin_reading(self) -> None:
+        self.run("BEGIN")
+
+    def commit(self, sync: bool = False, notify: bool = False) -> None:
+        self.run("COMMIT")
+        if sync:
+            # What `synchronous = FULL` does, but that cannot be chosen once a transaction has begun.
+            # SQLite holds no lock on the WAL file, so a second descriptor on it is safe.
+            try:
+                if self._wal is None:
+                    self._wal = os.open(f"{self._connection.filename}-wal", os.O_RDWR)
+                _sync(self._wal)
+            except OSError as error:
+                raise self._explain(error) from None
+
+    def rollback(self) -> None:
+        if self._connection.in_transaction:
+            self.run("ROLLBACK")
+
+    def tables(self) -> list[str]:
+        return self.column("SELECT name FROM sqlite_schema WHERE type = 'table'")
+
+    def reclaim(self) -> bool:
+        self.run("PRAGMA incremental_vacuum(1000)")
+        return bool(self.value("PRAGMA freelist_count"))
+
+    def size(self) -> int:
+        return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
+
+    def close(self) -> None:
+        self._connection.close(force=True)
+        if self._wal is not None:
+            os.close(self._wal)
+            self._wal = None
+
+    def _explain(self, error: Exception) -> StoreError:
+        if isinstance(error, apsw.BusyError):
+            return StoreError(f"The store {self.label} is locked by another program")
+        if isinstance(error, apsw.FullError):
+            return StoreError(f"The disk that holds the store {self.label} is full")
+        if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+            return StoreError(
+                f"The store {self.label} is damaged ({error}). "
+                "Move it aside, then start afresh or run: tasklets store restore FILE"
+            )
+        return StoreError(f"The store {self.label} cannot be used: {error}")
+
+
+@lru_cache(maxsize=1000)
+def _translate(sql: str) -> str:
+    sql = sql.replace("IN [?]", "IN (SELECT value FROM json_each(?))")
+    return re.sub(r"IN \[(.*?)\]", r"IN (\1)", sql, flags=re.DOTALL)
+
+
+@lru_cache(maxsize=1000)
+def _with_rows(columns: str, count: int, sql: str) -> str:
+    names = [column.split()[0] for column in columns.split(",")]
+    row = f"({','.join('?' * len(names))})"
+    return f"WITH r({','.join(names)}) AS (VALUES {','.join([row] * count)}) {sql}"

@@ -1,0 +1,108 @@
+"""One write transaction, and what it has changed so far."""
+
+from collections import defaultdict
+from math import inf
+
+from .catalog import Catalog, Lane
+from .database import Database
+from .schema import READY
+
+#: Where each stored state is counted in a tally: queued, running, succeeded, failed, cancelled.
+TALLY = (0, 0, 1, 2, 3, 4)
+
+
+class Memory:
+    """What the writer remembers between transactions. All of it can be rebuilt from the store."""
+
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        #: Holds every lane that has a ready job, and maybe some that no longer do.
+        self.ready: set[int] = set()
+        self.next_wake = inf
+        #: Never below the number of queued jobs.
+        self.queued = 0
+        self.stale = True
+
+    def rebuild(self, db: Database) -> None:
+        rows = db.run(
+            f"SELECT scope, queued, (SELECT id FROM jobs WHERE state = {READY} AND lane = scope"
+            " ORDER BY rank, id LIMIT 1) FROM tallies WHERE scope > 0 AND queued > 0"
+        )
+        self.ready = {lane for lane, _, head in rows if head}
+        self.queued = sum(row[1] for row in rows)
+        self.find_next_wake(db)
+        self.stale = False
+
+    def find_next_wake(self, db: Database) -> None:
+        self.next_wake = db.value("SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL") or inf
+
+
+class Transaction:
+    def __init__(self, db: Database, memory: Memory, now: float, last_id: int, most_queued: int) -> None:
+        self.db, self.memory, self.catalog = db, memory, memory.catalog
+        self.now, self.last_id, self.most_queued = now, last_id, most_queued
+        #: Whether the commit must reach the disk before anyone hears of it.
+        self.sync = False
+        #: Whether other nodes should look.
+        self.newsworthy = False
+        #: Jobs and batches that finished, and jobs whose log, progress or state moved.
+        self.finished: list[int] = []
+        self.moved: list[int] = []
+        self.cancel_requested = False
+        #: Lane, outcome, seconds and lateness of each run that ended.
+        self.runs: list[tuple[int, str, float, float | None]] = []
+        self.tallies: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0, 0])
+        self._lanes_known = len(self.catalog.lanes)
+
+    def count(self, lane: int, batch: int | None, state: int, n: int) -> None:
+        self.tallies[lane][TALLY[state]] += n
+        if batch:
+            self.tallies[-batch][TALLY[state]] += n
+
+    def move(self, lane: int, batch: int | None, old: int, new: int, n: int = 1) -> None:
+        self.count(lane, batch, old, -n)
+        self.count(lane, batch, new, n)
+
+    def made_ready(self, lane: int) -> None:
+        self.memory.ready.add(lane)
+        self.newsworthy = True
+
+    def wake_at(self, instant: float) -> None:
+        self.memory.next_wake = min(self.memory.next_wake, instant)
+        self.newsworthy = True
+
+    def lane(self, lane: Lane) -> int:
+        if (lane_id := self.catalog.lane_ids.get(lane)) is None:
+            lane_id = len(self.catalog.lanes) + 1
+            self.db.run("INSERT INTO lanes VALUES (?, ?, ?, ?, ?, ?)", lane_id, *lane)
+            self.catalog.add_lane(lane_id, lane)
+        return lane_id
+
+    def serials(self, n: int = 1) -> range:
+        """Numbers that are never given out again, for owners, cursors and actors."""
+        last = self.db.value("UPDATE meta SET serial = serial + ? RETURNING serial", n)
+        return range(last - n + 1, last + 1)
+
+    def pin_last_id(self) -> None:
+        """Keep ids from being reused when the highest one has no job row."""
+        self.db.run("UPDATE meta SET last_id = ?", self.last_id)
+
+    def catalog_changed(self) -> None:
+        self.catalog.refresh(self.db, self.db.value("UPDATE meta SET epoch = epoch + 1 RETURNING epoch"))
+        self.newsworthy = True
+
+    def flush(self) -> None:
+        """Write the counts, so that queries see them."""
+        if len(self.catalog.lanes) > self._lanes_known:
+            self._lanes_known = len(self.catalog.lanes)
+            self.catalog_changed()
+        if self.tallies:
+            self.db.each(
+                "scope INT, q INT, r INT, s INT, f INT, c INT",
+                [(scope, *deltas) for scope, deltas in self.tallies.items()],
+                "INSERT INTO tallies SELECT * FROM r WHERE true ON CONFLICT (scope) DO UPDATE SET"
+                " queued = tallies.queued + excluded.queued, running = tallies.running + excluded.running,"
+                " succeeded = tallies.succeeded + excluded.succeeded, failed = tallies.failed + excluded.failed,"
+                " cancelled = tallies.cancelled + excluded.cancelled",
+            )
+            self.tallies.clear()

@@ -1,0 +1,161 @@
+"""Jobs, runs and batches as clients see them."""
+
+from collections.abc import Collection
+from typing import Any
+
+from msgspec import Raw, json
+
+from ..model.durations import format_duration
+from ..model.errors import NotFound
+from ..model.jobs import NULL, STATES, JobView, Outcome, Progress, Report, iso
+from ..model.secrets import mask
+from . import blocking
+from .database import Database, Row
+from .schema import BLOCKED, READY, RUNNING
+from .transaction import TALLY
+
+LARGEST_LISTED = 16 * 1024
+_WHOLE = 1 << 40
+_report = json.Decoder(Report).decode
+_progress = json.Decoder(Progress).decode
+_NO_REPORT = Report()
+_SELECT = """SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
+    scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label, progress,
+    report, CASE WHEN octet_length(arguments) <= ? THEN arguments END,
+    CASE WHEN octet_length(result) <= ? THEN result END, octet_length(result), wake_at, ties
+    FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC"""
+
+
+def jobs(
+    db: Database, ids: Collection[int], now: float, whole: bool = False, reveal: bool = False
+) -> list[JobView]:
+    """Newest first. Without `whole`, large values are left out. `reveal` leaves a payload unmasked."""
+    rows = db.run(
+        _SELECT, _WHOLE if reveal else LARGEST_LISTED, _WHOLE if whole else LARGEST_LISTED, db.ids(ids)
+    )
+    return [_view(db, row, now, reveal) for row in rows]
+
+
+def job(db: Database, job_id: int, now: float, reveal: bool = False) -> JobView:
+    for view in jobs(db, [job_id], now, whole=True, reveal=reveal):
+        return view
+    raise no_such_job(job_id)
+
+
+def no_such_job(job_id: int) -> NotFound:
+    return NotFound(f"There is no job {job_id}; it may have been deleted or pruned")
+
+
+def _view(db: Database, row: Row, now: float, reveal: bool) -> JobView:
+    (job_id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
+     scheduled_for, submitted, started, finished, actor, unique, asked_by, run_by, label, progress,
+     stored, arguments, result, result_size, wake_at, ties) = row  # fmt: skip
+    report = _report(stored) if stored else _NO_REPORT
+    view = JobView(
+        id=job_id, profile=profile or None, tasklet=tasklet or None, state=STATES[TALLY[state]],
+        result=Raw(result) if result else NULL, error=report.error, attempts=attempts,
+        progress=progress and _progress(progress), warnings=report.warnings, scheduled_for=iso(scheduled_for),
+        submitted_at=iso(submitted), started_at=iso(started), finished_at=iso(finished), priority=priority,
+        origin=origin, asked_by=asked_by, run_by=run_by, cancel_requested=bool(cancel), suspended=bool(held),
+        unique=unique, batch=batch, actor=actor, queue=queue or None, topic=topic or None,
+        message=report.message, abridged=arguments is None or bool(result_size and not result),
+    )  # fmt: skip
+    value = arguments and json.decode(arguments)
+    if queue:
+        view.payload = value if reveal else mask(value)
+    else:
+        view.arguments = mask(value)
+    if label:
+        view.name, view.note = json.decode(label)
+    if state == BLOCKED:
+        view.waiting_for = _obstacle(db, view, wake_at, ties, report, now)
+        view.estimate = wake_at and round(max(wake_at - now, 0), 3)
+    return view
+
+
+def _obstacle(
+    db: Database, view: JobView, wake_at: float | None, ties: bytes | None, report: Report, now: float
+) -> str:
+    if view.suspended:
+        return "someone to resume it"
+    if wake_at:
+        what = "its retry" if report.outcome in (Outcome.FAILED, Outcome.HUNG) else "its delay to end"
+        return f"{what}, in {format_duration(wake_at - now)}"
+    tied = blocking.read_ties(ties or b"{}")
+    for cause in (*tied.after, *tied.after_finished):
+        if db.run("SELECT 1 FROM waits WHERE cause = ? AND job = ?", cause, view.id):
+            return f"{'batch' if db.run('SELECT 1 FROM batches WHERE id = ?', cause) else 'job'} {cause}"
+    for name, holder in blocking.holders(db, tied.locks).items():
+        if holder != view.id:
+            return f"{'its schedule' if name.startswith('schedule ') else name}, held by job {holder}"
+    return "a job that its batch shares with another"
+
+
+def jobs_ahead(db: Database, job_id: int) -> int:
+    """About how many of its lane's jobs go before a ready one."""
+    rows = db.run(
+        f"SELECT queued, (SELECT id FROM jobs h WHERE state = {READY} AND h.lane = j.lane ORDER BY rank, id"
+        " LIMIT 1) FROM jobs j CROSS JOIN tallies WHERE j.id = ? AND scope = j.lane",
+        job_id,
+    )
+    queued, head = rows[0] if rows and rows[0][1] else (1, job_id)
+    return int(min(queued - 1, job_id - head) if head <= job_id else queued - 1)
+
+
+def runs(db: Database, job_id: int) -> list[dict[str, Any]]:
+    """Every attempt at a job, oldest first."""
+    columns = "started_at, finished_at, run_by, progress, report"
+    found = {row[0]: row for row in db.run(f"SELECT attempt, {columns} FROM runs WHERE job = ?", job_id)}
+    for row in db.run(
+        f"SELECT attempts, {columns} FROM jobs WHERE id = ? AND state + 0 >= {RUNNING}", job_id
+    ):
+        found.setdefault(row[0], row)
+    return [_run(found[attempt]) for attempt in sorted(found) if attempt]
+
+
+def _run(row: Row) -> dict[str, Any]:
+    attempt, started, finished, run_by, progress, stored = row
+    report = _report(stored) if stored else _NO_REPORT
+    return {
+        "attempt": attempt, "outcome": report.outcome if finished else None, "error": report.error,
+        "warnings": report.warnings, "message": report.message, "progress": progress and Raw(progress),
+        "started_at": iso(started), "finished_at": iso(finished), "run_by": run_by,
+    }  # fmt: skip
+
+
+def batch_jobs(db: Database, batch: int) -> list[int]:
+    """One job for each item, in the order given."""
+    rows = db.run("SELECT last_job, borrowed FROM batches WHERE id = ?", batch)
+    if not rows:
+        raise NotFound(f"There is no batch {batch}")
+    borrowed = json.decode(rows[0][1], type=dict[int, int])
+    own = iter(range(batch + 1, rows[0][0] + 1))
+    return [borrowed.get(item) or next(own) for item in range(rows[0][0] - batch + len(borrowed))]
+
+
+def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
+    """A job that several items share counts once. `shared` lists unfinished ones from outside the batch."""
+    found = []
+    for batch, last_job, profile, tasklet, submitted, borrowed, *counts in db.run(
+        "SELECT b.*, queued, running, succeeded, failed, cancelled FROM batches b LEFT JOIN tallies"
+        " ON scope = -b.id WHERE b.id IN [?] ORDER BY b.id DESC",
+        db.ids(ids),
+    ):
+        counts = [n or 0 for n in counts]
+        outside = {job for job in json.decode(borrowed).values() if not batch < job <= last_job}
+        states = db.run("SELECT id, state FROM jobs WHERE id IN [?]", db.ids(outside)) if outside else []
+        for _, state in states:
+            counts[TALLY[state]] += 1
+        found.append(
+            {"id": batch, "profile": profile, "tasklet": tasklet, "submitted_at": iso(submitted),
+             "total": sum(counts), "done": sum(counts[2:]), **dict(zip(STATES, counts, strict=True)),
+             "shared": [job for job, state in states if state <= RUNNING]}
+        )  # fmt: skip
+    return found
+
+
+def results(db: Database, ids: list[int]) -> list[tuple[str | None, Raw]]:
+    """The state and result of each job. A job that is gone has neither."""
+    rows = db.run("SELECT id, state, result FROM jobs WHERE id IN [?]", db.ids(ids))
+    found = {job: (STATES[TALLY[state]], Raw(result) if result else NULL) for job, state, result in rows}
+    return [found.get(job, (None, NULL)) for job in ids]

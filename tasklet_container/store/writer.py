@@ -1,0 +1,67 @@
+"""The store's one writer: many operations, one commit."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from . import blocking, schema
+from .database import Database, StoreError
+from .measures import Measures
+from .transaction import Memory, Transaction
+
+T = TypeVar("T")
+
+
+class LeaseLost(StoreError):
+    """Other nodes took this one for dead, and released its claims."""
+
+
+class CommitUnknown(StoreError):
+    """The store failed during a commit, which may or may not have taken effect."""
+
+
+class Writer:
+    def __init__(self, db: Database, clock: Callable[[], float], most_queued: int) -> None:
+        self.db, self.clock, self.most_queued = db, clock, most_queued
+        self.memory = Memory()
+        self.measures = Measures()
+        #: This node's present life. Nothing is written once the store has forgotten it.
+        self.owner = 0
+        self._opening = (
+            f"SELECT version, epoch, last_id, (SELECT max(id) FROM jobs), {db.clock},"
+            " (SELECT count(*) FROM owners WHERE id = ?) FROM meta"
+        )
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        """All of `work` is committed, or none of it."""
+        db = self.db
+        db.begin()
+        try:
+            tx = self._open()
+            result = work(tx)
+            tx.flush()
+            try:
+                db.commit(tx.sync, tx.newsworthy)
+            except StoreError as error:
+                raise CommitUnknown(str(error)) from None
+        except BaseException:
+            self.memory = Memory()
+            db.rollback()
+            raise
+        if tx.runs:
+            self.measures.add(tx)
+        return result
+
+    def _open(self) -> Transaction:
+        db, memory = self.db, self.memory
+        [(version, epoch, last_id, highest, now, alive)] = db.run(self._opening, self.owner)
+        schema.check_version(db, version)
+        if self.owner and not alive:
+            raise LeaseLost("This node lost its lease, and other nodes have taken its runs")
+        if epoch != memory.catalog.epoch:
+            memory.catalog.refresh(db, epoch)
+        if memory.stale:
+            memory.rebuild(db)
+        tx = Transaction(db, memory, now or self.clock(), max(last_id, highest or 0), self.most_queued)
+        if memory.next_wake <= tx.now:
+            blocking.wake_due(tx)
+        return tx
