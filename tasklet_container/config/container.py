@@ -76,7 +76,7 @@ def load_container_settings(home: Home) -> ContainerSettings:
             "lease": read.positive_duration,
             "timezone": read.zone,
             "control": read.or_off(_control),
-            "web": read.or_off(_web),
+            "web": _web,
             "keep": _keep,
             "queues": read.list_of(read.name),
             "calendars": read.mapping_of(_calendar),
@@ -104,9 +104,9 @@ def _control(node: Node) -> ControlSettings:
     return ControlSettings(**read.fields(node, {"port": _port}))
 
 
-def _web(node: Node) -> WebSettings:
-    if read.word(node) in ("on", "true"):
-        return WebSettings()
+def _web(node: Node) -> WebSettings | None:
+    if read.is_flag(node):
+        return WebSettings() if read.flag(node) else None
     readers: dict[str, read.Reader[Any]] = {
         "port": _port,
         "host": _host,

@@ -55,8 +55,12 @@ def choice(*words: str) -> Reader[str]:
     return read
 
 
+def is_flag(node: Node) -> bool:
+    return word(node) in _FLAGS
+
+
 def flag(node: Node) -> bool:
-    if word(node) not in _FLAGS:
+    if not is_flag(node):
         raise node.must_be("true or false")
     return _FLAGS[word(node)]
 

@@ -25,7 +25,9 @@ def parse_toml(data: bytes, file: str, first_line: int = 1) -> dict[str, Any]:
         place = re.search(r" \(at line (\d+), column \d+\)$", str(error))
         cause = str(error)[: place.start() if place else None][:200]
         raise LoadError(
-            f"not valid TOML: {cause}", file, first_line + (int(place[1]) - 1 if place else 0)
+            f"not valid TOML: {cause}",
+            file,
+            first_line + (int(place[1]) - 1 if place else data.rstrip().count(b"\n")),
         ) from None
 
 

@@ -112,21 +112,24 @@ class Watcher:
         if self._closed:
             return
         self._wanted = {folder: os.path.realpath(folder[0]) for folder in folders}
-        needed = {(real, recursive) for (_, recursive), real in self._wanted.items()}
-        # A folder's own watch sees neither its creation nor its being moved away.
-        needed |= {(_nearest_parent(real), False) for real in self._wanted.values()}
-        for folder, (watch, inode) in list(self._watches.items()):
-            if (
-                folder not in needed
-                or inode != _inode(folder[0])
-                or (replaced and _within(folder[0], replaced))
-            ):
-                self._started().unschedule(watch)
-                del self._watches[folder]
-        self._refused &= needed
-        for folder in sorted(needed - self._watches.keys()):
-            if (current := _inode(folder[0])) is not None:
-                self._schedule(folder, current)
+        needed: set[Folder] | None = None
+        # Again until nothing moves: `mkdir -p` may go deeper before a parent's watch is in place.
+        while needed != (needed := self._needed()):
+            for folder, (watch, inode) in list(self._watches.items()):
+                is_dead = inode != _inode(folder[0]) or (replaced and _within(folder[0], replaced))
+                if is_dead or folder not in needed:
+                    self._started().unschedule(watch)
+                    del self._watches[folder]
+            replaced = None
+            self._refused &= needed
+            for folder in sorted(needed - self._watches.keys()):
+                if (current := _inode(folder[0])) is not None:
+                    self._schedule(folder, current)
+
+    def _needed(self) -> set[Folder]:
+        """With each one's parent: a folder's own watch sees neither its creation nor its being moved away."""
+        present = {(real, recursive) for (_, recursive), real in self._wanted.items() if os.path.isdir(real)}
+        return present | {(_nearest_parent(real), False) for real in self._wanted.values()}
 
     def _started(self) -> BaseObserver:
         if self._observer is None:
