@@ -15,10 +15,14 @@ DEEPEST = 50
 _NODE_WEIGHT = 10
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _QUOTE_STAR = 'a value that starts with * needs quotes, as in "*/5 * * * *" or "*"'
+_SPACE_HINTS = (
+    (r"^ *\t", "a tab cannot indent YAML; use spaces"),
+    (r"^ *\xa0|[:\-]\xa0", "this line has a no-break space; use plain spaces"),
+)
 #: What a line that cannot be parsed most likely means, first match first.
 _HINTS = (
-    (r"^ *\t", "a tab cannot indent YAML; use spaces"),
-    (r"^ *\xa0", "a no-break space cannot indent YAML; use plain spaces"),
+    *_SPACE_HINTS,
+    (r"^```", "a Markdown code fence is not YAML; remove the ``` lines"),
     (r"(?:^|[:\-] |[\[,]) *\*(?!\w)", _QUOTE_STAR),
     (r"[{\[].*[ \[,]\$\{", 'inside {} or [], a reference needs quotes, as in "${NAME}"'),
     (r"[:\-] +[@%`]", "a value that starts with @, % or ` needs quotes"),
@@ -39,10 +43,12 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes, file: str) -> LoadError:
     lines = data.splitlines()
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     began = error.context_mark.line + 1 if error.context_mark else line
-    text = lines[line - 1][:1000].decode(errors="replace") if line <= len(lines) else ""
-    for pattern, hint in _HINTS:
-        if re.search(pattern, text):
-            return LoadError(hint, file, line)
+    # The parser often notices a mistake only on the next line.
+    for suspect, hints in ((line, _HINTS), (line - 1, _SPACE_HINTS)):
+        text = lines[suspect - 1][:1000].decode(errors="replace") if 0 < suspect <= len(lines) else ""
+        for pattern, hint in hints:
+            if re.search(pattern, text):
+                return LoadError(hint, file, suspect)
     context = f" {error.context} that starts on line {began}" if error.context and began != line else ""
     cause = (
         f"not valid YAML: {error.problem}{context}; check the indentation, and quote a value that has ': '"
