@@ -15,7 +15,7 @@ ALL_DAY: Window = ((0, DAY),)
 
 
 def read_window(text: str) -> Window:
-    if match := re.fullmatch(f"{_TIME}-{_TIME}", text[:100]):
+    if match := re.fullmatch(f"{_TIME}-{_TIME}", text):
         parts = [int(part or 0) for part in match.groups()]
         opens, closes = (parts[i] * 3600 + parts[i + 1] * 60 + parts[i + 2] for i in (0, 3))
         if opens == closes:

@@ -45,7 +45,7 @@ class Schedule:
             self.timetable.refuse_if_never(now)
         except InvalidInput as error:
             raise InvalidInput(f"schedule {spec.when[:100]!r}: {error}") from None
-        # The default zone and the calendar's days are left out, so that a change of settings keeps the cursor.
+        # The default zone and the calendar's days are left out, so new settings keep the cursor.
         identity = (
             when.identity if isinstance(when, Cron) else when.text if isinstance(when, Stride) else when,
             *(spec.tz, hours and hours[:2], spec.calendar, start, until, spec.kwargs),
@@ -68,6 +68,6 @@ def _hours(spec: ScheduleSpec, calendars: Mapping[str, Calendar]) -> Hours | Non
     name = "default" if spec.calendar is None else spec.calendar
     if name not in known:
         hint = did_you_mean(name, known) or "; add it under 'calendars' in tasklets.yaml"
-        raise InvalidInput(f"unknown calendar {name!r}{hint}")
+        raise InvalidInput(f"unknown calendar {name[:100]!r}{hint}")
     window = ALL_DAY if spec.between is None else read_window(spec.between)
     return Hours(window, spec.working_day or ("any" if spec.calendar else None), known[name])

@@ -1,4 +1,4 @@
-"""Turns the Python values that people pass into a plain `ScheduleSpec`. Decorators import this: keep it light."""
+"""Turns Python values into a plain `ScheduleSpec`. Decorators and the client import this: keep it light."""
 
 import re
 from collections.abc import Callable, Mapping

@@ -14,6 +14,7 @@ from .zones import DAY, date_of
 SHORTEST_INTERVAL = 0.001
 _LONGEST_TEXT = 1000
 _INSTANT = re.compile("[0-9]{4}-[0-9W]|[0-9]{8}T")
+_DATE_THEN_TIME = re.compile("[-0-9W]{7,10}(?:[ Tt][-+:.,0-9Z ]+)?")
 _STRIDE = re.compile("([1-9][0-9]{0,3}) ?(d|h|m)(?:ays?|ours?|in|inutes?)? at (.*)")
 _STRIDE_TIMES = {
     "d": (DAY, "([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?", "10:00"),
@@ -91,7 +92,8 @@ def read_moment(text: str, what: str, end_of_day: bool = False) -> datetime:
     """Read ISO 8601. A date alone is that day's first moment, or with `end_of_day` its last."""
     text = text.strip()
     try:
-        moment = datetime.fromisoformat(text)
+        # `fromisoformat` takes any character as the separator, and would read 2027-03-01+02:00 as 02:00.
+        moment = datetime.fromisoformat(text if _DATE_THEN_TIME.fullmatch(text) else "")
     except ValueError:
         raise InvalidInput(
             f"{what} needs an instant such as '2027-03-01 09:00', got {text[:100]!r}"
