@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..model.checks import to_json
 from ..model.durations import to_seconds
 from ..model.errors import InvalidInput, did_you_mean
 from ..model.tasklets import ScheduleSpec
@@ -73,15 +74,9 @@ def _kwargs(value: object) -> Any:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         return None
     try:
-        return msgspec.json.decode(msgspec.json.encode(dict(value), enc_hook=_path))
+        return msgspec.json.decode(msgspec.json.encode(to_json(dict(value))))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"kwargs cannot be stored as JSON: {error}") from None
-
-
-def _path(value: Any) -> Any:
-    if not hasattr(value, "__fspath__"):
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return value.__fspath__()
 
 
 def _one_of(*choices: str) -> tuple[Callable[[object], object], str]:
