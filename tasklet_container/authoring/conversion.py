@@ -29,7 +29,7 @@ from msgspec.structs import replace
 from ..model.checks import Misfit, apply_at, make_check, to_json, unchanged_types
 from ..model.durations import format_duration, to_seconds
 from ..model.errors import InvalidInput
-from ..model.secrets import mask
+from ..model.secrets import mask, mask_text, secrets_in
 from ..model.tasklets import Parameter, Shape
 
 NO_DEFAULT = object()
@@ -272,4 +272,4 @@ def _construct(make: Callable[[Any], Any], value: Any) -> Any:
     try:
         return make(value)
     except (ValueError, TypeError, msgspec.ValidationError) as error:
-        raise Misfit(f"is not valid: {error}") from None
+        raise Misfit(f"is not valid: {mask_text(str(error), secrets_in(value))}") from None

@@ -52,7 +52,7 @@ def _load(name: str, target: object, settings: dict[str, Any], extensions: dict[
     # pluggy calls the latest first. So the plugin overrides its extensions, and the first listed the rest.
     registry.add([defaults])
     for extension in reversed(extensions.values()):
-        registry.add(Members(extension, {}, [target]).holders)
+        registry.add(Members(extension, None, [target]).holders)
     registry.add(members.holders)
     registry.check()
     _refuse_idle_schedule()

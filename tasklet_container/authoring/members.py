@@ -21,9 +21,10 @@ class Members:
     """`holders` are the modules, classes and instances that pluggy is to search for hooks.
 
     Modules that lie in one of `others`, which are other plugins, are never this plugin's own.
+    `settings` is None for an extension: only its hooks apply, so only classes with hooks are made.
     """
 
-    def __init__(self, target: object, settings: dict[str, Any], others: Iterable[object] = ()) -> None:
+    def __init__(self, target: object, settings: dict[str, Any] | None, others: Iterable[object]) -> None:
         self._settings = settings
         self.holders: list[object] = []
         self.functions: list[Any] = []
@@ -60,6 +61,8 @@ class Members:
         classes = [
             v for v in values if issubclass(type(v), type) and is_own(v.__module__) and any(_marked(v))
         ]
+        if self._settings is None:
+            classes = [cls for cls in classes if any(map(_is_hook, _marked(cls)))]
         for cls in classes:
             # The module's own instance is the one that its functions share state with.
             instances = [value for value in values if type(value) is cls]
@@ -84,7 +87,9 @@ class Members:
         try:
             for name, parameter in inspect.signature(cls).parameters.items():
                 if name == "settings":
-                    arguments[name] = convert_settings(self._settings, resolve_annotation(cls, parameter))
+                    arguments[name] = convert_settings(
+                        self._settings or {}, resolve_annotation(cls, parameter)
+                    )
                 elif parameter.default is parameter.empty and not str(parameter).startswith("*"):
                     raise InvalidInput(
                         f"its constructor needs {name!r}, but can only be given settings; "
@@ -110,9 +115,14 @@ def _attributes(cls: type) -> dict[str, Any]:
 def _marked(cls: type) -> Iterator[Any]:
     """The class's tasklets and hook implementations."""
     for value in _attributes(cls).values():
-        function = getattr(value, "__func__", value) if issubclass(type(value), _FUNCTIONS) else None
-        if declaration_of(value) or hasattr(function, f"{PROJECT}_impl"):
+        if declaration_of(value) or _is_hook(value):
             yield value
+
+
+def _is_hook(value: object) -> bool:
+    return issubclass(type(value), _FUNCTIONS) and hasattr(
+        getattr(value, "__func__", value), f"{PROJECT}_impl"
+    )
 
 
 def _refuse_hidden_tasklet(wrapper: FunctionType, visible: list[Any]) -> None:
