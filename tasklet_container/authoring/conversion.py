@@ -89,7 +89,9 @@ def is_union(annotation: Any) -> bool:
 
 
 def describe_parameter(name: str, annotation: Any, shape: Shape, default: object) -> Parameter:
-    _, metadata = strip_annotation(annotation)
+    bare, metadata = strip_annotation(annotation)
+    for member in get_args(bare) if is_union(bare) else ():
+        metadata += strip_annotation(member)[1]
     texts = (each if isinstance(each, str) else getattr(each, "description", None) for each in metadata)
     shown = None
     with suppress(TypeError, ValueError, RecursionError):  # A default that JSON can't hold is left unsaid.

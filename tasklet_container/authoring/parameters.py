@@ -109,7 +109,7 @@ def _first_annotation(name: str, fields: dict[str, Any]) -> Any:
 def _like(default: object) -> Converter:
     """With no annotation nothing is refused, but text becomes the default's type where it can."""
     try:
-        model = converter_for(type(default))
+        model = converter_for(int | float if type(default) is int else type(default))
     except Unconvertible:
         return Converter(Shape())
     if default is None or isinstance(default, str):

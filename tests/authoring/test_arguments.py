@@ -135,7 +135,7 @@ def test_every_kind_of_parameter_gets_its_value(shop):
 def test_text_takes_the_type_of_an_unannotated_default(shop):
     load_one(shop, "days=30, dry=True, other=None", "days, dry, other")
     assert shop.call("f", "7", "no", "7") == (7, False, "7")
-    assert shop.call("f", 1.5) == (1.5, True, None)
+    assert shop.call("f", 1.5) == shop.call("f", "1.5") == (1.5, True, None)
 
 
 def test_words_are_split_into_arguments_and_names(shop):
@@ -151,9 +151,10 @@ def test_a_description_shows_help_and_defaults_but_no_secret(shop):
     load_one(
         shop,
         "days: Annotated[int, 'Days to keep'], *files: Path, kind: Literal['a', 'b'] = 'a', token='hunter2', "
-        "every: timedelta = timedelta(minutes=5), until: date | None = None, clock: Callable = print",
+        "every: timedelta = timedelta(minutes=5), until: Annotated[date, 'Last'] | None = None, "
+        "clock: Callable = print",
     )
-    assert shop.describe("f").parameters[0].help == "Days to keep"
+    assert [p.help for p in shop.describe("f").parameters if p.help] == ["Days to keep", "Last"]
     assert signature(shop.describe("f")) == (
         f'(days: int, *files: path, kind: a|b = "a", token = "{MASK}", every = "5m", until: date|none = null)'
     )
