@@ -1,0 +1,1 @@
+"""A host: the process that has one plugin loaded, and runs its jobs."""

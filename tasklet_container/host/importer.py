@@ -1,0 +1,133 @@
+"""Imports a plugin from its snapshot, under the files' real names, whatever is on disk by now."""
+
+import importlib
+import linecache
+import os
+import site
+import sys
+from collections.abc import Callable, Sequence
+from functools import reduce
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import decode_source, find_spec, spec_from_file_location
+from types import CodeType, ModuleType
+from typing import Any
+
+import msgspec
+
+from ..model.messages import CODE_VARIABLE, Code
+from ..model.plugins import Snapshot
+
+_sources: dict[str, bytes] = {}
+#: The real name and the folder of each plugin whose name something else has taken.
+_private: dict[str, tuple[str, str]] = {}
+
+
+class _Loader(SourceFileLoader):
+    def get_data(self, path: str) -> bytes:
+        return _sources[path] if path in _sources else super().get_data(path)
+
+    def get_code(self, fullname: str) -> CodeType:
+        source = _sources[self.path]
+        code = self.source_to_code(source, self.path)
+        # With no time stamp, tracebacks keep these lines even after the file has changed.
+        linecache.cache[self.path] = (len(source), None, decode_source(source).splitlines(True), self.path)
+        return code
+
+
+class _FolderFinder:
+    """Finds a folder's modules in the snapshot, and whatever else it holds on disk."""
+
+    def __init__(self, folder: str, folders: set[str], on_disk: Any) -> None:
+        self._folder, self._folders, self._on_disk = folder, folders, on_disk
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        stem = os.path.join(self._folder, name.rpartition(".")[2])
+        spec = _spec_at(name, stem) or (self._on_disk and self._on_disk.find_spec(name, target))
+        if spec is None and stem in self._folders:
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [stem]
+        return spec
+
+    def invalidate_caches(self) -> None:
+        if self._on_disk:
+            self._on_disk.invalidate_caches()
+
+    def iter_modules(self, prefix: str = "") -> Any:
+        from pkgutil import iter_importer_modules  # type: ignore[attr-defined]
+
+        return iter_importer_modules(self._on_disk, prefix)
+
+
+class _PrivateFinder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Any:
+        return _spec_at(name, os.path.join(*reversed(_private[name]))) if name in _private else None
+
+
+def _spec_at(name: str, stem: str) -> ModuleSpec | None:
+    for path, inside in ((os.path.join(stem, "__init__.py"), [stem]), (f"{stem}.py", None)):
+        if path in _sources:
+            return spec_from_file_location(
+                name, path, loader=_Loader(name, path), submodule_search_locations=inside
+            )
+    return None
+
+
+def install_from_environment() -> Code:
+    with open(os.environ[CODE_VARIABLE], "rb") as file:
+        code = msgspec.msgpack.decode(file.read(), type=Code)
+    install(code)
+    return code
+
+
+def install(code: Code) -> None:
+    if code.site and code.site not in sys.path:
+        shared = (at for at, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages")))
+        sys.path.insert(next(shared, len(sys.path)), code.site)
+        site.addsitedir(code.site)
+    folders: set[str] = set()
+    for snapshot in (code.plugin, *code.extensions):
+        if snapshot.folder:
+            _sources.update(snapshot.sources)
+            for path in snapshot.sources:
+                while (path := os.path.dirname(path)).startswith(snapshot.folder) and path not in folders:
+                    folders.add(path)
+            if snapshot.folder not in sys.path:
+                sys.path.append(snapshot.folder)
+    sys.path_hooks.insert(0, _hook(folders, sys.path_hooks[-1]))
+    for folder in folders:
+        sys.path_importer_cache.pop(folder, None)
+    sys.meta_path.append(_PrivateFinder)
+    for snapshot in (code.plugin, *code.extensions):
+        top = _top(snapshot)
+        if snapshot.folder and _is_taken(top, snapshot.folder):
+            _private[f"_plugin_{top}"] = top, snapshot.folder
+
+
+def _hook(folders: set[str], on_disk: Callable[[str], Any]) -> Callable[[str], Any]:
+    def finder_for(folder: str) -> _FolderFinder:
+        if folder not in folders:
+            raise ImportError
+        return _FolderFinder(folder, folders, on_disk(folder) if os.path.isdir(folder) else None)
+
+    return finder_for
+
+
+def _top(snapshot: Snapshot) -> str:
+    return snapshot.target.partition(":")[0].partition(".")[0].strip()
+
+
+def _is_taken(name: str, folder: str) -> bool:
+    ours = PathFinder.find_spec(name, [folder])
+    found = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+    return ours is not None and (found is None or found.origin != ours.origin)
+
+
+def import_target(snapshot: Snapshot) -> object:
+    module, _, attribute = snapshot.target.partition(":")
+    top = _top(snapshot)
+    if _private.get(f"_plugin_{top}") == (top, snapshot.folder):
+        module = f"_plugin_{module}"
+    return reduce(
+        getattr, filter(None, attribute.strip().split(".")), importlib.import_module(module.strip())
+    )

@@ -1,0 +1,45 @@
+"""A run's log on its way to the store: masked, cut into chunks and bounded."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from ..model.secrets import mask_text
+
+_CHUNK = 8192
+_LONGEST_HELD = 1000
+#: Past the limit only the end of the log is kept, so it is sent seldom.
+_TAIL_EVERY = 5.0
+
+
+class LogBuffer:
+    """Any thread may append to `written`, with no lock that a forced stop could leak. One thread drains."""
+
+    def __init__(self, limit: int) -> None:
+        self.written: deque[str] = deque()
+        self._limit = limit
+        self._position = 0
+        self._held = ""
+        self._tail: deque[tuple[int, bytes]] = deque()
+        self._tail_sent = 0.0
+
+    def drain(self, secrets: Iterable[str], now: float, last: bool) -> list[tuple[int, bytes]]:
+        """Chunks to store, each with its position. A gap between positions is what was left out."""
+        fresh = "".join([self.written.popleft() for _ in range(len(self.written))])
+        text, self._held = self._held + fresh, ""
+        # A line that is still being written waits one turn, so that no secret is cut in two.
+        if fresh and not last and len(text) - (cut := text.rfind("\n") + 1) < _LONGEST_HELD:
+            text, self._held = text[:cut], text[cut:]
+        text = mask_text(text, secrets)
+        chunks: list[tuple[int, bytes]] = []
+        size = max(min(_CHUNK, self._limit // 16), 1)
+        for at in range(0, len(text), size):
+            data = text[at : at + size].encode(errors="replace")
+            (chunks if self._position < self._limit else self._tail).append((self._position, data))
+            self._position += len(data)
+        while self._tail and self._tail[0][0] < self._position - self._limit // 2:
+            self._tail.popleft()
+        if self._tail and (last or now - self._tail_sent > _TAIL_EVERY):
+            chunks += self._tail
+            self._tail.clear()
+            self._tail_sent = now
+        return chunks

@@ -1,0 +1,146 @@
+"""A run inside a host, and how its body's return or exception becomes an ending."""
+
+from __future__ import annotations
+
+import os
+import reprlib
+import sys
+import traceback
+from collections.abc import MutableMapping
+from time import monotonic
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..authoring.run import Run
+from ..model.encoding import encode
+from ..model.errors import InvalidInput
+from ..model.jobs import Ending, Error, Outcome
+from ..model.messages import Load, LogChunk, Stop
+from ..model.secrets import mask_text
+from ..model.signals import Abort, Cancelled, Defer
+from .output import LogBuffer
+from .stacks import without_machinery
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+    from ..client.container import Container
+    from .children import Children
+
+_LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
+
+
+class HostRun(Run):
+    setup: ClassVar[Load]
+    _container: ClassVar[Container | None] = None
+
+    #: Once it is over, what its leftover threads write goes to the plugin's log.
+    over = False
+    stop: Stop | None = None
+    #: Where it was when it was told to stop.
+    stack: str | None = None
+    log: LogBuffer | None = None
+    children: Children | None = None
+    task: Task[None] | None = None
+    reported: object = None
+
+    def __init__(self, job: int, claim: int, attempt: int, tasklet: str) -> None:
+        self.job_id, self.claim, self.attempt, self.tasklet = job, claim, attempt, tasklet
+
+    def write(self, text: str) -> None:
+        if self.over:
+            os.write(2, text.encode(errors="replace"))
+        else:
+            (self.log or self.__dict__.setdefault("log", LogBuffer(self.setup.log_limit))).written.append(
+                text
+            )
+
+    def drain(self, last: bool = False) -> list[LogChunk]:
+        chunks = self.log.drain(self._all_secrets(), monotonic(), last) if self.log else []
+        return [LogChunk(self.job_id, self.claim, position, data) for position, data in chunks]
+
+    def connect(self) -> Container:
+        if HostRun._container is None:
+            from ..client.container import connect
+
+            HostRun._container = connect(self.setup.home, profile=self.setup.profile)
+        return HostRun._container
+
+    def open_values(self) -> MutableMapping[str, Any]:
+        from ..client.values import Values
+
+        setup = self.setup
+        scope = (
+            {"actor": setup.actor}
+            if setup.actor
+            else {"profile": setup.profile, "plugin": self.tasklet.split(".")[0]}
+        )
+        return Values(self.connect(), scope)
+
+    def returned(self, value: object, started: float, finished: float) -> Ending:
+        ending = Ending(self.job_id, self.claim, Outcome.SUCCEEDED, started, finished)
+        if value is not None:
+            ending.result = self._result(value)
+        return self._complete(ending) if self.beat or self.warnings or self.stop else ending
+
+    def raised(self, error: BaseException, started: float, finished: float) -> Ending:
+        ending = Ending(self.job_id, self.claim, Outcome.FAILED, started, finished)
+        if self.stop:
+            if isinstance(error, Exception):
+                self.write(self._traceback(error))
+        elif isinstance(error, SystemExit) and error.code in (0, None):
+            ending.outcome = Outcome.SUCCEEDED
+        elif isinstance(error, Defer):
+            ending.outcome, ending.delay = Outcome.DEFERRED, error.seconds
+        elif isinstance(error, Cancelled):
+            ending.outcome = Outcome.CANCELLED
+            ending.error = Error(Outcome.CANCELLED, None, "the tasklet raised Cancelled")
+        else:
+            text = f"sys.exit({error.code!r})" if isinstance(error, SystemExit) else _text_of(error)
+            trace = None
+            if isinstance(error, Abort):
+                ending.own_fault = True
+                ending.result = None if error.result is None else self._result(error.result)
+            else:
+                self.write(trace := self._traceback(error))
+            ending.error = Error(
+                Outcome.FAILED, type(error).__name__, self.clean(text)[:_LONGEST_MESSAGE], trace
+            )
+        return self._complete(ending)
+
+    def _complete(self, ending: Ending) -> Ending:
+        ending.progress = self.progress()
+        ending.warnings = tuple(map(self.clean, self.warnings))
+        if stop := self.stop:
+            ending.outcome, ending.delay, ending.own_fault = stop.outcome, 0, False
+            ending.error = Error(stop.outcome, None, stop.reason, self.stack and self.clean(self.stack))
+        return ending
+
+    def _result(self, value: object) -> bytes:
+        try:
+            return encode(value, "the result", self.setup.size_limit, self.setup.depth_limit)
+        except InvalidInput as error:
+            self.warnings += (f"{error}; its repr is kept in its place",)
+            self.write(f"WARNING {self.warnings[-1]}\n")
+        shortened = reprlib.Repr()
+        shortened.maxstring = shortened.maxother = _LONGEST_MESSAGE
+        shortened.maxlist = shortened.maxdict = shortened.maxtuple = 100
+        shortened.maxlevel = 3
+        return encode(self.clean(shortened.repr(value))[:_LONGEST_TRACEBACK], "the result")
+
+    def _traceback(self, error: BaseException) -> str:
+        summary = traceback.TracebackException.from_exception(error)
+        summary.stack = without_machinery(summary.stack)
+        return self.clean("".join(summary.format()))[-_LONGEST_TRACEBACK:]
+
+    def _all_secrets(self) -> list[str]:
+        return sorted({*self.setup.secrets, *self.secrets}, key=len, reverse=True)
+
+    def clean(self, text: str) -> str:
+        return mask_text(text, self._all_secrets()).encode(errors="replace").decode()
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error) or type(error).__name__
+    except Exception:
+        return f"{type(error).__name__}, whose __str__ raised {sys.exc_info()[0]}"

@@ -1,0 +1,238 @@
+"""A host's main thread: it loads the plugin, then does what the container says and reports back."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import select
+import socket
+import threading
+from time import monotonic
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+
+from ..authoring.runnable import Runnable
+from ..model import messages as m
+from ..model.errors import LoadError
+from ..model.journal import Journal, Page
+from ..model.secrets import mask_text
+from . import capture, lifeline, loading, stacks
+from .runs import HostRun
+from .worker import Parked, Stopped, Worker, raise_in
+
+if TYPE_CHECKING:
+    from .event_loop import EventLoop
+
+#: How often logs and progress are sent.
+REPORT_EVERY = 0.1
+#: A job that takes this long is no longer short: the jobs behind it go back.
+TURNED_SLOW = 0.01
+PARK_AFTER = 1.0
+
+_decode = msgspec.msgpack.Decoder(m.ToHost).decode
+
+
+def serve(code: m.Code, channel: int, journal: int, pipe: int) -> NoReturn:
+    lifeline.hold(pipe)
+    os.set_inheritable(channel, False)
+    host = Host(code, socket.socket(fileno=channel), Journal(journal))
+    os.close(journal)
+    host.serve()
+
+
+class Host:
+    event_loop: EventLoop
+
+    def __init__(self, code: m.Code, channel: socket.socket, journal: Journal) -> None:
+        self._code, self._channel, self._journal = code, channel, journal
+        self.runnables: dict[str, Runnable] = {}
+        #: Held to drain a log and to send, so that a run's log arrives in order and before its ending.
+        self.reporting = threading.RLock()
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
+        self._spare_pages: list[Page] = []
+        self._reported = 0.0
+
+    def serve(self) -> NoReturn:
+        buffer, readable = bytearray(), select.poll()
+        readable.register(self._channel, select.POLLIN)
+        while True:
+            busy = list(self._busy)
+            wait = TURNED_SLOW if any(worker.tickets for worker in busy) else REPORT_EVERY
+            if readable.poll(wait * 1000 if busy else None):
+                if not (data := self._receive()):
+                    lifeline.end_group()
+                buffer += data
+                for body in m.unframe(buffer):
+                    self._obey(_decode(body))
+            if busy:
+                self._look_around(busy, monotonic())
+
+    def _receive(self) -> bytes:
+        try:
+            return self._channel.recv(1 << 16)
+        except OSError:
+            return b""
+
+    def _send(self, message: m.Message) -> None:
+        try:
+            with self.reporting:
+                self._channel.sendall(m.frame(message))
+        except OSError:
+            lifeline.end_group()
+
+    def _obey(self, message: m.ToHost) -> None:
+        match message:
+            case m.HandOver():
+                self._hand_over(message)
+            case m.Load():
+                self._load(message)
+            case m.Stop():
+                self._stop(message)
+            case m.Flag():
+                self._flag(message)
+            case m.ShowStacks():
+                self._show_stacks()
+            case m.Exit():
+                atexit._run_exitfuncs()
+                os._exit(0)  # Waits for no thread that the plugin left running.
+
+    def _load(self, setup: m.Load) -> None:
+        HostRun.setup = setup
+        capture.install()
+        try:
+            self.runnables = loading.load(self._code, setup.settings).tasklets
+        except LoadError as error:
+            cause = mask_text(error.cause, setup.secrets)[:4000].encode(errors="replace").decode()
+            self._send(m.LoadFailed(cause, error.file, error.line))
+            return
+        capture.catch_logging()
+        if any(runnable.is_async for runnable in self.runnables.values()):
+            from .event_loop import EventLoop
+
+            self.event_loop = EventLoop()
+        self._send(m.Loaded([runnable.description for runnable in self.runnables.values()]))
+        gc.freeze()
+
+    def _hand_over(self, hand_over: m.HandOver) -> None:
+        self._check_lease(monotonic())
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = Worker(self, self._spare_pages.pop() if self._spare_pages else self._journal.add_page())
+            worker.start()
+        self._busy.add(worker)
+        worker.give(hand_over)
+
+    def let_go(self, worker: Worker) -> bool:
+        """False where it has just been given work."""
+        try:
+            self._idle.remove(worker)
+        except ValueError:
+            return False
+        self._spare_pages.append(worker.page)
+        return True
+
+    def report(self, worker: Worker, done: int | None = None, keep_tickets: bool = False) -> None:
+        with self.reporting:
+            news = worker.collect(keep_tickets)
+            if done is not None:
+                news.done = done
+                self._busy.discard(worker)
+                self._idle.append(worker)
+            self._send(news)
+
+    def _check_lease(self, now: float) -> None:
+        """Covers a container that is frozen while its hosts are not."""
+        if 0 < self._journal.lease_ends < now:
+            lifeline.end_group()
+
+    def _look_around(self, busy: list[Worker], now: float) -> None:
+        self._check_lease(now)
+        for worker in busy:
+            if worker.current and now - worker.since > TURNED_SLOW and worker.has_news():
+                self.report(worker)
+        if now - self._reported >= REPORT_EVERY:
+            self._reported = now
+            self._report_progress([run for worker in busy if (run := worker.current)])
+
+    def _report_progress(self, runs: list[HostRun]) -> None:
+        news = m.News([], [], [])
+        with self.reporting:
+            for run in runs:
+                news.logs += run.drain()
+                if run.beat != run.reported and (progress := run.progress()):
+                    run.reported = run.beat
+                    news.beats.append(m.Beat(run.job_id, run.claim, progress, run.beat))
+            if news.logs or news.beats:
+                self._send(news)
+
+    def _find(self, job: int) -> tuple[Worker, HostRun] | None:
+        """A job that has not started is given back instead."""
+        for worker in list(self._busy):
+            with worker.guard:
+                waiting = any(ticket[m.JOB] == job for ticket in worker.tickets)
+            if waiting:
+                self.report(worker)
+            if (run := worker.current) and run.job_id == job:
+                return worker, run
+        return None
+
+    def _stack(self, worker: Worker, run: HostRun) -> str:
+        if self.runnables[run.tasklet].is_async:
+            return self.event_loop.stack_of(run)
+        return stacks.of_thread(worker.ident)
+
+    def _flag(self, flag: m.Flag) -> None:
+        if found := self._find(flag.job):
+            run = found[1]
+            run.write(f"WARNING {flag.reason}, at:\n{self._stack(*found)}")
+            run.warnings += (flag.reason,) if flag.warn else ()
+
+    def _stop(self, stop: m.Stop) -> None:
+        answer = m.Stopping(stop.job, None, False)
+        if found := self._find(stop.job):
+            worker, run = found
+            if stop.with_stack and run.stack is None:
+                run.stack = self._stack(worker, run)
+                run.write(f"Stopping the run ({stop.reason}), at:\n{run.stack}")
+            is_first, run.stop = run.stop is None, stop
+            run.cancel()
+            is_async = self.runnables[run.tasklet].is_async
+            if is_async and (is_first or stop.force):
+                self.event_loop.cancel(run)
+            if stop.force:
+                answer.forced = self._force_async(run, answer) if is_async else self._force(worker, run)
+                if run.children:
+                    threading.Thread(target=run.children.kill, daemon=True).start()
+            answer.stack = run.stack and run.clean(run.stack)
+            self._report_progress([run])
+        self._send(answer)
+
+    def _force(self, worker: Worker, run: HostRun) -> bool:
+        parking = threading.Timer(PARK_AFTER, worker.force, (run, Parked))
+        parking.daemon = True
+        parking.start()
+        return worker.force(run, Stopped)
+
+    def _force_async(self, run: HostRun, answer: m.Stopping) -> bool:
+        if self.event_loop.is_held_by(run):
+            raise_in(self.event_loop.thread.ident, Stopped)
+            answer.blocks_loop = True
+        return True
+
+    def _show_stacks(self) -> None:
+        threads = []
+        for thread in threading.enumerate():
+            run = thread.current if isinstance(thread, Worker) else None
+            if isinstance(thread, Worker) and run:
+                stack = run.clean(self._stack(thread, run))
+                threads.append(
+                    {"thread": thread.name, "job": run.job_id, "tasklet": run.tasklet, "stack": stack}
+                )
+            elif not isinstance(thread, Worker) and thread is not threading.main_thread():
+                stack = mask_text(stacks.of_thread(thread.ident), HostRun.setup.secrets)
+                threads.append({"thread": thread.name, "job": None, "tasklet": None, "stack": stack})
+        self._send(m.Stacks(threads))

@@ -1,0 +1,33 @@
+"""Where a thread or a task is, in the plugin's terms."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from itertools import dropwhile
+from traceback import StackSummary, extract_stack
+from types import FrameType
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_MACHINERY = (os.path.join(_PACKAGE, "host"), os.path.join(_PACKAGE, "authoring"), threading.__file__)
+
+
+def without_machinery(stack: StackSummary) -> StackSummary:
+    """Drop the frames that lead up to the tasklet."""
+    kept = list(dropwhile(lambda frame: frame.filename.startswith(_MACHINERY), stack))
+    return StackSummary.from_list(kept) if kept else stack
+
+
+def of_thread(thread: int | None) -> str:
+    frame = sys._current_frames().get(thread or 0)
+    return "".join(without_machinery(extract_stack(frame)).format()) if frame else ""
+
+
+def of_coroutine(coroutine: Any) -> str:
+    def frames(waiting: Any) -> Iterator[tuple[FrameType, int]]:
+        while frame := getattr(waiting, "cr_frame", None) or getattr(waiting, "gi_frame", None):
+            yield frame, frame.f_lineno
+            waiting = getattr(waiting, "cr_await", None) or getattr(waiting, "gi_yieldfrom", None)
+
+    return "".join(without_machinery(StackSummary.extract(frames(coroutine))).format())

@@ -1,0 +1,167 @@
+"""A thread that runs the jobs of one hand-over after another."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from time import monotonic, sleep, time
+from typing import TYPE_CHECKING
+
+from ..model.context import current_run
+from ..model.jobs import Ending, Outcome
+from ..model.journal import Page
+from ..model.messages import CLAIM, JOB, SLOT, HandOver, LogChunk, News, Ticket
+from ..model.signals import Cancelled
+from .runs import HostRun
+
+if TYPE_CHECKING:
+    from .server import Host
+
+IDLE_SECONDS = 60.0
+#: Once a hand-over's jobs have taken this long, those not yet started go back.
+BUDGET = 0.02
+#: The container may send a scheduled job a little ahead of its slot, so that it starts on time.
+_FURTHEST_AHEAD = 0.3
+
+
+class Stopped(Cancelled):
+    """Raised in a thread that did not stop when asked."""
+
+
+class Parked(BaseException):
+    """For a thread that swallowed `Stopped`: making this exception never returns."""
+
+    def __init__(self) -> None:
+        threading.Event().wait()
+
+
+class Worker(threading.Thread):
+    def __init__(self, host: Host, page: Page) -> None:
+        super().__init__(name="worker", daemon=True)
+        self.host, self.page = host, page
+        #: Held to start a run, to end one, and to raise in one, so that a raise never hits other code.
+        self.guard = threading.Lock()
+        self.current: HostRun | None = None
+        self.since = 0.0
+        self.tickets: deque[Ticket] = deque()
+        self._endings: list[Ending] = []
+        self._logs: list[LogChunk] = []
+        self._raised_in = False
+        self._wake = threading.Lock()
+        self._wake.acquire()
+
+    def give(self, hand_over: HandOver) -> None:
+        self._id, self._lanes = hand_over.id, hand_over.lanes
+        self.tickets.extend(hand_over.tickets)
+        self._wake.release()
+
+    def run(self) -> None:
+        while True:
+            if self._wake.acquire(timeout=IDLE_SECONDS):
+                self.page.open(self._id, threading.get_ident())
+                self._work(self._lanes)
+                current_run.set(None)
+                self.host.report(self, self._id)
+                self.page.rest()
+            elif self.host.let_go(self):
+                return
+
+    def _work(self, lanes: dict[int, tuple[str, bool]]) -> None:
+        tickets, guard, page = self.tickets, self.guard, self.page
+        runnables, spent = self.host.runnables, 0.0
+        while spent < BUDGET:
+            with guard:
+                if not tickets:
+                    return
+                slot = tickets[0][SLOT]
+                early = slot and slot - time()
+                if not (early and 0 < early < _FURTHEST_AHEAD):
+                    early = None
+                    _, job, lane, claim, attempt, arguments, slot, zone = tickets.popleft()
+                    name, is_payload = lanes[lane]
+                    run = self.current = HostRun(job, claim, attempt, name)
+                    self.since = since = monotonic()
+            if early:
+                sleep(early)
+                continue
+            if slot:
+                run.scheduled_for, run.zone = slot, zone
+            current_run.set(run)
+            started = time()
+            try:
+                try:
+                    page.start(job, since)
+                    runnable = runnables[name]
+                    value = (
+                        runnable.call_with_first(arguments, run)
+                        if is_payload
+                        else runnable.call(arguments, run)
+                    )
+                    if runnable.is_async:
+                        value = self.host.event_loop.wait_for(value, run)
+                finally:
+                    self._leave_body()
+                took = monotonic() - since
+                ending = run.returned(value, started, started + took)
+            except BaseException as error:
+                self._leave_body()
+                took = monotonic() - since
+                ending = run.raised(error, started, started + took)
+            spent += took
+            value = None
+            if run.children or run.log:
+                self._close_output(run)
+            run.over = True
+            self._endings.append(ending)
+            if not tickets:
+                return
+            if not page.keep(ending):
+                self.host.report(self, keep_tickets=True)
+                page.forget()
+            page.rest()
+
+    def _leave_body(self) -> None:
+        with self.guard:
+            self.current = None
+            if self._raised_in:
+                self._raised_in = False
+                raise_in(self.ident, None)
+
+    def _close_output(self, run: HostRun) -> None:
+        if run.children:
+            if run.stop and run.stop.with_stack:
+                run.children.kill()
+            run.children.finish()
+        with self.host.reporting:
+            self._logs += run.drain(last=True)
+
+    def force(self, run: HostRun, exception: type[BaseException]) -> bool:
+        """False where the run has ended meanwhile."""
+        with self.guard:
+            if self.current is run:
+                self._raised_in = True
+                raise_in(self.ident, exception)
+            return self.current is run
+
+    def has_news(self) -> bool:
+        return bool(self.tickets or self._endings)
+
+    def collect(self, keep_tickets: bool) -> News:
+        """What has ended so far and, unless they are kept, the jobs not yet started."""
+        endings = self._endings[:]
+        del self._endings[: len(endings)]
+        logs, self._logs = self._logs, []
+        if not keep_tickets and self.tickets:
+            with self.guard:
+                endings += [Ending(ticket[JOB], ticket[CLAIM], Outcome.UNSTARTED) for ticket in self.tickets]
+                self.tickets.clear()
+        return News(endings, logs)
+
+
+def raise_in(thread: int | None, exception: type[BaseException] | None) -> None:
+    """None takes back an exception that has not been delivered."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread or 0), exception and ctypes.py_object(exception)
+    )
