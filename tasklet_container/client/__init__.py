@@ -1,0 +1,1 @@
+"""The Python client. Everything here goes through the control socket."""

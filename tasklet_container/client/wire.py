@@ -1,0 +1,56 @@
+"""Opening the control socket, and reading its errors. `tell` imports this file, so it stays light."""
+
+from __future__ import annotations
+
+import _socket
+
+from ..model import errors
+from ..model.address import at_socket
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..model.home import Home
+
+
+class NotRunning(errors.Unavailable):
+    """No container listens in the home."""
+
+
+def open_socket(home: Home) -> _socket.socket:
+    sock = _socket.socket(_socket.AF_UNIX)
+    try:
+        at_socket(home.socket, sock.connect)
+    except OSError as error:
+        sock.close()
+        if isinstance(error, FileNotFoundError | ConnectionError):
+            raise NotRunning(
+                f"No container is running in {home.root}. Start one with: tasklets start"
+            ) from None
+        owner = " Only the user who started it may use it." if isinstance(error, PermissionError) else ""
+        raise errors.Unavailable(
+            f"Cannot reach the container in {home.root}: {error.strerror}.{owner}"
+        ) from None
+    return sock
+
+
+def read_line(sock: _socket.socket) -> bytes:
+    """The one reply that is outstanding."""
+    parts = [sock.recv(1 << 16)]
+    while not parts[-1].endswith(b"\n"):
+        if not parts[-1]:
+            raise ConnectionResetError
+        parts.append(sock.recv(1 << 20))
+    return b"".join(parts)
+
+
+def error_from(reply: dict[str, Any]) -> BaseException:
+    """The exception for a reply's `error` member."""
+    kind = reply["data"]["kind"]
+    if kind == "Cancelled":
+        from ..model.signals import Cancelled
+
+        return Cancelled()
+    error: BaseException = getattr(errors, kind, errors.ContainerError)(reply["message"])
+    return error
