@@ -138,7 +138,7 @@ def _bare_or_called(function: Any, **fields: Any) -> Any:
 
 
 def _scheduling(when: str | float | datetime, options: dict[str, Any]) -> Callable[[F], F]:
-    from ..schedules.specs import make_spec
+    from ..model.specs import make_spec
 
     return _declaring(schedules=(make_spec(when, **options),))
 

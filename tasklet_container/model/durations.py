@@ -35,7 +35,7 @@ def to_seconds(duration: Duration) -> float:
     else:
         raise InvalidInput(f"a duration is a number of seconds or text such as '90s', got {duration!r}")
     if not 0 <= seconds <= LONGEST:
-        raise InvalidInput(f"a duration must be between zero and 100 years, got {duration!r}")
+        raise InvalidInput(f"a duration must be between zero and 100 years, got {min(seconds, 1e99):g}s")
     return float(seconds)
 
 
@@ -48,13 +48,15 @@ def _read(text: str) -> float:
         parts = re.findall(part, plain)
         if all(unit in _UNITS for _, unit in parts):
             return float(sum(float(number) * _UNITS[unit] for number, unit in parts))
-    raise InvalidInput(f"{text[:100]!r} is not a duration; write one like '500ms', '90s', '1h30m' or '2 days'")
+    raise InvalidInput(
+        f"{text[:100]!r} is not a duration; write one like '500ms', '90s', '1h30m' or '2 days'"
+    )
 
 
 def format_duration(seconds: float) -> str:
     """The two largest units, such as `1h30m`."""
     if seconds < 1:
-        return f"{seconds * 1000:.3g}ms" if 0 < seconds < 0.9995 else f"{round(max(seconds, 0))}s"
+        return f"{seconds * 1000:.3g}ms" if 1e-6 <= seconds < 0.9995 else f"{round(max(seconds, 0))}s"
     if seconds < 10:
         return f"{seconds:.3g}s"
     rest, parts = round(seconds), []
@@ -72,14 +74,14 @@ def to_rate(text: str) -> tuple[int, float]:
         period = _UNITS.get(match[2].strip().lower()) or to_seconds(match[2])
         if int(match[1]) and period:
             return int(match[1]), float(period)
-    raise InvalidInput(f"{text!r} is not a rate; write one like '60/m' or '5/10s'")
+    raise InvalidInput(f"{text!r:.100} is not a rate; write one like '60/m' or '5/10s'")
 
 
 def to_bytes(size: int | str) -> int:
     """Read a number of bytes, or text such as `500MB`. Units are powers of 1024."""
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])i?)?b?", str(size).strip().lower())
     if not match:
-        raise InvalidInput(f"{size!r} is not a size; write one like '500MB' or '2GB'")
+        raise InvalidInput(f"{size!r:.100} is not a size; write one like '500MB' or '2GB'")
     return int(float(match[1]) * _BYTES[match[2] or ""])
 
 

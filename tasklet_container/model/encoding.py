@@ -24,8 +24,13 @@ def _as_json(value: object) -> object:
 _encode = msgspec.json.Encoder(enc_hook=_as_json).encode
 
 
-def encode(value: Any, what: str, size: float = float("inf"), depth: int | None = None) -> bytes:
-    """Raises `InvalidInput` for what JSON cannot hold, and past a limit."""
+def encode(
+    value: Any, what: str, size: float = float("inf"), depth: int | None = None, wrapped: bool = False
+) -> bytes:
+    """Raises `InvalidInput` for what JSON cannot hold, and past a limit.
+
+    A `wrapped` value is an object of arguments, which does not count as a level.
+    """
     try:
         data = _encode(value)
         if len(data) > size:
@@ -35,7 +40,7 @@ def encode(value: Any, what: str, size: float = float("inf"), depth: int | None 
         # The encoder writes NaN as null, and depth needs brackets: most values can skip the walk.
         deep = depth is not None and len(data) > depth and data.count(b"[") + data.count(b"{") > depth
         if deep or (value is not None and b"null" in data):
-            _walk(msgspec.to_builtins(value, enc_hook=_as_json), what, depth)
+            _walk(msgspec.to_builtins(value, enc_hook=_as_json), what, depth, -wrapped)
     except RecursionError:
         raise InvalidInput(f"{what}: nested too deeply, or contains itself (limits.depth)") from None
     except InvalidInput:
@@ -45,8 +50,8 @@ def encode(value: Any, what: str, size: float = float("inf"), depth: int | None 
     return data
 
 
-def _walk(value: Any, what: str, depth: int | None) -> None:
-    level, levels = [value], 0
+def _walk(value: Any, what: str, depth: int | None, levels: int) -> None:
+    level = [value]
     while level:
         below: list[Any] = []
         for item in level:

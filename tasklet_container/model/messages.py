@@ -1,7 +1,8 @@
 """What the container and a host say to each other: length-prefixed MessagePack on a socket pair."""
 
+import signal
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +13,17 @@ from .tasklets import Tasklet
 
 #: rank, job, lane, claim, attempt, arguments, scheduled_for, zone. A store row, passed on as it is.
 Ticket = tuple[int, int, int, int, int, bytes, float | None, str | None]
-JOB, LANE, CLAIM, ATTEMPT, ARGUMENTS = 1, 2, 3, 4, 5
+JOB: Final = 1
+LANE: Final = 2
+CLAIM: Final = 3
+ATTEMPT: Final = 4
+ARGUMENTS: Final = 5
+SLOT: Final = 6
+
+#: Names the file that holds a host's `Code`.
+CODE_VARIABLE = "TASKLETS_CODE"
+#: Makes a host write every thread's stack to its stderr, even while the GIL is held.
+DUMP_SIGNAL: int = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
 
 
 class Message(Struct, tag=True, array_like=True):
@@ -29,6 +40,7 @@ class Code(Struct):
 
 
 class Load(Message):
+    home: str
     profile: str
     settings: dict[str, Any]
     secrets: list[str]

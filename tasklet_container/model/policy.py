@@ -38,6 +38,8 @@ def judge(
         return Verdict("cancelled", failures, crashes)
     if outcome is Outcome.SUCCEEDED:
         return Verdict("succeeded", failures, crashes)
+    if policy.pinned and outcome is Outcome.UNSTARTED:
+        return Verdict("cancelled", failures, crashes)
     if policy.pinned or (policy.at_most_once and outcome in CUT_OFF):
         return Verdict("failed", failures, crashes)
     if outcome in SPENDS_RETRY:

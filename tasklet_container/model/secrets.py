@@ -39,5 +39,7 @@ def secrets_in(value: Any, named_secret: bool = False) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_in(item, named_secret)
-    elif named_secret and isinstance(value, str | int) and len(str(value)) >= _SHORTEST and value is not False:
+    elif (
+        named_secret and isinstance(value, str | int) and len(str(value)) >= _SHORTEST and value is not False
+    ):
         yield str(value)

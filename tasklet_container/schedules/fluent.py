@@ -4,8 +4,8 @@ from datetime import time
 from typing import TYPE_CHECKING
 
 from ..model.errors import InvalidInput
+from ..model.specs import make_spec
 from ..model.tasklets import ScheduleSpec
-from .specs import make_spec
 
 if TYPE_CHECKING:
     from schedule import Job

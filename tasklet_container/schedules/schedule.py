@@ -9,11 +9,11 @@ from math import inf
 import msgspec
 
 from ..model.errors import InvalidInput, did_you_mean
+from ..model.specs import check_numbers
 from ..model.tasklets import ScheduleSpec
 from .calendars import Calendar
 from .cron import Cron
 from .hours import ALL_DAY, Hours, read_window
-from .specs import check_numbers
 from .timetable import shared_timetable
 from .when import Stride, read_moment, read_when
 from .words import describe

@@ -39,23 +39,40 @@ def require(db: Database, actor: str) -> tuple[str, str, bool]:
     raise NotFound(f"There is no actor {actor!r}{did_you_mean(actor, db.column('SELECT id FROM actors'))}")
 
 
-def create(tx: Transaction, actor: str, profile: str, plugin: str, idle: float | None, most: int) -> None:
+def matching(db: Database, actor: str, profile: str | None, plugin: str | None) -> dict[str, Any]:
+    _check_plugin(actor, require(db, actor), profile, plugin)
+    return describe(db, actor)[0]
+
+
+def _check_plugin(actor: str, found: tuple[str, str, bool], profile: str | None, plugin: str | None) -> None:
+    if profile not in (None, found[0]) or plugin not in (None, found[1]):
+        raise InvalidInput(
+            f"Actor {actor!r} runs plugin {found[1]} of profile {found[0]}, "
+            f"not {plugin or found[1]} of {profile or found[0]}"
+        )
+
+
+def create(
+    tx: Transaction,
+    actor: str,
+    profile: str,
+    plugin: str,
+    idle: float | None,
+    most: int,
+    first: dict[str, bytes],
+) -> None:
     if tx.db.value("SELECT count(*) FROM actors") >= most:
         raise Unavailable(f"{most} actors are alive, which is the limit (limits.actors). Stop one first.")
     [life] = tx.serials()
     tx.db.run(
         "INSERT INTO actors VALUES (?, ?, ?, ?, ?, ?, NULL, 0)", actor, profile, plugin, life, idle, tx.now
     )
-    tx.catalog_changed()
+    values.write(tx, values.of_actor(actor), first)
 
 
 def use(tx: Transaction, actor: str, profile: str, plugin: str) -> None:
     """Check that the actor can take a job for this plugin, and restart its idle time."""
-    found = require(tx.db, actor)
-    if found[:2] != (profile, plugin):
-        raise InvalidInput(
-            f"Actor {actor!r} runs plugin {found[1]} of profile {found[0]}, not {plugin} of {profile}"
-        )
+    _check_plugin(actor, found := require(tx.db, actor), profile, plugin)
     if found[2]:
         raise InvalidInput(f"Actor {actor!r} is stopping, and takes no more jobs")
     tx.db.run("UPDATE actors SET used_at = ? WHERE id = ?", tx.now, actor)

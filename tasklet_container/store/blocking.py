@@ -61,6 +61,21 @@ def holders(db: Database, names: Collection[str]) -> dict[str, int]:
     return {name: abs(turn) for name, turn in rows if turn}
 
 
+def with_obstacles(db: Database, jobs: Collection[int], most: int = 500) -> set[int]:
+    """The jobs and, as far as `most`, the unfinished ones that they wait for, directly or not."""
+    found, unvisited = set(jobs), set(jobs)
+    while unvisited and len(found) < most:
+        rows = db.column(
+            f"SELECT ties FROM jobs WHERE id IN [?] AND state + 0 = {BLOCKED}", db.ids(unvisited)
+        )
+        ties = [read_ties(stored) for stored in rows if stored]
+        unvisited = set(holders(db, {name for each in ties for name in each.locks}).values())
+        unvisited.update(cause for each in ties for cause in (*each.after, *each.after_finished))
+        unvisited -= found
+        found |= unvisited
+    return found
+
+
 def join_locks(tx: Transaction, turns: Sequence[tuple[str, int]], returning: bool = False) -> Counter[int]:
     """Line jobs up, and count the locks that each must wait for. A `returning` job regains its place."""
     names = {name for name, _ in turns}

@@ -54,6 +54,9 @@ class Catalog:
             for event in set(tasklet.events):
                 self.listeners.setdefault(event, []).append((profile, tasklet))
 
+    def is_suspended(self, key: TaskletKey) -> bool:
+        return key in self.controls and self.controls[key].suspended
+
     def add_lane(self, lane_id: int, lane: Lane) -> None:
         self.lanes[lane_id], self.lane_ids[lane] = lane, lane_id
         self.by_tasklet[lane.profile, lane.tasklet].append(lane_id)

@@ -61,10 +61,10 @@ def peek_on(
     return tx.db.run(_PEEK_ONE, lane, *priorities, limit, skip)
 
 
-def in_full(tx: Transaction, ticket: Ticket) -> tuple[Ticket, bool]:
-    """The ticket with its arguments, and whether its job is suspected of crashing a host."""
-    [(arguments, suspect)] = tx.db.run("SELECT arguments, suspect FROM jobs WHERE id = ?", ticket[1])
-    return (*ticket[:5], arguments, *ticket[6:]), bool(suspect)
+def in_full(tx: Transaction, job: int) -> tuple[Ticket, bool]:
+    """A ready job's ticket, always with its arguments, and whether it is suspected of crashing a host."""
+    [row] = tx.db.run(f"SELECT {_TICKET}, arguments, suspect FROM jobs j WHERE id = ?", job)
+    return (*row[:5], row[8], *row[6:8]), bool(row[9])
 
 
 def take(
@@ -91,7 +91,7 @@ def take(
 
 def running_by_lane(tx: Transaction) -> dict[int, int]:
     rows = tx.db.run(f"SELECT lane, count(*) FROM jobs WHERE state = {RUNNING} GROUP BY lane")
-    return {lane: n for lane, n in rows}
+    return dict(rows)
 
 
 def starts_left(tx: Transaction, tasklet: str, rate: tuple[int, float]) -> tuple[int, float]:

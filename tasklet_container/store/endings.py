@@ -190,14 +190,26 @@ def cancel_queued(tx: Transaction, reasons: dict[int, str]) -> None:
         reasons = conclude(tx, tied, {row[2] for row in rows if row[2]})
 
 
-def interrupt(tx: Transaction, owner: int, why: str, spare: Collection[int] = ()) -> int:
-    """Release an owner's claims. This is all that recovery ever is."""
+def claims_of(tx: Transaction, owner: int) -> list[tuple[int, int, float]]:
+    """job, claim and start."""
+    return tx.db.run(f"SELECT id, claim, started_at FROM jobs WHERE state = {RUNNING} AND owner = ?", owner)
+
+
+def interrupt(tx: Transaction, owner: int, why: str) -> int:
+    """Release a dead owner's claims. This is all that recovery ever is."""
     error = Error(Outcome.INTERRUPTED, None, why)
-    rows = tx.db.run(f"SELECT id, claim FROM jobs WHERE state = {RUNNING} AND owner = ?", owner)
-    endings = [
-        Ending(job, claim, Outcome.INTERRUPTED, error=error) for job, claim in rows if job not in spare
-    ]
+    endings = [Ending(job, claim, Outcome.INTERRUPTED, error=error) for job, claim, _ in claims_of(tx, owner)]
     return len(finish_if_claimed(tx, owner, endings)) if endings else 0
+
+
+def give_back(tx: Transaction, owner: int, spare: Collection[int], older_than: float = 0) -> None:
+    """Release claims that a live owner never heard of."""
+    if unknown := [
+        Ending(job, claim, Outcome.UNSTARTED)
+        for job, claim, started in claims_of(tx, owner)
+        if job not in spare and (not older_than or started < tx.now - older_than)
+    ]:
+        finish_if_claimed(tx, owner, unknown)
 
 
 def abandon(tx: Transaction, owner: int, job: int) -> None:

@@ -47,9 +47,13 @@ class Added(NamedTuple):
     doomed: dict[int, str]
 
 
+def user_lock(name: str) -> str:
+    """The prefix keeps users' names from meeting an actor's or a schedule's."""
+    return f"lock {name}"
+
+
 def locks_of(tasklet: Tasklet, lock: str | None = None, *internal: str) -> tuple[str, ...]:
-    """Users' lock names get a prefix, so that they cannot meet an actor's or a schedule's."""
-    return (*{f"lock {name}" for name in (tasklet.lock, lock) if name}, *internal)
+    return (*{user_lock(name) for name in (tasklet.lock, lock) if name}, *internal)
 
 
 def job_with_first(profile: str, tasklet: Tasklet, value: Any) -> NewJob:
@@ -140,4 +144,4 @@ def _taken_keys(tx: Transaction, jobs: Sequence[NewJob]) -> dict[str | None, int
         " (SELECT max(id) FROM jobs WHERE unique_key = r.name AND unique_key IS NOT NULL)"
         f" AND (state + 0 < {SUCCEEDED} OR finished_at > r.since)",
     )
-    return {key: job for key, job in rows}
+    return dict(rows)

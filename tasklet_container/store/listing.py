@@ -32,16 +32,17 @@ class Selection(Struct, frozen=True):
     states: tuple[JobState, ...] = STATES
     queue: str | None = None
     topic: str | None = None
-    origins: tuple[str, ...] | None = None
     batch: int | None = None
     actor: str | None = None
+    #: Whether start-up, stop and service jobs count.
+    pinned: bool = True
 
     def covers(self, lane: Lane) -> bool:
         return (
             self.profile in (None, lane.profile)
             and self.queue in (None, lane.queue)
             and self.topic in (None, lane.topic)
-            and (self.origins is None or lane.origin in self.origins)
+            and (self.pinned or lane.origin != "pinned")
             and (self.actor is None or lane.origin == "actor")
             and (self.tasklet is None or matches(lane.tasklet, self.tasklet))
         )
@@ -144,6 +145,10 @@ def search(
             if len(found) == limit:
                 return found, job
     return found, page[-1] if len(page) == SEARCHED_AT_ONCE else None
+
+
+def batches(db: Database, limit: int, before: int) -> list[int]:
+    return db.column("SELECT id FROM batches WHERE id < ? ORDER BY id DESC LIMIT ?", before, limit)
 
 
 def newest_with_key(db: Database, key: str) -> int | None:

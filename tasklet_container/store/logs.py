@@ -54,6 +54,13 @@ def set_progress(tx: Transaction, owner: int, beats: Sequence[Beat]) -> None:
     tx.newsworthy = True
 
 
+def whole(db: Database, job: int, attempt: int) -> str:
+    pages = [read(db, job, attempt, 0)]
+    while pages[-1]["more"]:
+        pages.append(read(db, job, attempt, pages[-1]["position"]))
+    return "".join(page["text"] for page in pages)
+
+
 def read(db: Database, job: int, attempt: int, position: int) -> dict[str, Any]:
     """A page of the log from `position`, the position to ask for next, and whether more is stored."""
     sizes = db.run(

@@ -7,8 +7,10 @@ from . import endings
 from .database import Database
 from .transaction import Transaction
 
+Kind = Literal["node", "client"]
 
-def add(tx: Transaction, kind: Literal["node", "client"], name: str, lease: float) -> int:
+
+def add(tx: Transaction, kind: Kind, name: str, lease: float) -> int:
     """`lease` is how long it may stay silent."""
     [owner] = tx.serials()
     tx.db.run("INSERT INTO owners VALUES (?, ?, ?, ?, ?, ?)", owner, kind, name, tx.now, tx.now, lease)
@@ -16,9 +18,11 @@ def add(tx: Transaction, kind: Literal["node", "client"], name: str, lease: floa
     return owner
 
 
-def renew(tx: Transaction, owner: int) -> str | None:
+def renew(tx: Transaction, owner: int, kind: Kind) -> str | None:
     """Returns its name, or None where it has been released."""
-    name: str | None = tx.db.value("UPDATE owners SET seen_at = ? WHERE id = ? RETURNING name", tx.now, owner)
+    name: str | None = tx.db.value(
+        "UPDATE owners SET seen_at = ? WHERE id = ? AND kind = ? RETURNING name", tx.now, owner, kind
+    )
     return name
 
 

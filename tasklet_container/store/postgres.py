@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import psycopg
 
+from ..model.errors import InvalidInput
 from ..model.secrets import mask_text
 from .database import Database, Row, StoreError
 
@@ -46,7 +47,7 @@ class Postgres(Database):
 
     def _connect(self) -> psycopg.Connection[Row]:
         try:
-            options = _NETWORK | psycopg.conninfo.conninfo_to_dict(self._url)
+            options: dict[str, Any] = _NETWORK | psycopg.conninfo.conninfo_to_dict(self._url)
         except psycopg.ProgrammingError:
             # The library's message may quote the password.
             raise StoreError("store: is not a PostgreSQL URL; percent-encode odd characters in it") from None
@@ -60,6 +61,8 @@ class Postgres(Database):
             plain = parameters is None
             cursor = self._cursor.execute(sql, parameters, prepare=False if plain else None, binary=not plain)
             return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        except psycopg.DataError as error:
+            raise InvalidInput(f"The store cannot hold that value: {str(error).splitlines()[0]}") from None
         except (*_TROUBLE, psycopg.errors.InsufficientPrivilege) as error:
             self._disconnect()
             cause = mask_text(str(error).splitlines()[0])

@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..model.errors import NotFound, did_you_mean
+from ..model.errors import InvalidInput, NotFound, did_you_mean
 from ..model.messages import Ticket
-from . import claims, listing
+from . import claims, intake, listing
+from .catalog import Lane
 from .database import Database
 from .transaction import Transaction
+
+#: Each topic is a lane, and lanes are kept for good.
+MOST_TOPICS = 10_000
 
 
 def create(tx: Transaction, names: Iterable[str]) -> None:
@@ -19,6 +23,19 @@ def create(tx: Transaction, names: Iterable[str]) -> None:
 def require(tx: Transaction, name: str) -> None:
     if name not in tx.catalog.suspended_queues:
         raise unknown(name, tx.catalog.suspended_queues)
+
+
+def admit(tx: Transaction, lane: Lane, n: int) -> None:
+    require(tx, lane.queue)
+    intake.check_room(tx, n)
+    if lane not in tx.catalog.lane_ids and len(tx.catalog.by_tasklet["", ""]) >= MOST_TOPICS:
+        raise InvalidInput(
+            f"The queues have {MOST_TOPICS:,} topics, which is the limit; put ids in the payload"
+        )
+
+
+def suspended(db: Database) -> set[str]:
+    return set(db.column("SELECT name FROM queues WHERE suspended = 1"))
 
 
 def unknown(name: str, known: Iterable[str]) -> NotFound:

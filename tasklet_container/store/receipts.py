@@ -19,6 +19,8 @@ def once(tx: Transaction, sender: str, number: int, operation: Callable[[Transac
     ) is not None:
         return json.decode(reply)
     result = operation(tx)
+    if result is None and not tx.newsworthy:  # As with a claim that found nothing: asking again is right.
+        return None
     tx.db.run(
         "INSERT INTO receipts VALUES (?, ?, ?, ?) ON CONFLICT (sender) DO UPDATE"
         " SET number = excluded.number, at = excluded.at, reply = excluded.reply",

@@ -1,12 +1,17 @@
 """Choosing old jobs to prune, and tidying what no job needs any more."""
 
 from heapq import nsmallest
+from typing import Any
 
-from . import listing, receipts
+from msgspec import json, structs
+
+from . import listing, logs, receipts, views
 from .database import Database
 from .measures import HISTORY_MINUTES
 from .schema import CANCELLED, FAILED, SUCCEEDED
 from .transaction import TALLY, Transaction
+
+_EXPORTED_AT_ONCE = 8 << 20
 
 
 def expired(db: Database, now: float, succeeded: float, failed: float, most: int, limit: int) -> list[int]:
@@ -43,6 +48,19 @@ def expired(db: Database, now: float, succeeded: float, failed: float, most: int
     chosen = {job for job, state, at in rows if at < now - (succeeded if state == SUCCEEDED else failed)}
     chosen.update(row[0] for row in nsmallest(min(max(excess, 0), limit), rows))
     return nsmallest(limit, chosen)
+
+
+def export(db: Database, ids: list[int]) -> list[dict[str, Any]]:
+    """Stops early once the answer is large."""
+    found, size = [], 0
+    for job in ids:
+        for view in views.jobs(db, [job], 0, whole=True):
+            runs = [run | {"log": logs.whole(db, job, run["attempt"])} for run in views.runs(db, job)]
+            found.append(structs.asdict(view) | {"runs": runs})
+            size += len(json.encode(found[-1]))
+        if size > _EXPORTED_AT_ONCE:
+            break
+    return found
 
 
 def tidy(tx: Transaction, batch_age: float) -> bool:

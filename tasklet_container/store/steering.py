@@ -74,7 +74,7 @@ def hold(tx: Transaction, job: int, held: bool) -> None:
         tx.moved.append(job)
 
 
-def delete(tx: Transaction, jobs: Collection[int]) -> int:
+def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
     """Remove jobs with their runs and logs. Queued ones are cancelled first; running ones stay."""
     db, listed = tx.db, tx.db.ids(jobs)
     queued = db.column(f"SELECT id FROM jobs WHERE id IN [?] AND state + 0 <= {BLOCKED}", listed)
@@ -89,4 +89,4 @@ def delete(tx: Transaction, jobs: Collection[int]) -> int:
         db.run(f"DELETE FROM {table} WHERE job IN [?]", db.ids([row[0] for row in rows]))
     for (lane, state), n in Counter(row[1:] for row in rows).items():
         tx.count(lane, None, state, -n)  # A batch keeps the counts that it ended with.
-    return len(rows)
+    return [row[0] for row in rows]

@@ -41,6 +41,10 @@ class Transaction:
     def __init__(self, db: Database, memory: Memory, now: float, last_id: int, most_queued: int) -> None:
         self.db, self.memory, self.catalog = db, memory, memory.catalog
         self.now, self.last_id, self.most_queued = now, last_id, most_queued
+        #: The node's life that writes it.
+        self.owner = 0
+        #: The store's clock, less this machine's.
+        self.skew = 0.0
         #: Whether the commit must reach the disk before anyone hears of it.
         self.sync = False
         #: Whether other nodes should look.

@@ -42,6 +42,10 @@ def job(db: Database, job_id: int, now: float, reveal: bool = False) -> JobView:
     raise no_such_job(job_id)
 
 
+def unfinished(db: Database, ids: Collection[int]) -> set[int]:
+    return set(db.column(f"SELECT id FROM jobs WHERE id IN [?] AND state + 0 <= {RUNNING}", db.ids(ids)))
+
+
 def no_such_job(job_id: int) -> NotFound:
     return NotFound(f"There is no job {job_id}; it may have been deleted or pruned")
 
@@ -133,6 +137,12 @@ def batch_jobs(db: Database, batch: int) -> list[int]:
     return [borrowed.get(item) or next(own) for item in range(rows[0][0] - batch + len(borrowed))]
 
 
+def batch(db: Database, batch_id: int) -> dict[str, Any]:
+    for found in batches(db, [batch_id]):
+        return found
+    raise NotFound(f"There is no batch {batch_id}")
+
+
 def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
     """A job that several items share counts once. `shared` lists unfinished ones from outside the batch."""
     found = []
@@ -154,8 +164,8 @@ def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
     return found
 
 
-def results(db: Database, ids: list[int]) -> list[tuple[str | None, Raw]]:
-    """The state and result of each job. A job that is gone has neither."""
+def results(db: Database, ids: list[int]) -> list[tuple[int, str | None, Raw]]:
+    """The id, state and result of each job. A job that is gone has no state."""
     rows = db.run("SELECT id, state, result FROM jobs WHERE id IN [?]", db.ids(ids))
-    found = {job: (STATES[TALLY[state]], Raw(result) if result else NULL) for job, state, result in rows}
-    return [found.get(job, (None, NULL)) for job in ids]
+    found = {job: (job, STATES[TALLY[state]], Raw(result) if result else NULL) for job, state, result in rows}
+    return [found.get(job) or (job, None, NULL) for job in ids]

@@ -47,6 +47,7 @@ class Writer:
             self.memory = Memory()
             db.rollback()
             raise
+        self.owner = tx.owner
         if tx.runs:
             self.measures.add(tx)
         return result
@@ -54,6 +55,7 @@ class Writer:
     def _open(self) -> Transaction:
         db, memory = self.db, self.memory
         [(version, epoch, last_id, highest, now, alive)] = db.run(self._opening, self.owner)
+        asked_at = self.clock()
         schema.check_version(db, version)
         if self.owner and not alive:
             raise LeaseLost("This node lost its lease, and other nodes have taken its runs")
@@ -61,7 +63,9 @@ class Writer:
             memory.catalog.refresh(db, epoch)
         if memory.stale:
             memory.rebuild(db)
-        tx = Transaction(db, memory, now or self.clock(), max(last_id, highest or 0), self.most_queued)
+        tx = Transaction(db, memory, now or asked_at, max(last_id, highest or 0), self.most_queued)
+        tx.owner = self.owner
+        tx.skew = tx.now - asked_at if now else 0.0
         if memory.next_wake <= tx.now:
             blocking.wake_due(tx)
         return tx

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
+from tasklet_container.model.specs import make_spec
 from tasklet_container.schedules.schedule import Schedule
-from tasklet_container.schedules.specs import make_spec
 
 
 def at(text):

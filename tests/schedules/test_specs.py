@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tasklet_container.model.errors import InvalidInput
+from tasklet_container.model.specs import make_spec
 from tasklet_container.model.tasklets import ScheduleSpec
-from tasklet_container.schedules.specs import make_spec
 
 
 def test_python_values_become_plain():

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from ..model.checks import to_json
-from ..model.durations import to_seconds
-from ..model.errors import InvalidInput, did_you_mean
-from ..model.tasklets import ScheduleSpec
+from .checks import to_json
+from .durations import to_seconds
+from .errors import InvalidInput, did_you_mean
+from .tasklets import ScheduleSpec
 
 
 def make_spec(when: str | float | timedelta | datetime, **options: Any) -> ScheduleSpec:

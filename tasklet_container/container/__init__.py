@@ -1,0 +1,1 @@
+"""The daemon. It never imports plugin code: hosts do, and it supervises them."""

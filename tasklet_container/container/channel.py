@@ -1,0 +1,83 @@
+"""A socket or a pipe on the event loop that never blocks it."""
+
+import asyncio
+import os
+import select
+from collections.abc import Callable
+from typing import Any
+
+_READ = 1 << 16
+
+
+class Channel:
+    """`on_data` takes whole messages off the front of `received`."""
+
+    def __init__(self, file: Any, on_data: Callable[[], None], on_close: Callable[[], None]) -> None:
+        self._file, self._descriptor = file, file.fileno()
+        self._on_data, self._on_close = on_data, on_close
+        self._loop = asyncio.get_running_loop()
+        self.received = bytearray()
+        self.unsent = bytearray()
+        self.on_drained: Callable[[], None] = lambda: None
+        self.closed = False
+        os.set_blocking(self._descriptor, False)
+        self.resume()
+
+    def pause(self) -> None:
+        if not self.closed:
+            self._loop.remove_reader(self._descriptor)
+
+    def resume(self) -> None:
+        if not self.closed:
+            self._loop.add_reader(self._descriptor, self.read)
+
+    def read(self) -> bool:
+        """False when there is nothing more for now."""
+        try:
+            data = os.read(self._descriptor, _READ)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self.pause()
+            self._on_close()
+            return False
+        self.received += data
+        self._on_data()
+        return True
+
+    def send(self, data: bytes) -> None:
+        if self.unsent:
+            self.unsent += data
+        elif not self.closed and (sent := self._write(data)) < len(data):
+            self.unsent += memoryview(data)[sent:]
+            self._loop.add_writer(self._descriptor, self._flush)
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            return os.write(self._descriptor, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            return len(data)  # The peer is gone, and reading will say so.
+
+    def _flush(self) -> None:
+        del self.unsent[: self._write(self.unsent)]
+        if not self.unsent:
+            self._loop.remove_writer(self._descriptor)
+            self.on_drained()
+
+    def peer_is_gone(self) -> bool:
+        """After the end of its data: whether it closed both directions, or still waits for replies."""
+        hung_up = select.poll()
+        hung_up.register(self._descriptor, 0)
+        return bool(hung_up.poll(0))
+
+    def close(self) -> None:
+        if not self.closed:
+            self.pause()
+            self.closed = True
+            self._loop.remove_writer(self._descriptor)
+            self._file.close()
+            self.unsent.clear()

@@ -1,0 +1,1 @@
+"""The one command table, which serves `tell`, `tasklets`, the Python client and HTTP."""

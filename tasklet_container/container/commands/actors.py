@@ -1,0 +1,144 @@
+"""Commands about actors, and about the values of actors and plugins."""
+
+import asyncio
+import os
+from time import monotonic
+from typing import Any
+
+from msgspec import Raw
+
+from ...model.durations import to_seconds
+from ...model.encoding import check_name, encode
+from ...model.errors import InvalidInput, Unavailable
+from ...store import actors, descriptions, values
+from ...store.database import Database
+from ...store.transaction import Transaction
+from .call import Call, Timeout, command
+from .names import loaded_profile, plugin_named
+from .waiting import outwait
+
+
+def _with_hosts(call: Call, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    hosts = {actor: host.pid for actor, (_, host) in call.node.actors.hosts.items() if not host.exited.done()}
+    return [each | {"pid": hosts.get(each["id"])} for each in found]
+
+
+@command("actors")
+async def list_actors(call: Call) -> list[dict[str, Any]]:
+    """The live actors."""
+    return _with_hosts(call, await call.read(actors.describe))
+
+
+@command("actor")
+async def actor(
+    call: Call,
+    id: str | None = None,
+    plugin: str | None = None,
+    profile: str | None = None,
+    create: bool = False,
+    exclusive: bool = False,
+    values: dict[str, Any] | None = None,
+    idle: float | str | None = None,
+) -> dict[str, Any]:
+    """Get an actor or, with `create`, get or create it. With `exclusive` it must be new. No id makes one."""
+    node = call.node
+    if not (create or exclusive or id is None):
+        return _with_hosts(
+            call, [await call.read(lambda db: actors.matching(db, id or "", profile, plugin))]
+        )[0]
+    if plugin is None:
+        raise InvalidInput("Name the plugin that the actor is to run")
+    home = await loaded_profile(call, profile or "default")
+    if plugin not in home.plugins and (home.name, plugin) not in await call.read(descriptions.plugins):
+        await node.profiles.scan()
+        plugin_named(home, plugin)
+    if (known := home.plugins.get(plugin)) and known.error and not known.version and not node.engine.shared:
+        raise Unavailable(f"Plugin {plugin} failed to load: {known.error}")
+    name = check_name(id, "an actor's id") if id is not None else _uuid()
+    seconds, first = to_seconds(idle) if idle is not None else None, _encoded(call, values or {})
+
+    def open_actor(tx: Transaction) -> dict[str, Any]:
+        if not actors.describe(tx.db, name):
+            actors.create(tx, name, home.name, plugin, seconds, node.settings.limits.actors, first)
+        elif exclusive:
+            raise InvalidInput(f"Actor {name!r} already exists")
+        actors.use(tx, name, home.name, plugin)
+        return actors.describe(tx.db, name)[0]
+
+    found = await call.write(open_actor)
+    node.actors.need_watching = True
+    return _with_hosts(call, [found])[0]
+
+
+def _uuid() -> str:
+    from uuid import UUID
+
+    return str(UUID(bytes=os.urandom(16), version=4))
+
+
+@command("actor.stop")
+async def stop(call: Call, id: str, force: bool = False, timeout: Timeout = None) -> bool:
+    """It takes no more jobs, and ends after those it has; `force` cancels them. True once it is gone."""
+    node, deadline = call.node, None if timeout is None else monotonic() + timeout
+    await call.write(lambda tx: actors.stop(tx, id, force))
+    if (host := node.supervisor.host_of(call.caller)) and host.actor == id:
+        timeout, deadline = 0, 0  # Its own job cannot wait for its end.
+    while True:
+        node.actors.need_watching = True
+        node.actors.sweep()
+        changed = node.engine.catalog_changed.next()
+        if not any(each["stopping"] for each in await call.read(lambda db: actors.describe(db, id))):
+            return True
+        if deadline is not None and monotonic() >= deadline:
+            return False
+        await outwait(call, asyncio.shield(changed), 0.1)
+
+
+def _encoded(call: Call, given: dict[str, Any]) -> dict[str, bytes]:
+    limits = call.node.settings.limits
+    return {
+        check_name(name, "a value's name"): encode(value, f"the value {name!r}", limits.size, limits.depth)
+        for name, value in given.items()
+    }
+
+
+def _scope(db: Database, profile: str, plugin: str | None, actor: str | None) -> str:
+    if actor is not None:
+        actors.require(db, actor)
+        return values.of_actor(actor)
+    if plugin is None:
+        raise InvalidInput("Name the plugin or the actor whose values these are")
+    return values.of_plugin(profile, plugin)
+
+
+@command("values")
+async def read_values(
+    call: Call,
+    name: str | None = None,
+    profile: str = "default",
+    plugin: str | None = None,
+    actor: str | None = None,
+) -> dict[str, Raw]:
+    """A plugin's or an actor's values: all of them, or the one with `name`."""
+    return await call.read(lambda db: values.read(db, _scope(db, profile, plugin, actor), name))
+
+
+@command("values.set")
+async def set_values(
+    call: Call,
+    given: dict[str, Any],
+    profile: str = "default",
+    plugin: str | None = None,
+    actor: str | None = None,
+) -> None:
+    """Write several values at once."""
+    encoded = _encoded(call, given)
+    await call.write(lambda tx: values.write(tx, _scope(tx.db, profile, plugin, actor), encoded))
+
+
+@command("values.delete")
+async def delete_value(
+    call: Call, name: str, profile: str = "default", plugin: str | None = None, actor: str | None = None
+) -> bool:
+    """Whether there was such a value."""
+    return await call.write(lambda tx: values.delete(tx, _scope(tx.db, profile, plugin, actor), name))

@@ -1,0 +1,73 @@
+"""What a command is, and what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct
+
+from ...model.encoding import check_name
+from ...store import receipts
+from ...store.database import Database
+from ...store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from ..control.connection import Connection
+    from ..node import Node
+
+T = TypeVar("T")
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+Id = Annotated[int, Meta(ge=0, le=1 << 62)]
+Count = Annotated[int, Meta(ge=1, le=10_000)]
+Timeout = Annotated[float, Meta(ge=0, le=1e10)] | None
+
+HANDLERS: dict[str, Callable[..., Awaitable[Any]]] = {}
+
+
+def command(name: str) -> Callable[[Handler], Handler]:
+    """Put a function in the table. Its parameters after the first are the method's, by name."""
+
+    def register(handler: Handler) -> Handler:
+        HANDLERS[name] = handler
+        return handler
+
+    return register
+
+
+class Envelope(Struct, kw_only=True, forbid_unknown_fields=True):
+    """Parameters that every method takes."""
+
+    #: A request that repeats a sender's latest number gets the first answer, and changes nothing.
+    sender: Annotated[str, Meta(max_length=100)] | None = None
+    number: Id = 0
+    #: The job on whose behalf it is made.
+    caller: Id | None = None
+    asked_by: str | None = None
+
+
+class Call:
+    def __init__(self, node: Node, connection: Connection, envelope: Envelope) -> None:
+        self.node, self.connection, self._envelope = node, connection, envelope
+        self.caller = envelope.caller
+
+    @property
+    def asked_by(self) -> str:
+        if (named := self._envelope.asked_by) is not None:
+            return check_name(named, "asked_by")
+        return f"job {self.caller}" if self.caller else self.connection.user or ""
+
+    def write(self, work: Callable[[Transaction], T], synced: bool = True) -> Awaitable[T]:
+        """The command's one write. A resend gets its result from the store, as plain JSON."""
+        sender, number = self._envelope.sender, self._envelope.number
+        if sender is None:
+            return self.node.engine.write(work, synced=synced)
+        return self.node.engine.write(lambda tx: receipts.once(tx, sender, number, work), True, synced)
+
+    def step(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
+        """One of a command's several writes. Repeating it must do no harm."""
+        return self.node.engine.write(work, repeatable=True)
+
+    def read(self, work: Callable[[Database], T]) -> Awaitable[T]:
+        return self.connection.read(work)

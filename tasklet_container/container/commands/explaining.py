@@ -1,0 +1,82 @@
+"""What a ready job is waiting for. The store knows why a job is blocked; only the node knows this."""
+
+from collections.abc import Callable
+
+from ...model.durations import format_duration
+from ...model.jobs import JobView
+from ...store import queues, views
+from ...store.database import Database
+from ..node import Node
+from .call import Call
+
+
+async def explained(call: Call, find: Callable[[Database], list[JobView]]) -> list[JobView]:
+    def read(db: Database) -> tuple[list[JobView], list[tuple[JobView, int]], set[str]]:
+        jobs = find(db)
+        ready = [
+            (job, views.jobs_ahead(db, job.id))
+            for job in jobs
+            if job.state == "queued" and not job.waiting_for
+        ]
+        return jobs, ready, queues.suspended(db) if ready else set()
+
+    jobs, ready, suspended = await call.read(read)
+    for job, ahead in ready:
+        if job.queue in suspended:
+            job.waiting_for = f"queue {job.queue} to be resumed"
+        else:
+            job.waiting_for, job.estimate = _explain(call.node, job, ahead)
+    return jobs
+
+
+def _explain(node: Node, job: JobView, ahead: int) -> tuple[str, float | None]:
+    takers = node.dispatcher.takers
+    if job.queue:
+        readers = [taker for taker, topic in takers.by_queue.get(job.queue, ()) if topic in (None, job.topic)]
+        if not (active := [taker for taker in readers if not node.engine.catalog.is_suspended(taker.key)]):
+            return f"{readers[0].tasklet.name} to be resumed" if readers else "a program to claim it", None
+        key = active[0].key
+    else:
+        key = job.profile or "", job.tasklet or ""
+    elsewhere = " on this node" if node.engine.shared else ""
+    profile = node.profiles.by_name.get(key[0])
+    if node.stopping:
+        return "the container to start again", None
+    if not (profile and profile.loaded):
+        return f"profile {key[0]}, which is not loaded{elsewhere}", None
+    name = key[1].partition(".")[0]
+    if (plugin := profile.plugins.get(name)) is None:
+        return f"plugin {name}, which is not in the profile{elsewhere}", None
+    if plugin.error and not plugin.accepting:
+        return f"plugin {name}, which failed to load: {plugin.error}", None
+    if (taker := takers.by_key.get(key)) is None:
+        return (
+            f"plugin {name} to load"
+            if plugin.phase
+            else f"tasklet {key[1]}, which its plugin no longer has{elsewhere}",
+            None,
+        )
+    if job.actor:
+        return f"actor {job.actor}", None
+    if not plugin.accepting:
+        return plugin.hold_up or f"a host for plugin {name}", None
+
+    tasklet, pool = taker.tasklet, taker.pool(job.origin)
+    width = min(pool.size if pool else 1, tasklet.concurrency or 1 << 30)
+    estimate = None if taker.seconds is None else round((ahead // width + 0.5) * taker.seconds, 3)
+    before = f", behind {ahead:,} job{'s' * (ahead != 1)}" if ahead else ""
+    running = [run for host in plugin.all_hosts for job_id, run in host.runs.items() if run[1].key == key]
+    if tasklet.concurrency and len(running) >= tasklet.concurrency:
+        return f"its concurrency limit of {tasklet.concurrency}{before}", estimate
+    if pool and pool.used >= pool.size:
+        return f"a thread of pool {pool.name} ({pool.size} of {pool.size} busy){before}", estimate
+    if tasklet.rate:
+        starts, period = tasklet.rate
+        paced = round((ahead // starts + 0.5) * period, 3)
+        return f"its rate limit of {starts} in {format_duration(period)}{before}", max(paced, estimate or 0)
+    if running and key in node.scheduler.entries:
+        return (
+            f"the {'run by hand' if job.origin == 'schedule' else 'scheduled run'} to end{before}",
+            estimate,
+        )
+    return f"its turn{before}", estimate

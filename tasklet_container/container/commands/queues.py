@@ -1,0 +1,233 @@
+"""Commands about named queues, and the sessions of programs that claim from them."""
+
+import asyncio
+from functools import partial
+from time import monotonic
+from typing import Any, Literal
+
+from msgspec import Raw, structs
+
+from ...model.durations import to_seconds
+from ...model.encoding import check_name, encode
+from ...model.errors import ClaimLost, InvalidInput
+from ...model.jobs import Ending, Error, Outcome
+from ...model.messages import CLAIM, JOB
+from ...model.secrets import mask_text
+from ...model.tasklets import DEFAULT_PRIORITY
+from ...store import endings, intake, owners, queues, steering, views
+from ...store.catalog import Lane
+from ...store.claims import ANY_PRIORITY
+from ...store.transaction import Transaction
+from .call import Call, Id, Timeout, command
+from .jobs import cancel
+from .submitting import NO_OPTIONS, Options, Priority, add_batch, add_one, decode_list, template
+from .waiting import outwait
+
+_SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"
+
+
+@command("queues")
+async def list_queues(call: Call) -> list[dict[str, Any]]:
+    """Each queue with its counts."""
+    return await call.read(queues.describe)
+
+
+@command("queue")
+async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
+    """One queue, made first if `create` says so."""
+    if create:
+        check_name(name, "a queue's name")
+        await call.step(lambda tx: queues.create(tx, [name]))
+    else:
+        await _declared(call, name)
+    known = {each["name"]: each for each in await list_queues(call)}
+    if name not in known:
+        raise queues.unknown(name, known)
+    return known[name]
+
+
+async def _declared(call: Call, name: str) -> None:
+    """A plugin that is being imported may be about to make the queue."""
+    node = call.node
+    if name not in node.engine.catalog.suspended_queues:
+        await node.changed.until(lambda: node.has_imported or call.caller)
+        await call.step(lambda tx: None)
+
+
+def _template(name: str, topic: str | None, options: Options) -> intake.NewJob:
+    lane = Lane("", "", "queue", name, "" if topic is None else check_name(topic, "a topic"))
+    locks = () if options.lock is None else (intake.user_lock(check_name(options.lock, "a lock's name")),)
+    return template(lane, options, DEFAULT_PRIORITY, locks)
+
+
+@command("queue.add")
+async def add(
+    call: Call,
+    queue: str,
+    payload: Any = None,
+    topic: str | None = None,
+    name: str | None = None,
+    note: str | None = None,
+    options: Options = NO_OPTIONS,
+) -> dict[str, Any]:
+    """Add a job to a queue."""
+    limits, job = call.node.settings.limits, _template(queue, topic, options)
+    job.arguments = encode(payload, "the payload", limits.size, limits.depth)
+    job.label = encode((name, note), "the name and note", 64 * 1024) if name or note else None
+    await _declared(call, queue)
+
+    def store(tx: Transaction) -> dict[str, Any]:
+        queues.admit(tx, job.lane, 1)
+        return add_one(call, tx, job)[0]
+
+    return await call.write(store)
+
+
+@command("queue.add_many")
+async def add_many(
+    call: Call, queue: str, payloads: Raw, topic: str | None = None, options: Options = NO_OPTIONS
+) -> dict[str, int]:
+    """Add a batch to a queue, whole or not at all."""
+    limits, usual = call.node.settings.limits, _template(queue, topic, options)
+
+    def make() -> list[intake.NewJob]:
+        return [
+            structs.replace(usual, arguments=encode(payload, "a payload", limits.size, limits.depth))
+            for payload in decode_list(payloads, list[Any])
+        ]
+
+    jobs = await asyncio.to_thread(make)
+    await _declared(call, queue)
+
+    def store(tx: Transaction) -> dict[str, int]:
+        queues.admit(tx, usual.lane, len(jobs))
+        return add_batch(call, tx, usual.lane, jobs)
+
+    return await call.write(store)
+
+
+@command("queue.suspend")
+async def suspend(call: Call, name: str, suspended: bool = True) -> dict[str, Any]:
+    """A suspended queue takes jobs, and gives none out."""
+    await call.step(lambda tx: queues.suspend(tx, name, suspended))
+    return await queue(call, name)
+
+
+@command("queue.delete")
+async def delete(call: Call, name: str, force: bool = False) -> None:
+    """Remove a queue. One with unfinished jobs needs `force`, which cancels them."""
+    found = await queue(call, name)
+    if readers := call.node.dispatcher.takers.by_queue.get(name):
+        raise InvalidInput(f"Queue {name} is read by {readers[0][0].tasklet.name}; remove that first")
+    if (unfinished := found["queued"] + found["running"]) and not force:
+        raise InvalidInput(f"Queue {name} has {unfinished:,} unfinished jobs; with force they are cancelled")
+    await call.step(lambda tx: queues.drop(tx, name))
+    await cancel(call, queue=name)
+
+
+@command("session")
+async def session(
+    call: Call,
+    id: Id | None = None,
+    name: str | None = None,
+    attach: bool = False,
+    holds: list[Id] | None = None,
+) -> dict[str, Any]:
+    """Open a session or, given its `id`, renew it. Claims last as long as their session.
+
+    With `attach`, it ends as soon as this connection does. `holds` lists the jobs that the client knows it
+    holds, so that a claim whose answer it never got goes back.
+    """
+    node, label = call.node, check_name(name or call.asked_by, "a session's name")
+
+    def renew(tx: Transaction) -> int:
+        if id is None:
+            return owners.add(tx, "client", label, node.settings.lease)
+        _renew(tx, id)
+        if holds is not None:
+            endings.give_back(tx, id, set(holds), older_than=node.settings.lease)
+        return id
+
+    owner = await (call.write if id is None else node.engine.attempt)(renew)
+    node.life.has_clients = True
+    if attach:
+        release = partial(owners.release, owner=owner, why=f"the program that claimed it, {label}, went away")
+        call.connection.on_hang_up[owner] = lambda: node.engine.insist(release)
+    return {"id": owner, "lease": node.settings.lease}
+
+
+def _renew(tx: Transaction, session: int) -> str:
+    if (name := owners.renew(tx, session, "client")) is None:
+        raise ClaimLost(_SESSION_GONE)
+    return name
+
+
+@command("claim")
+async def claim(
+    call: Call,
+    queue: str,
+    session: Id,
+    topic: str | None = None,
+    min_priority: Priority | None = None,
+    max_priority: Priority | None = None,
+    timeout: Timeout = 0,
+) -> dict[str, Any] | None:
+    """The most urgent matching job and its claim number, or null when the time is up."""
+    priorities = ANY_PRIORITY
+    if min_priority is not None or max_priority is not None:
+        priorities = (
+            ANY_PRIORITY[0] if min_priority is None else min_priority,
+            ANY_PRIORITY[1] if max_priority is None else max_priority,
+        )
+
+    def take(tx: Transaction) -> dict[str, Any] | None:
+        queues.require(tx, queue)
+        ticket = queues.claim(tx, queue, topic, priorities, session, _renew(tx, session))
+        return ticket and {"claim": ticket[CLAIM], "job": views.job(tx.db, ticket[JOB], tx.now, reveal=True)}
+
+    deadline = None if timeout is None else monotonic() + timeout
+    while True:
+        with call.node.waits.work_in(queue) as stirred:
+            if claimed := await call.write(take, synced=False):
+                return claimed
+            if not await outwait(call, stirred, None if deadline is None else max(deadline - monotonic(), 0)):
+                return None
+            if deadline is not None and monotonic() > deadline + 1:
+                return None
+
+
+@command("finish")
+async def finish(
+    call: Call,
+    id: Id,
+    claim: Id,
+    session: Id,
+    outcome: Literal["succeeded", "failed", "deferred", "deleted"] = "succeeded",
+    result: Any = None,
+    message: str | None = None,
+    error_type: str | None = None,
+    traceback: str | None = None,
+    delay: float | str = 0,
+) -> Any:
+    """End a claim, and answer with the job. `deferred` puts it back, to be ready after `delay`."""
+    limits, text = call.node.settings.limits, message and mask_text(message)[:4000]
+    ending = Ending(
+        id, claim, Outcome.CANCELLED if outcome == "deleted" else Outcome(outcome), delay=to_seconds(delay)
+    )
+    ending.result = None if result is None else encode(result, "the result", limits.size, limits.depth)
+    if outcome == "failed":
+        trace = traceback and mask_text(traceback)[-20_000:]
+        ending.error = Error(Outcome.FAILED, error_type and error_type[:200], text or "failed", trace)
+    else:
+        ending.message = text
+
+    def store(tx: Transaction) -> Any:
+        _renew(tx, session)
+        if not endings.finish_if_claimed(tx, session, [ending]):
+            raise ClaimLost(f"Job {id} is no longer held under this claim")
+        [job] = views.jobs(tx.db, [id], tx.now)
+        if outcome == "deleted":
+            steering.delete(tx, [id])
+        return job
+
+    return await call.write(store, synced=False)

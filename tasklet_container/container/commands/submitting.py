@@ -1,0 +1,235 @@
+"""Commands that add jobs."""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct, json, structs
+
+from ...model.durations import to_seconds
+from ...model.encoding import check_name, encode
+from ...model.errors import InvalidInput, NotFound, did_you_mean
+from ...model.jobs import JobView
+from ...model.tasklets import BUILT_IN_EVENTS, PRIORITIES
+from ...store import actors, endings, events, intake, logs
+from ...store.blocking import Ties
+from ...store.catalog import Lane
+from ...store.transaction import Transaction
+from ..dispatch.takers import Taker
+from .call import Call, Id, Timeout, command
+from .names import tasklet_named
+from .waiting import finished, refuse_endless_wait
+
+Priority = Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])]
+#: A batch larger than this is checked off the event loop.
+_CHECKED_ON_THE_LOOP = 200
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
+    priority: Priority | None = None
+    delay: float | str | None = None
+    unique: str | None = None
+    unique_for: float | str | None = None
+    lock: str | None = None
+    after: tuple[Id, ...] | None = None
+    after_finished: tuple[Id, ...] | None = None
+
+    def over(self, base: "Options") -> "Options":
+        return structs.replace(base, **{k: v for k, v in structs.asdict(self).items() if v is not None})
+
+
+NO_OPTIONS = Options()
+#: Keyword arguments, or positional ones, keyword ones and options.
+Item = dict[str, Any] | tuple[list[Any], dict[str, Any], Options]
+
+
+def template(
+    lane: Lane, options: Options, priority: int, locks: tuple[str, ...], actor: str | None = None
+) -> intake.NewJob:
+    """A job with all but its arguments."""
+    if options.unique_for is not None and options.unique is None:
+        raise InvalidInput("unique_for needs a unique key")
+    ties = Ties(locks, options.after or (), options.after_finished or ())
+    return intake.NewJob(
+        lane, b"", priority if options.priority is None else options.priority, ties if ties != Ties() else None,
+        to_seconds(options.delay) if options.delay else 0.0,
+        None if options.unique is None else check_name(options.unique, "a unique key"),
+        to_seconds(options.unique_for) if options.unique_for else None, actor,
+    )  # fmt: skip
+
+
+class _Maker:
+    def __init__(
+        self, call: Call, taker: Taker, options: Options, actor: str | None, cwd: str | None
+    ) -> None:
+        tasklet = taker.tasklet
+        if tasklet.service or tasklet.on_stop:
+            raise InvalidInput(
+                f"{tasklet.name} is a {'service' if tasklet.service else 'stop tasklet'}, and cannot be run by hand"
+            )
+        self._taker, self._options, self._actor, self._cwd = taker, options, actor, cwd
+        self._limits, self._what = call.node.settings.limits, f"{tasklet.name}'s arguments"
+        self.lane = Lane(*taker.key, "demand" if actor is None else "actor")
+        self._usual = self._template(options)
+
+    def _template(self, options: Options) -> intake.NewJob:
+        tasklet, actor = self._taker.tasklet, self._actor
+        lock = None if options.lock is None else check_name(options.lock, "a lock's name")
+        locks = intake.locks_of(tasklet, lock, *([] if actor is None else [actors.lock_of(actor)]))
+        return template(self.lane, options, tasklet.priority, locks, actor)
+
+    def job(self, args: Any, kwargs: dict[str, Any], options: Options | None = None) -> intake.NewJob:
+        bound = self._taker.binder.bind(args, kwargs, self._cwd)
+        arguments = encode(bound, self._what, self._limits.size, self._limits.depth, wrapped=True)
+        return structs.replace(
+            self._template(options.over(self._options)) if options else self._usual, arguments=arguments
+        )
+
+    def jobs(self, items: Raw) -> list[intake.NewJob]:
+        made = []
+        for item in decode_list(items, list[Item]):
+            try:
+                made.append(self.job((), item) if isinstance(item, dict) else self.job(*item))
+            except InvalidInput as error:
+                raise InvalidInput(f"Item {len(made)}: {error}. Nothing was submitted.") from None
+        return made
+
+    def admit(self, tx: Transaction, n: int) -> None:
+        intake.check_room(tx, n)
+        if self._actor is not None:
+            actors.use(tx, self._actor, self._taker.profile, self._taker.tasklet.plugin)
+
+
+def decode_list(items: Raw, shape: Any) -> Any:
+    try:
+        return json.decode(items, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"items: {str(error)[:300]}") from None
+
+
+def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> tuple[dict[str, Any], bool]:
+    """The answer to a submit, and whether the job is sure to be unfinished."""
+    added = intake.add(tx, [job], call.asked_by, events.is_quiet(tx, call.caller))
+    endings.cancel_queued(tx, added.doomed)
+    return {"id": added.ids[0], "duplicate": bool(added.borrowed)}, not (added.borrowed or added.doomed)
+
+
+def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]) -> dict[str, int]:
+    batch, added = intake.add_batch(tx, lane, jobs, call.asked_by, events.is_quiet(tx, call.caller))
+    endings.cancel_queued(tx, added.doomed)
+    return {"id": batch, "items": len(jobs), "duplicates": len(added.borrowed)}
+
+
+async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, timeout: float | None) -> Any:
+    is_new = False
+
+    def add(tx: Transaction) -> dict[str, Any]:
+        nonlocal is_new
+        maker.admit(tx, 1)
+        answer, is_new = add_one(call, tx, job)
+        if wait and call.caller:
+            refuse_endless_wait(call, tx.db, [answer["id"]])
+        return answer
+
+    answer = await call.write(add)
+    return await finished(call, answer["id"], timeout, is_new) if wait else answer
+
+
+@command("submit")
+async def submit(
+    call: Call,
+    tasklet: str,
+    profile: str = "default",
+    args: tuple[Any, ...] = (),
+    kwargs: dict[str, Any] | None = None,
+    words: list[str] | None = None,
+    cwd: str | None = None,
+    options: Options = NO_OPTIONS,
+    actor: str | None = None,
+    wait: bool = False,
+    timeout: Timeout = None,
+) -> Any:
+    """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. With `wait`, answers as `wait` does."""
+    taker = await tasklet_named(call, profile, tasklet)
+    maker = _Maker(call, taker, options, actor, cwd)
+    job = maker.job(args, kwargs or {}) if words is None else maker.job(*taker.binder.split_words(words))
+    return await _submit(call, maker, job, wait, timeout)
+
+
+@command("submit_many")
+async def submit_many(
+    call: Call,
+    tasklet: str,
+    items: Raw,
+    profile: str = "default",
+    cwd: str | None = None,
+    options: Options = NO_OPTIONS,
+    actor: str | None = None,
+) -> dict[str, int]:
+    """Add a batch, whole or not at all."""
+    maker = _Maker(call, await tasklet_named(call, profile, tasklet), options, actor, cwd)
+    is_small = len(items) < 3 * _CHECKED_ON_THE_LOOP
+    jobs = maker.jobs(items) if is_small else await asyncio.to_thread(maker.jobs, items)
+
+    def add(tx: Transaction) -> dict[str, int]:
+        maker.admit(tx, len(jobs))
+        return add_batch(call, tx, maker.lane, jobs)
+
+    return await call.write(add)
+
+
+@command("emit")
+async def emit(call: Call, event: str, data: Any = None) -> list[int]:
+    """Add a job for each handler of the event, and answer with their ids."""
+    if check_name(event, "an event's name") in BUILT_IN_EVENTS or event.startswith("job."):
+        raise InvalidInput(f"{event!r} is reserved for the container's own events")
+    node, limits = call.node, call.node.settings.limits
+    value = Raw(encode(data, "the event's data", limits.size, limits.depth))
+    # A plugin that is loading for the first time may be about to listen, unless it is the one that emits.
+    await node.changed.until(lambda: node.has_imported or call.caller)
+
+    def add(tx: Transaction) -> list[int]:
+        intake.check_room(tx, len(tx.catalog.listeners.get(event, ())))
+        return events.emit(tx, event, [value], events.is_quiet(tx, call.caller))
+
+    return await call.write(add)
+
+
+@command("trigger")
+async def trigger(
+    call: Call,
+    id: str,
+    parameters: dict[str, Any] | None = None,
+    sync: bool | None = None,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    """Start the tasklet that has this trigger id. Parameter names match in any letter case."""
+    node = call.node
+
+    def known() -> list[tuple[str, bool, Taker]]:
+        takers = node.dispatcher.takers.by_key.values()
+        return [(each.id, each.sync, taker) for taker in takers for each in taker.tasklet.triggers]
+
+    await node.changed.until(lambda: node.has_imported or any(each[0] == id for each in known()))
+    found = [each for each in known() if each[0] == id]
+    if not found:
+        raise NotFound(
+            f"There is no trigger {id[:100]!r}{did_you_mean(id[:100], (each[0] for each in known()))}"
+        )
+    if len(found) > 1:
+        raise InvalidInput(
+            f"The trigger {id!r} is claimed by {' and '.join('/'.join(each[2].key) for each in found)}"
+        )
+    [(_, is_sync, taker)] = found
+    spellings = {p.name.casefold(): p.name for p in taker.tasklet.parameters}
+    exact = {p.name for p in taker.tasklet.parameters}
+    kwargs: dict[str, Any] = {}
+    for given, value in (parameters or {}).items():
+        if (name := given if given in exact else spellings.get(given.casefold(), given)) in kwargs:
+            raise InvalidInput(f"{taker.tasklet.name}: {name[:100]} is given twice")
+        kwargs[name] = value
+    maker = _Maker(call, taker, NO_OPTIONS, None, None)
+    waits = is_sync if sync is None else sync
+    job: JobView = await _submit(call, maker, maker.job((), kwargs), True, None if waits else 0)
+    log = await call.read(lambda db: logs.whole(db, job.id, job.attempts)) if waits and verbose else None
+    code = 0 if not waits else 8 if job.state != "succeeded" else 4 if job.warnings else 0
+    return {"return_code": code, "job": job, "log": log}

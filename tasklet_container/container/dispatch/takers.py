@@ -1,0 +1,87 @@
+"""What this node can run: its loaded tasklets, and the pools that they run in."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Protocol
+
+from ...model.arguments import Binder
+from ...model.policy import Policy
+from ...model.tasklets import Tasklet
+from ...store.catalog import TaskletKey
+
+#: A thread is handed about this much work at once, where jobs are short.
+HAND_OVER_SECONDS = 0.004
+MOST_AT_ONCE = 256
+_OVERHEAD = 5e-6
+
+
+class Pool:
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size, self.used = name, size, 0
+
+
+class Provider(Protocol):
+    """The plugin that a tasklet belongs to, as far as dispatching is concerned."""
+
+    @property
+    def accepting(self) -> bool: ...
+    @property
+    def pools(self) -> dict[str, Pool]: ...
+    async def publish(self) -> None: ...
+
+
+class Taker:
+    """A tasklet as loaded here, with the operator's overrides applied."""
+
+    def __init__(
+        self, profile: str, tasklet: Tasklet, provider: Provider, seconds: float | None = None
+    ) -> None:
+        self.profile, self.tasklet, self.provider = profile, tasklet, provider
+        self.key: TaskletKey = profile, tasklet.name
+        self.policy = Policy(tasklet.retries, tasklet.backoff, tasklet.at_most_once)
+        #: How long its runs take, once one has been measured.
+        self.seconds = seconds
+        self._alone = bool(tasklet.at_most_once or tasklet.rate or tasklet.concurrency)
+
+    @cached_property
+    def binder(self) -> Binder:
+        return Binder(self.tasklet)
+
+    @property
+    def at_once(self) -> int:
+        """How many of its jobs one thread may be handed."""
+        if self._alone or self.seconds is None:
+            return 1
+        return max(1, min(MOST_AT_ONCE, int(HAND_OVER_SECONDS / (self.seconds + _OVERHEAD))))
+
+    def measure(self, seconds: float) -> None:
+        """Quick to believe that it has turned slow, and slow to believe the opposite."""
+        known = self.seconds
+        self.seconds = (
+            seconds if known is None else known + (seconds - known) * (0.5 if seconds > known else 0.1)
+        )
+
+    def pool(self, origin: str) -> Pool | None:
+        default = "scheduled" if origin in ("schedule", "overlap") else "on_demand"
+        return self.provider.pools.get(self.tasklet.pool or default)
+
+
+class Takers:
+    """Only the event loop changes it. The writer's thread looks things up, and never walks it."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[TaskletKey, Taker] = {}
+        self.by_queue: dict[str, list[tuple[Taker, str | None]]] = {}
+
+    def replace(self, old: list[Taker], new: list[Taker]) -> None:
+        by_key = self.by_key.copy()
+        for taker in old:
+            if by_key.get(taker.key) is taker:
+                del by_key[taker.key]
+        self.by_key = by_key | {taker.key: taker for taker in new}
+        by_queue: dict[str, list[tuple[Taker, str | None]]] = {}
+        for taker in self.by_key.values():
+            for binding in taker.tasklet.queues:
+                by_queue.setdefault(binding.queue, []).append((taker, binding.topic))
+        self.by_queue = by_queue

@@ -1,0 +1,87 @@
+"""The container's log: a rotating file, the terminal, and the latest lines for clients."""
+
+import asyncio
+import logging
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from queue import SimpleQueue
+from time import localtime, monotonic, strftime
+from typing import Any
+
+from ..model.secrets import mask_text
+from ..model.text import harmless
+from .tasks import Pulse
+
+FILE_SIZE, OLDER_FILES = 10 << 20, 3
+LINES_KEPT = 2000
+LONGEST_LINE = 2000
+#: Lines a second from one plugin. Runs' own logs are stored whole, whatever is left out here.
+PLUGIN_RATE = 200
+
+
+class Logbook(logging.Handler):
+    """A thread does the writing, so that a slow disk or terminal delays nothing."""
+
+    def __init__(self, path: str, echo: bool) -> None:
+        super().__init__()
+        self.lines: deque[dict[str, Any]] = deque(maxlen=LINES_KEPT)
+        self.grew = Pulse()
+        self._loop = asyncio.get_running_loop()
+        self._count = 0
+        self._unwritten: SimpleQueue[str | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._write, args=(path, echo), name="log", daemon=True)
+        self._thread.start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        source = getattr(record, "source", "container")
+        at = strftime("%Y-%m-%d %H:%M:%S", localtime(record.created))
+        for line in harmless(mask_text(self.format(record))).split("\n"):
+            self._count += 1
+            text = line[:LONGEST_LINE].encode(errors="replace").decode()
+            self.lines.append(
+                {"number": self._count, "at": at, "level": record.levelname, "source": source, "text": text}
+            )
+            if self._unwritten.qsize() < 10 * LINES_KEPT:
+                self._unwritten.put(f"{at} {record.levelname:<7} {source}: {text}")
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.grew.fire)
+
+    def _write(self, path: str, echo: bool) -> None:
+        outputs: list[logging.Handler] = []
+        while (line := self._unwritten.get()) is not None:
+            if not outputs:
+                from logging.handlers import RotatingFileHandler
+
+                outputs = [RotatingFileHandler(path, "a", FILE_SIZE, OLDER_FILES, "utf-8", delay=True)]
+                outputs += [logging.StreamHandler(sys.stderr)] if echo else []
+            for output in outputs:
+                output.emit(logging.makeLogRecord({"msg": line}))
+
+    def close(self) -> None:
+        self._unwritten.put(None)
+        self._thread.join(1)
+
+
+class PluginLog(logging.LoggerAdapter[logging.Logger]):
+    """The lines of one plugin or profile. What its code causes is rationed."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(logging.getLogger("container"), {"source": source})
+        self._second, self._left, self._dropped = 0, PLUGIN_RATE, False
+
+    def has_room(self) -> bool:
+        if (second := int(monotonic())) != self._second:
+            self._second, self._left, self._dropped = second, PLUGIN_RATE, False
+        if self._left <= 0 and not self._dropped:
+            self._dropped = True
+            self.warning("(too many lines: some are left out here, but runs' own logs are whole)")
+        return self._left > 0
+
+    def rationed(self, level: int, prefix: str, text: str) -> None:
+        for line in text.splitlines():
+            if not self.has_room():
+                return
+            self._left -= 1
+            self.log(level, "%s%s", prefix, line)

@@ -1,0 +1,1 @@
+"""Profiles and plugins, kept in step with what is on disk."""

@@ -1,0 +1,62 @@
+"""Fitting a plugin's declared tasklets to its profile: overrides, pools and schedules."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ...config.profile import Override, ProfileSettings, apply_override
+from ...model.errors import InvalidInput, LoadError, did_you_mean
+from ...model.home import Home
+from ...model.tasklets import ScheduleSpec, Tasklet
+from ..dispatch.takers import Provider, Taker
+from ..scheduler.agenda import Entry, Source
+
+MakeEntries = Callable[[Taker, Sequence[ScheduleSpec], Source], list[Entry]]
+
+
+class Fitted(NamedTuple):
+    takers: dict[str, Taker]
+    entries: dict[Taker, list[Entry]]
+
+
+def override_for(settings: ProfileSettings, tasklet: Tasklet) -> Override | None:
+    return settings.tasklets.get(tasklet.name) or settings.tasklets.get(tasklet.name.partition(".")[2])
+
+
+def fit(
+    home: Home,
+    profile: str,
+    settings: ProfileSettings,
+    declared: list[Tasklet],
+    provider: Provider,
+    make_entries: MakeEntries,
+) -> Fitted:
+    """Raises `LoadError`, which points at the override or the decorator that is at fault."""
+    fitted = Fitted({}, {})
+    for tasklet in declared:
+        override = override_for(settings, tasklet)
+        tasklet = apply_override(tasklet, override) if override else tasklet
+        taker = fitted.takers[tasklet.name] = Taker(profile, tasklet, provider)
+        overridden = bool(override and override.changes_schedule)
+        try:
+            fitted.entries[taker] = make_entries(
+                taker, tasklet.schedules, "profile.yaml" if overridden else "code"
+            )
+            overridden = bool(override and override.options.keys() & {"pool", "lock"})
+            _check(tasklet, settings)
+        except InvalidInput as error:
+            place = (
+                (override.file, override.line)
+                if override and overridden
+                else (home.shown(tasklet.file), tasklet.line)
+            )
+            cause = str(error) if str(error).startswith(tasklet.name) else f"{tasklet.name}: {error}"
+            raise LoadError(cause, *place) from None
+    return fitted
+
+
+def _check(tasklet: Tasklet, settings: ProfileSettings) -> None:
+    if tasklet.pool and tasklet.pool not in settings.pools:
+        hint = did_you_mean(tasklet.pool, settings.pools) or "; add it under pools: in profile.yaml"
+        raise InvalidInput(f"the profile has no pool {tasklet.pool!r}{hint}")
+    if tasklet.lock and tasklet.queues:
+        raise InvalidInput("a queue's jobs carry no lock; use concurrency=1 to take them one at a time")

@@ -1,0 +1,1 @@
+"""Turning schedule slots and settled files into jobs."""

@@ -1,0 +1,165 @@
+"""Waits for the next slot, and has the agenda deal with it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from time import monotonic, time
+from typing import TYPE_CHECKING
+
+from ...model.errors import InvalidInput
+from ...model.tasklets import ScheduleSpec
+from ...store.catalog import TaskletKey
+from ...store.transaction import Transaction
+from ..dispatch.takers import Taker
+from ..tasks import Alarm, spawn
+from . import agenda
+from .agenda import Entry, Source
+
+if TYPE_CHECKING:
+    from ..node import Node
+
+# Slots of short tasklets that lie close together share one transaction and one hand-over. That is made
+# just early enough to be done by the first of them, and the host starts each job at its own instant.
+WINDOW = 0.025
+LEAD, LEAD_FOR_EACH, LONGEST_LEAD = 0.006, 0.00008, 0.2
+CLOCK_STEP = 1.0
+
+
+class Scheduler:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.calendars = agenda.calendars_of(node.settings)
+        self.entries: dict[TaskletKey, list[Entry]] = {}
+        #: Why a schedule that an operator set is not in force.
+        self.problems: dict[TaskletKey, str] = {}
+        self._of_plugin: dict[tuple[str, str], list[Entry]] = {}
+        #: By instant, and by whether they are fired ahead of it.
+        self._waiting: dict[tuple[float, bool], set[Entry]] = {}
+        self._places: dict[Entry, tuple[float, bool] | None] = {}
+        self._order: list[tuple[float, bool]] = []
+        self._alarm = Alarm(self._ring)
+        self._offset = time() - monotonic()
+
+    def entries_of(self, taker: Taker, specs: Sequence[ScheduleSpec], source: Source) -> list[Entry]:
+        node = self._node
+        return agenda.entries_of(
+            taker, specs, source, node.settings.timezone, self.calendars, node.engine.now()
+        )
+
+    async def put(
+        self, profile: str, plugin: str, declared: dict[Taker, list[Entry]], early: set[str]
+    ) -> None:
+        """Put a plugin's schedules in force: operators' where they have set some, else the declared."""
+        engine = self._node.engine
+        controls = await engine.insist(lambda tx: tx.catalog.controls)
+        chosen: dict[TaskletKey, list[Entry]] = {}
+        for taker, entries in declared.items():
+            self.problems.pop(taker.key, None)
+            if taker.key in controls and (specs := controls[taker.key].schedules) is not None:
+                try:
+                    entries = await asyncio.to_thread(self.entries_of, taker, specs, "command")
+                except InvalidInput as error:
+                    entries, self.problems[taker.key] = (
+                        [],
+                        f"the schedule set by command is not in force: {error}",
+                    )
+            chosen[taker.key] = entries
+        everything = [entry for entries in chosen.values() for entry in entries]
+
+        def install(tx: Transaction) -> list[float | None]:
+            due = agenda.install(tx, profile, plugin, everything)
+            for (_, name), entries in chosen.items():
+                if name in early and entries:
+                    agenda.run_early(tx, entries[0])
+            return due
+
+        self.remove(profile, plugin)
+        due = await engine.insist(install)
+        self.entries |= {key: entries for key, entries in chosen.items() if entries}
+        self._of_plugin[profile, plugin] = everything
+        self._places |= dict.fromkeys(everything)
+        self._place(dict(zip(everything, due, strict=True)))
+
+    def remove(self, profile: str, plugin: str) -> None:
+        """Its cursors stay in the store, so that slots are caught up when it is back."""
+        for entry in self._of_plugin.pop((profile, plugin), ()):
+            self._unplace(entry)
+            del self._places[entry]
+            self.entries.pop(entry.taker.key, None)
+
+    def _unplace(self, entry: Entry) -> None:
+        if place := self._places[entry]:
+            self._waiting[place].discard(entry)
+            self._places[entry] = None
+
+    def _place(self, due: dict[Entry, float | None]) -> None:
+        for entry, slot in due.items():
+            if entry not in self._places:
+                continue
+            self._unplace(entry)
+            # One that was looked at early and left alone waits for its very instant.
+            ahead = slot != entry.due and entry.taker.at_once > 1 and (entry.schedule.interval or 1) >= 0.5
+            entry.due = slot
+            if slot is not None:
+                place = self._places[entry] = (slot - slot % WINDOW if ahead else slot), ahead
+                if place not in self._waiting:
+                    self._waiting[place] = set()
+                    heappush(self._order, place)
+                self._waiting[place].add(entry)
+        self._set_alarm()
+
+    def _start_of(self, place: tuple[float, bool]) -> float:
+        return place[0] - (
+            min(LEAD + LEAD_FOR_EACH * len(self._waiting[place]), LONGEST_LEAD) if place[1] else 0
+        )
+
+    def _set_alarm(self) -> None:
+        while self._order and not self._waiting[self._order[0]]:
+            del self._waiting[heappop(self._order)]
+        self._alarm.set(self._start_of(self._order[0]) - self._node.engine.now() if self._order else None)
+
+    def _ring(self) -> None:
+        if self._clock_stepped_back():
+            return
+        now = self._node.engine.now()
+        due: dict[bool, list[Entry]] = {False: [], True: []}
+        while self._order and self._start_of(self._order[0]) <= now and not self._node.stopping:
+            place = heappop(self._order)
+            due[place[1]] += self._waiting.pop(place)
+        for ahead, entries in due.items():
+            if entries:
+                self._places |= dict.fromkeys(entries)
+                self._run(entries, LONGEST_LEAD + WINDOW if ahead else 0)
+        if not self._node.stopping:
+            self._set_alarm()
+
+    def _run(self, entries: list[Entry], ahead: float) -> None:
+        self._apply(entries, lambda tx: agenda.fire(tx, entries, ahead))
+
+    def _apply(self, entries: list[Entry], work: Callable[[Transaction], dict[Entry, float | None]]) -> None:
+        def done(future: asyncio.Future[dict[Entry, float | None]]) -> None:
+            self._place(due := future.result())
+            # Another node, with other code, has dropped these cursors.
+            for provider in {
+                entry.taker.provider for entry in entries if entry not in due and entry in self._places
+            }:
+                spawn(provider.publish())
+
+        self._node.engine.insist(work).add_done_callback(done)
+
+    def _clock_stepped_back(self) -> bool:
+        offset = self._node.engine.now() - monotonic()
+        step, self._offset = offset - self._offset, offset
+        # Nodes that share a store would each shift the cursors, so there only a load fits them.
+        if step > -CLOCK_STEP or self._node.engine.shared:
+            return False
+        entries = list(self._places)
+        self._apply(entries, lambda tx: agenda.step_back(tx, entries, step))
+        return True
+
+    def tick(self) -> None:
+        """Timers run on the monotonic clock, which knows nothing of leaps or of sleep."""
+        if not self._clock_stepped_back():
+            self._set_alarm()

@@ -1,0 +1,1 @@
+"""Host processes: starting them, timing their runs, and ending them."""

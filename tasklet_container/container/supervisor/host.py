@@ -1,0 +1,239 @@
+"""The container's side of one host process."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import msgspec
+
+from ...model import journal
+from ...model import messages as m
+from ...model.errors import LoadError
+from ...model.jobs import Ending, Outcome
+from ...model.secrets import mask_text
+from ...model.tasklets import Tasklet
+from ..channel import Channel
+from ..dispatch.takers import Pool, Taker
+from ..logbook import PluginLog
+from ..tasks import Pulse, settle
+
+if TYPE_CHECKING:
+    from .version import Version
+
+MODULE = "tasklet_container.host.main"
+Role = Literal["main", "alone", "actor"]
+_STDERR_KEPT = 64 * 1024
+_decode = msgspec.msgpack.Decoder(m.FromHost).decode
+
+
+class Listener(Protocol):
+    def on_news(self, host: Host, news: m.News) -> None: ...
+    def on_stopping(self, host: Host, answer: m.Stopping) -> None: ...
+    def on_exit(self, host: Host) -> None: ...
+
+
+class Turn:
+    """One hand-over: a thread's worth of jobs, and the pool slot that it holds."""
+
+    __slots__ = ("alone", "ended", "pinned", "pool", "waits")
+
+    def __init__(self, pool: Pool | None, pinned: bool = False, alone: bool = False) -> None:
+        self.pool, self.pinned, self.alone = pool, pinned, alone
+        #: While its run waits for other jobs, the slot is given up.
+        self.waits: list[asyncio.Future[Any]] = []
+        self.ended: asyncio.Future[Ending] | None = None
+
+
+class Halt:
+    """A run that has been told to stop."""
+
+    def __init__(self, outcome: Outcome, reason: str) -> None:
+        self.outcome, self.reason = outcome, reason
+        self.stack: str | None = None
+        self.force_at: float | None = None
+        self.answer_by: float | None = None
+        self.abandon_at: float | None = None
+        self.blocks_loop = self.abandoned = False
+
+
+class Host:
+    def __init__(
+        self, version: Version, role: Role, actor: str | None, log: PluginLog, listener: Listener
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        self.version, self.role, self.actor, self.log, self._listener = version, role, actor, log, listener
+        self.state: Literal["importing", "starting", "serving", "draining", "stopping", "gone"] = "importing"
+        self.started = monotonic()
+        self.loaded: asyncio.Future[list[Tasklet] | LoadError] = loop.create_future()
+        self.exited: asyncio.Future[None] = loop.create_future()
+        self.changed = Pulse()
+        self.turns: dict[int, Turn] = {}
+        #: Every job handed over and not yet reported, started or not.
+        self.runs: dict[int, tuple[m.Ticket, Taker, Turn]] = {}
+        self.halts: dict[int, Halt] = {}
+        self.beats: dict[int, m.Beat] = {}
+        self.flagged: dict[int, str] = {}
+        #: Why the container killed it, which tells a kill from a crash.
+        self.killed_for: str | None = None
+        #: When its runs are interrupted, once it is draining.
+        self.drain_by: float | None = None
+        self.retiring: asyncio.Task[None] | None = None
+        self.retired_for = ""
+        self.has_worked = False
+        #: Its own version's tasklets, once it has started.
+        self.takers: dict[str, Taker] = {}
+        self.stderr = ""
+        self._stack_requests: deque[asyncio.Future[list[dict[str, Any]]]] = deque()
+        self._spawn(loop)
+        self.send(msgspec.structs.replace(version.setup, actor=actor))
+
+    def _spawn(self, loop: asyncio.AbstractEventLoop) -> None:
+        ours, theirs = socket.socketpair()
+        our_output, their_output = _pipe()
+        their_line, our_line = _pipe()
+        with theirs, their_output, their_line, _shared_file() as shared:
+            shared.truncate(journal.SIZE)
+            self.journal = journal.Journal(shared.fileno())
+            passed = [theirs.fileno(), shared.fileno(), their_line.fileno()]
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", MODULE, *map(str, passed), self.version.label],
+                stdin=subprocess.DEVNULL, stdout=their_output, stderr=their_output, pass_fds=passed,
+                cwd=self.version.setup.home, env=self.version.environment(), start_new_session=True,
+            )  # fmt: skip
+        self.pid, self._lifeline = self._process.pid, our_line
+        self._channel = Channel(ours, self._received, lambda: None)
+        self._output = Channel(our_output, self._printed, lambda: None)
+
+        # Its exit, not the end of its socket, tells of its death: a forked child holds the socket open.
+        def await_exit() -> None:
+            self._process.wait()
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(self._died)
+
+        threading.Thread(target=await_exit, name=f"host {self.pid}", daemon=True).start()
+
+    def send(self, message: m.Message) -> None:
+        self._channel.send(m.frame(message))
+
+    def _received(self) -> None:
+        for body in m.unframe(self._channel.received):
+            try:
+                message = _decode(body)
+            except msgspec.DecodeError:
+                self._channel.close()
+                return self.signal(signal.SIGABRT)
+            match message:
+                case m.News():
+                    self._listener.on_news(self, message)
+                case m.Stopping():
+                    self._listener.on_stopping(self, message)
+                case m.Loaded():
+                    settle(self.loaded, message.tasklets)
+                case m.LoadFailed():
+                    settle(self.loaded, self.version.error(message.cause, message.file, message.line))
+                case m.Stacks():
+                    settle(self._stack_requests.popleft(), message.threads)
+        return None
+
+    def _printed(self, last: bool = False) -> None:
+        received = self._output.received
+        end = len(received) if last or len(received) > _STDERR_KEPT else received.rfind(b"\n") + 1
+        text = mask_text(received[:end].decode(errors="replace"), self.version.setup.secrets)
+        del received[:end]
+        self.stderr = (self.stderr + text)[-_STDERR_KEPT:]
+        self.log.rationed(logging.INFO, "", text)
+        self.changed.fire()
+
+    def stacks(self) -> asyncio.Future[list[dict[str, Any]]]:
+        self._stack_requests.append(future := asyncio.get_running_loop().create_future())
+        self.send(m.ShowStacks())
+        return future
+
+    async def dump(self) -> str:
+        """Every thread's stack, from a host that may not be able to answer."""
+        self.stderr = ""
+        self.signal(m.DUMP_SIGNAL)
+        if await self.changed.until(lambda: self.stderr or self.exited.done(), 1):
+            await asyncio.sleep(0.05)  # The rest of the dump follows within moments.
+        return self.stderr
+
+    def signal(self, number: int) -> None:
+        if not self.exited.done():
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self, why: str) -> None:
+        """End it with its process tree. Runs that were not being stopped are interrupted."""
+        if not self.exited.done():
+            self.killed_for = self.killed_for or why
+            kill_tree(self.pid, with_strays=bool(self.runs))
+
+    def _died(self) -> None:
+        kill_tree(self.pid, with_strays=False)
+        for channel in (self._channel, self._output):
+            for _ in range(1000):
+                if channel.closed or not channel.read():
+                    break
+            channel.close()
+        self._printed(last=True)
+        self._lifeline.close()
+        self.state = "gone"
+        self.exited.set_result(None)
+        settle(self.loaded, self.version.error(f"its host {self.cause_of_death} while importing it"))
+        self._listener.on_exit(self)
+        self.changed.fire()
+
+    @property
+    def age(self) -> float:
+        return monotonic() - self.started
+
+    @property
+    def cause_of_death(self) -> str:
+        code = self._process.returncode
+        if code >= 0:
+            return f"exited with code {code}"
+        return f"was killed by {signal.Signals(-code).name if -code in list(signal.Signals) else f'signal {-code}'}"
+
+    @property
+    def has_waiting_run(self) -> bool:
+        return any(turn.waits for turn in list(self.turns.values()))
+
+    def live_runs(self) -> list[int]:
+        """Those that are worth waiting for."""
+        return [job for job in self.runs if not (job in self.halts and self.halts[job].abandoned)]
+
+
+def _pipe() -> tuple[Any, Any]:
+    reading, writing = os.pipe()
+    return open(reading, "rb", 0), open(writing, "wb", 0)
+
+
+def _shared_file() -> Any:
+    return open(os.memfd_create("journal"), "r+b", 0) if sys.platform == "linux" else tempfile.TemporaryFile()
+
+
+def kill_tree(pid: int, with_strays: bool) -> None:
+    """Kill a host's group and, `with_strays`, descendants that have made groups of their own."""
+    strays = []
+    if with_strays:
+        import psutil
+
+        with suppress(psutil.Error):
+            strays = psutil.Process(pid).children(recursive=True)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    for stray in strays:
+        with suppress(psutil.Error):
+            stray.kill()

@@ -1,0 +1,46 @@
+"""One version of a plugin: all that is needed to start a host for it."""
+
+import os
+import weakref
+from contextlib import suppress
+from itertools import count
+
+from ...model import messages as m
+from ...model.errors import LoadError
+from ...model.home import Home
+from ...model.tasklets import Tasklet
+
+FOLDER = "code"
+_numbers = count(1)
+#: These speak of the container's own process.
+_PRIVATE = ("NOTIFY_SOCKET", "TASKLETS_JOB")
+
+
+class Version:
+    def __init__(self, home: Home, code: m.Code, setup: m.Load, env: dict[str, str]) -> None:
+        self._home, self._env, self.setup = home, env, setup
+        self.origin, self.digest, self.site = code.plugin.origin, code.plugin.digest, code.site
+        self.label = f"{setup.profile}/{code.plugin.name}"
+        #: As the plugin declares them, once a host has imported it.
+        self.tasklets: list[Tasklet] = []
+        self._path = home.in_state(FOLDER, f"{os.getpid()}-{next(_numbers)}")
+        weakref.finalize(self, _remove, self._path)
+        with open(self._path, "wb") as file:
+            file.write(m.pack(code))
+
+    def environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if name not in _PRIVATE}
+        return inherited | self._env | {m.CODE_VARIABLE: self._path, "TASKLETS_HOME": self._home.root}
+
+    def error(self, cause: str, file: str | None = None, line: int | None = None) -> LoadError:
+        return LoadError(cause, self._home.shown(file or self.origin), line)
+
+    @property
+    def is_exclusive(self) -> bool:
+        """A plugin with a stop tasklet may hold a file or a port, so two of its hosts must not overlap."""
+        return any(tasklet.on_stop for tasklet in self.tasklets)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.remove(path)

@@ -1,0 +1,80 @@
+"""Small helpers for work on the event loop."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_log = logging.getLogger("container")
+_running: set[asyncio.Task[Any]] = set()
+
+
+def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that is not collected while it runs, and whose failure is logged."""
+    task = asyncio.create_task(coroutine)
+    _running.add(task)
+    task.add_done_callback(_finished)
+    return task
+
+
+def _finished(task: asyncio.Task[Any]) -> None:
+    _running.discard(task)
+    if not task.cancelled() and (error := task.exception()):
+        _log.error("Internal error", exc_info=error)
+
+
+def settle(future: asyncio.Future[T], value: T) -> None:
+    if not future.done():
+        future.set_result(value)
+
+
+async def within(future: asyncio.Future[Any], timeout: float | None) -> bool:
+    """Whether it was done in time. It is not cancelled either way."""
+    if not future.done():
+        await asyncio.wait([future], timeout=timeout)
+    return future.done()
+
+
+class Pulse:
+    """Wakes all who wait for something to change."""
+
+    def __init__(self) -> None:
+        self._next: asyncio.Future[None] | None = None
+
+    def fire(self) -> None:
+        if self._next:
+            self._next.set_result(None)
+            self._next = None
+
+    def next(self) -> asyncio.Future[None]:
+        self._next = self._next or asyncio.get_running_loop().create_future()
+        return self._next
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        loop = asyncio.get_running_loop()
+        deadline = None if timeout is None else loop.time() + timeout
+        while not condition():
+            if not await within(self.next(), None if deadline is None else deadline - loop.time()):
+                return bool(condition())
+        return True
+
+
+class Alarm:
+    """One timer that can be moved."""
+
+    def __init__(self, ring: Callable[[], object]) -> None:
+        self._ring = ring
+        self._handle: asyncio.TimerHandle | None = None
+
+    def set(self, delay: float | None) -> None:
+        """None, or a delay beyond an hour, clears it: the container's tick sets such alarms again."""
+        if self._handle:
+            self._handle.cancel()
+            self._handle = None
+        if delay is not None and delay < 3600:
+            self._handle = asyncio.get_running_loop().call_later(delay, self._rung)
+
+    def _rung(self) -> None:
+        self._handle = None
+        self._ring()
