@@ -1,0 +1,3 @@
+# Loading it installs feedparser for this plugin alone: tell feeds load
+autostart: false
+plugins: [feeds]

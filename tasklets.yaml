@@ -1,0 +1,2 @@
+# The repository's root is a working home. docs/settings.md lists every key.
+web: {port: 7656}
