@@ -1,0 +1,1 @@
+"""The programs `tell` and `tasklets`."""

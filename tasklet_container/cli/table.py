@@ -1,0 +1,262 @@
+"""Every command of both programs. Parsing, help, suggestions, the console and completion all read this."""
+
+from .grammar import Argument, Command, Flag, Option, OptionalArgument
+from .tools.commands import COMMANDS as _TOOLS
+
+#: Every command takes these.
+COMMON = {
+    each.spelling: each
+    for each in (
+        Option("--home DIR", "the home; by default TASKLETS_HOME, or the nearest one upward", completes="path"),
+        Flag("--json", "print JSON, for errors too"),
+        Flag("--help", "show how to use the command"),
+    )
+}
+PROFILE = Argument("PROFILE", "a folder in profiles/, such as default", completes="profile")
+
+_TASKLET = Argument("TASKLET", "plugin.function, or the function alone if unique", completes="tasklet")
+_QUEUE = Argument("QUEUE", "the queue's name", completes="queue")
+_QUEUE_JOB = Option("--job ID", "only this job of the queue", number=True)
+_SCHEDULE = Argument("SCHEDULE", "an interval (15m), a cron line in quotes, or an instant (2027-03-01 09:00)")
+_STATE = Option(
+    "--state S",
+    "only jobs in this state; can be repeated",
+    choices=("queued", "running", "succeeded", "failed", "cancelled"),
+    many=True,
+)
+_PAGE = (
+    Option("--limit N", "how many to show", number=True, default=20),
+    Option("--before ID", "only jobs older than this one", number=True),
+)
+_JOB_OPTIONS = (
+    Option("--priority N", "a lower number goes first", number=True),
+    Option("--delay D", "start no sooner than this from now, such as 5m"),
+    Option("--unique KEY", "if an unfinished job has this key, use that job"),
+    Option("--lock L", "jobs with one lock run one at a time, in order"),
+)
+_SLOT_OPTIONS = (
+    Option("--tz ZONE", "such as Europe/Berlin; by default the home's", completes="zone"),
+    Option("--between HH:MM-HH:MM", "only in this daily window, which may cross midnight"),
+    Option("--working-day N", "only on working days: any, 3 for the month's third, -1 for its last"),
+    Option("--calendar NAME", "the calendar in tasklets.yaml that says which days are working days"),
+    Option("--start TIME", "no slot before this"),
+    Option("--until TIME", "no slot after this"),
+    Option("--times N", "end after this many runs", number=True),
+)
+_COMPLETION = Command(
+    "completion",
+    "Print a shell's completion script for both programs",
+    "completion:script",
+    Argument("SHELL", "the shell", choices=("bash", "zsh", "fish")),
+    details='In bash or zsh: eval "$(tasklets completion bash)". In fish: tasklets completion fish | source',
+)
+
+TELL = (
+    Command(
+        "run",
+        "Run a tasklet, and wait for its result",
+        "handlers.running:run",
+        _TASKLET,
+        OptionalArgument("ARG", "values by position, then NAME=VALUE", completes="parameter", many=True),
+        Flag("--detach", "print the job's id, and do not wait"),
+        *_JOB_OPTIONS,
+        Option("--actor ID", "run it in this actor", completes="actor"),
+        details="The log and progress go to stderr, and the result to stdout. Ctrl-C cancels the job, and a\n"
+        "second one forces it. Words after -- are never options.\n"
+        "Return codes: 0 succeeded, 4 with warnings, 8 failed, hung or cancelled,\n"
+        "12 not started for a system reason, 16 not started for invalid input.",
+    ),
+    Command(
+        "list",
+        "List the tasklets, with their schedules",
+        "handlers.tasklets:list_tasklets",
+        OptionalArgument("PATTERN", "a glob, or a part of the name", completes="tasklet"),
+    ),
+    Command("info", "Show a tasklet's parameters, schedules and latest jobs", "handlers.tasklets:info", _TASKLET),
+    Command(
+        "status",
+        "Show the pools, plugins, hosts and runs",
+        "handlers.profiles:status",
+        Flag("--watch", "keep it up to date until Ctrl-C"),
+    ),
+    Command("plugins", "List the plugins, and why any failed to load", "handlers.profiles:plugins"),
+    Command("stacks", "Show where every run is in its code", "handlers.profiles:stacks"),
+    Command(
+        "jobs",
+        "List jobs, newest first",
+        "handlers.jobs:jobs",
+        Option("--tasklet T", "only this tasklet's; may be a glob", completes="tasklet"),
+        _STATE,
+        Option("--batch ID", "only this batch's", number=True),
+        Option("--search TEXT", "only those that mention this text"),
+        *_PAGE,
+    ),
+    Command(
+        "job", "Show a job and each attempt at it", "handlers.jobs:job", Argument("ID", "the job", number=True)
+    ),
+    Command(
+        "log",
+        "Print a job's log, or the profile's",
+        "handlers.logs:log",
+        OptionalArgument("ID", "the job; without one, the profile's latest lines", number=True),
+        Flag("--follow", "go on until the job ends, or until Ctrl-C"),
+        Option("--attempt N", "which attempt's; by default the latest", number=True),
+        Option("--limit N", "how many of the profile's lines", number=True, default=100),
+    ),
+    Command(
+        "cancel",
+        "Cancel a job, a tasklet's jobs, a batch or everything",
+        "handlers.jobs:cancel",
+        OptionalArgument("TARGET", "a job's id, or a tasklet", completes="tasklet"),
+        Flag("--all", "every unfinished job of the profile"),
+        Option("--batch ID", "a batch's unfinished jobs", number=True),
+        Flag("--force", "stop runs that ignore the request"),
+    ),
+    Command(
+        "retry",
+        "Queue failed jobs again",
+        "handlers.jobs:retry",
+        OptionalArgument("ID", "a failed or cancelled job", number=True),
+        Option("--tasklet PATTERN", "the failed jobs of these tasklets", completes="tasklet"),
+        Option("--batch ID", "a batch's failed jobs", number=True),
+    ),
+    Command("suspend", "Pause a tasklet's schedules, queues and service", "handlers.tasklets:suspend", _TASKLET),
+    Command("resume", "Undo suspend", "handlers.tasklets:resume", _TASKLET),
+    Command(
+        "schedule",
+        "Give a tasklet a schedule, in place of those it has",
+        "handlers.tasklets:schedule",
+        _TASKLET,
+        _SCHEDULE,
+        OptionalArgument("ARG", "NAME=VALUE, for each run", completes="parameter", many=True),
+        Flag("--add", "keep the schedules that are in force"),
+        *_SLOT_OPTIONS,
+        Option("--kwargs JSON", "each run's arguments, as a JSON object"),
+        Option("--missed WHICH", "what to catch up after downtime", choices=("latest", "all", "skip")),
+        Option("--overlap HOW", "if the last run is still going", choices=("skip", "queue", "allow")),
+    ),
+    Command(
+        "unschedule",
+        "Remove the schedules set by command or, if there are none, turn the declared ones off",
+        "handlers.tasklets:unschedule",
+        _TASKLET,
+        Flag("--reset", "go back to what the code and profile.yaml declare"),
+    ),
+    Command(
+        "reload",
+        "Load the plugins afresh",
+        "handlers.profiles:reload",
+        OptionalArgument("PLUGIN", "only this one", completes="plugin"),
+    ),
+    Command(
+        "resize",
+        "Change how many threads a pool has",
+        "handlers.profiles:resize",
+        Argument("POOL", "such as on_demand or scheduled", completes="pool"),
+        Argument("SIZE", "the number of threads", number=True),
+    ),
+    Command("load", "Start the profile", "handlers.profiles:load"),
+    Command("unload", "Stop the profile; its jobs wait", "handlers.profiles:unload"),
+)
+
+#: What `tell` takes in place of a profile and a command.
+TELL_ALONE = (_COMPLETION,)
+
+TASKLETS = (
+    Command(
+        "init",
+        "Make a home",
+        "handlers.home:init",
+        OptionalArgument("DIR", "where; by default --home, or here", completes="path"),
+        details="It adds what is missing, and overwrites nothing.",
+    ),
+    Command(
+        "start",
+        "Start the container, in the foreground",
+        "handlers.starting:start",
+        Flag("--detach", "run in the background, and return once the plugins are imported"),
+    ),
+    Command(
+        "stop",
+        "Stop the container",
+        "handlers.container:stop",
+        Flag("--force", "interrupt runs at once"),
+        details="Runs get 30 s (limits.stop). Those that are interrupted run again at the next start.",
+    ),
+    Command(
+        "status",
+        "Show the container, its nodes and its profiles",
+        "handlers.container:status",
+        Flag("--watch", "keep it up to date until Ctrl-C"),
+    ),
+    Command(
+        "console",
+        "The live log, above a prompt that takes tell commands",
+        "console:console",
+        OptionalArgument("PROFILE", "the one that commands are for", completes="profile", default="default"),
+    ),
+    Command("web", "Print the web admin's sign-in address", "handlers.container:web"),
+    Command(
+        "next",
+        "Preview a schedule; needs no container",
+        "handlers.preview:next_slots",
+        _SCHEDULE,
+        Option("--from TIME", "count from here; by default now"),
+        Option("--count N", "how many slots", number=True, default=5),
+        *_SLOT_OPTIONS,
+    ),
+    Command(
+        "trigger",
+        "Start a tasklet over HTTP, by its trigger id",
+        "handlers.trigger:trigger",
+        Argument("ID", "as in @run_on_trigger"),
+        OptionalArgument("ARG", "NAME=VALUE", many=True),
+        Option("--url URL", "the web admin's address; by default TASKLETS_URL, or the home's"),
+        Flag("--sync", "wait for the job, whatever the trigger declares"),
+        Flag("--async", "do not wait"),
+        Flag("--verbose", "print the run's log"),
+        details="The token is TASKLETS_TOKEN, or the home's. The return codes are those of tell run.",
+    ),
+    Command("queue list", "List the queues", "handlers.queues:list_queues"),
+    Command("queue create", "Make a queue", "handlers.queues:create", Argument("QUEUE", "its name")),
+    Command(
+        "queue add",
+        "Add a job to a queue, and print its id",
+        "handlers.queues:add",
+        _QUEUE,
+        OptionalArgument("PAYLOAD", "JSON, or - to read it from stdin", default="null"),
+        Option("--topic T", "claimants can ask for one topic"),
+        Option("--name NAME", "shown in listings"),
+        Option("--note TEXT", "shown with the job"),
+        *_JOB_OPTIONS,
+    ),
+    Command(
+        "queue jobs",
+        "List a queue's jobs; by default the unfinished ones",
+        "handlers.queues:jobs",
+        _QUEUE,
+        Option("--topic T", "only this topic's"),
+        _STATE,
+        *_PAGE,
+    ),
+    Command("queue suspend", "Give out none of a queue's jobs", "handlers.queues:suspend", _QUEUE, _QUEUE_JOB),
+    Command("queue resume", "Undo queue suspend", "handlers.queues:resume", _QUEUE, _QUEUE_JOB),
+    Command(
+        "queue delete",
+        "Remove a queue, or one of its jobs",
+        "handlers.queues:delete",
+        _QUEUE,
+        _QUEUE_JOB,
+        Flag("--force", "cancel the queue's unfinished jobs"),
+    ),
+    Command("actor list", "List the live actors", "handlers.actors:list_actors"),
+    Command(
+        "actor stop",
+        "Stop an actor, after the jobs that it has",
+        "handlers.actors:stop",
+        Argument("ID", "the actor", completes="actor"),
+        Flag("--force", "cancel its jobs"),
+    ),
+    *_TOOLS,
+    _COMPLETION,
+)

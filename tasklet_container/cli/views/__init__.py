@@ -1,0 +1,1 @@
+"""Answers from the container, as lines for people."""
