@@ -1,0 +1,1 @@
+"""The product beside its peers. docs/performance.md has the method."""

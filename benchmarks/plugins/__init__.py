@@ -1,0 +1,1 @@
+"""Plugins that are copied into the homes under measurement."""

@@ -1,0 +1,30 @@
+"""Every workload by name, in the order of the tables."""
+
+from functools import partial
+
+from ..bench import Workload
+from . import growth, idle, latency, rates, schedules, wide
+
+WORKLOADS = {
+    "run-sqlite": Workload("speed", rates.run_on_sqlite),
+    "call-sqlite": Workload("speed", latency.call_on_sqlite),
+    "submit-one": Workload("speed", partial(rates.submit, 1, 0.75)),
+    "submit-many": Workload("speed", partial(rates.submit, 16, 2)),
+    "submit-bulk": Workload("speed", rates.submit_in_bulk),
+    "schedules-together": Workload("speed", schedules.together),
+    "schedules-spread": Workload("speed", schedules.spread),
+    "status": Workload("speed", latency.status),
+    "start": Workload("speed", latency.start),
+    "idle": Workload("speed", idle.idle),
+    "reload": Workload("speed", latency.reload),
+    "worked": Workload("speed", latency.worked),
+    "run-postgres": Workload("speed", rates.run_on_postgres),
+    "call-postgres": Workload("speed", latency.call_on_postgres),
+    "processes": Workload("scaling", rates.processes),
+    "cluster": Workload("scaling", rates.cluster),
+    "growth-queued": Workload("growth", growth.queued),
+    "growth-delayed": Workload("growth", growth.delayed),
+    "growth-blocked": Workload("growth", growth.blocked),
+    **{f"wide-{name}": Workload("wide", rows) for name, rows in wide.ROWS.items()},
+    "wide-plugins": Workload("wide", wide.plugins),
+}

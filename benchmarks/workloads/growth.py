@@ -1,0 +1,121 @@
+"""A store with a million jobs, beside an empty one."""
+
+import html
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from tasklet_container.client.jobs import Batch
+
+from ..bench import Bench, Figures, Side, require
+from ..processes import PATIENCE
+from ..product import Product, numbered, run_rate, running
+from ..rows import Row, at_least, at_most, within
+from ..timing import median_ms
+from .rates import JOBS
+
+MILLION, AT_ONCE = 1_000_000, 20_000
+QUICK = within(50)
+LISTINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "`status`": ("status", {}),
+    "`list`": ("list", {}),
+    "`info`": ("info", {"tasklet": "basic.noop"}),
+    "`jobs`": ("jobs", {}),
+    "`jobs`, queued": ("jobs", {"states": ["queued"]}),
+    "`jobs`, succeeded": ("jobs", {"states": ["succeeded"]}),
+    "`jobs`, failed (none)": ("jobs", {"states": ["failed"]}),
+    "`jobs` of one tasklet": ("jobs", {"profile": "default", "tasklet": "basic.noop"}),
+    "`jobs`, the oldest page": ("jobs", {"before": 100}),
+    "`jobs`, by a text that none has": ("jobs", {"text": "nowhere"}),
+    "`batches`": ("batches", {}),
+    "`queues`": ("queues", {}),
+    "`actors`": ("actors", {}),
+    "`metrics`": ("metrics", {}),
+    "`history`": ("history", {}),
+}
+
+
+def _add(product: Product, count: int, **options: Any) -> list[Batch]:
+    noop = product.client.tasklet("basic.noop").options(**options)
+    return [noop.submit_many(numbered(min(AT_ONCE, count - at))) for at in range(0, count, AT_ONCE)]
+
+
+def _listings(product: Product) -> dict[str, float]:
+    return {
+        name: median_ms(partial(product.client.request, method, **parameters))
+        for name, (method, parameters) in LISTINGS.items()
+    }
+
+
+def _pages(product: Product) -> Iterator[tuple[str, float]]:
+    """Follows the links from the front page, and takes one page of each shape."""
+    paths, seen = ["/", "/metrics"], {"/", "/metrics"}
+    for path in paths:
+        for link in map(html.unescape, re.findall(r'<a [^>]*href="(/[^"#]*)', product.fetch(path))):
+            if (shape := _shape(link)) not in seen:
+                seen.add(shape)
+                paths.append(link)
+        yield _shape(path), median_ms(partial(product.fetch, path))
+
+
+def _shape(link: str) -> str:
+    path, _, query = link.partition("?")
+    path = re.sub(r"^(/[^/]+)/.+", r"\1/…", path)
+    return f"{path}?{query.partition('=')[0]}=…" if query else path
+
+
+def _beside_an_empty_store(
+    bench: Bench, grown: Product, what: str, backlog: int = 0, web: bool = False
+) -> Iterator[Row]:
+    """Some of a `backlog` that is free to run does so as each round ends, and is made up for."""
+
+    def measure(product: Product, backlog: int, bench: Bench) -> Figures:
+        product.hold()
+        _add(product, backlog - product.count("queued"))
+        return {"rate": run_rate(product, bench.count(JOBS)), "memory": product.daemon.megabytes()}
+
+    with running(web=web) as empty:
+        ours, other = bench.alternate(
+            Side(what, partial(measure, grown, backlog)), Side("an empty store", partial(measure, empty, 0))
+        )
+    yield ours.row("rate", f"{what}: run no-ops", "jobs/s", other, at_least(0.8))
+    yield ours.row("memory", f"{what}: memory (PSS)", "MB", other, at_most(1.2))
+
+
+def queued(bench: Bench) -> Iterator[Row]:
+    count = bench.count(MILLION)
+    with running(web=True) as product:
+        for batch in _add(product, count):
+            batch.wait(PATIENCE)
+        require(product.count("succeeded") == count, "the history is not complete")
+        what = f"{count:,} queued and {count:,} in history"
+        yield from _beside_an_empty_store(bench, product, what, count, web=True)
+        _add(product, count - product.count("queued"))
+        for name, ms in _listings(product).items():
+            yield Row(f"The same: {name}", "ms", ms, target=QUICK)
+        for path, ms in _pages(product):
+            yield Row(f"The same: page `{path}`", "ms", ms, target=QUICK)
+
+
+def _waiting(bench: Bench, word: str, fill: Callable[[Product, int], object]) -> Iterator[Row]:
+    count = bench.count(MILLION)
+    with running() as product:
+        fill(product, count)
+        yield from _beside_an_empty_store(bench, product, f"{count:,} {word}")
+        require(product.count("queued") >= count, f"some of the {word} jobs ran")
+        name, ms = max(_listings(product).items(), key=lambda listing: listing[1])
+        yield Row(f"{count:,} {word}: the slowest listing ({name})", "ms", ms, target=QUICK)
+
+
+def delayed(bench: Bench) -> Iterator[Row]:
+    return _waiting(bench, "delayed", lambda product, count: _add(product, count, delay="1d"))
+
+
+def blocked(bench: Bench) -> Iterator[Row]:
+    def fill(product: Product, count: int) -> None:
+        obstacle = product.client.tasklet("basic.noop").options(delay="1d", lock="taken").submit(0)
+        _add(product, count // 2, after=obstacle)
+        _add(product, count - count // 2, lock="taken")
+
+    return _waiting(bench, "blocked", fill)
