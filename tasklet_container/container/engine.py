@@ -6,7 +6,6 @@ operations, and the claims that follow from both. All state outside the store st
 
 import asyncio
 import logging
-import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from time import monotonic, time
@@ -14,9 +13,10 @@ from typing import Any, Protocol, TypeVar
 
 from ..model.errors import ContainerError
 from ..store.catalog import Catalog
-from ..store.database import Database, StoreError, open_database
+from ..store.database import CommitUnknown, Database, StoreError
 from ..store.transaction import Transaction
-from ..store.writer import CommitUnknown, LeaseLost, Writer
+from ..store.writer import LeaseLost, Writer
+from .store_threads import StoreThreads, call_back, started
 from .tasks import Alarm, Pulse
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Rider(Protocol):
 
 
 class _Write:
-    __slots__ = ("deadline", "error", "future", "repeatable", "result", "sync", "work")
+    __slots__ = ("deadline", "error", "future", "is_uncertain", "repeatable", "result", "sync", "work")
 
     def __init__(
         self, work: Callable[[Transaction], Any], future: asyncio.Future[Any], sync: bool, deadline: float,
@@ -52,6 +52,7 @@ class _Write:
         )
         self.result: Any = None
         self.error: Exception | None = None
+        self.is_uncertain = False
 
 
 class _Refused(Exception):
@@ -60,15 +61,16 @@ class _Refused(Exception):
 
 class Engine:
     def __init__(self, writer: Writer, address: str) -> None:
-        self.writer, self.shared, self._address = writer, writer.db.shared, address
+        self.writer, self.shared, self.address = writer, writer.db.shared, address
         self._loop = asyncio.get_running_loop()
-        #: Each makes a rider, given whether the store may have changed behind this node's back.
-        self.riders: list[Callable[[bool], Rider]] = []
+        #: Each may make a rider, given whether the store may have changed behind this node's back.
+        self.riders: list[Callable[[bool], Rider | None]] = []
         self.on_lease_lost: Callable[[], None] = lambda: None
         self.catalog = Catalog()
         self.catalog_changed = Pulse()
         self.trouble: str | None = None
-        self.healthy_since = monotonic()
+        self._round_began: float | None = None
+        self._longest_round = 0.0
         self._skew = 0.0
         self._epoch = -1
         self._pending: list[_Write] = []
@@ -77,10 +79,19 @@ class Engine:
         self._wake_at = float("inf")
         self._wake = Alarm(self._woken)
         self._rounds: SimpleQueue[tuple[list[_Write], list[Rider], bool] | None] = SimpleQueue()
-        self._reads: SimpleQueue[tuple[Callable[[Database], Any], asyncio.Future[Any]] | None] = SimpleQueue()
-        self._threads = [_started(self._write_rounds, "store writer")]
-        self._reading = 0
-        writer.db.listen(lambda: self._call_back(self.look_outside))
+        self._thread = started(self._write_rounds, "store writer")
+        self._readers = StoreThreads(address, READERS, "store reader")
+        writer.db.listen(lambda: call_back(self._loop, self.look_outside))
+
+    @property
+    def round_age(self) -> float:
+        """How long the round that is under way has taken so far."""
+        return monotonic() - began if (began := self._round_began) else 0.0
+
+    def take_longest_round(self) -> float:
+        """The longest that a round has taken since the last call."""
+        longest, self._longest_round = max(self._longest_round, self.round_age), 0.0
+        return longest
 
     def now(self) -> float:
         """The store's time."""
@@ -122,11 +133,12 @@ class Engine:
     def _start(self) -> None:
         writes = [write for write in self._pending if not write.future.cancelled()]
         outside, self._pending, self._wanted, self._outside = self._outside, [], False, False
-        self._rounds.put((writes, [rider(outside) for rider in self.riders], outside))
+        self._round_began = monotonic()
+        self._rounds.put((writes, [rider for make in self.riders if (rider := make(outside))], outside))
 
     def _write_rounds(self) -> None:
         while round_ := self._rounds.get():
-            self._call_back(self._finish, *round_[:2], self._transact(*round_))
+            call_back(self._loop, self._finish, *round_[:2], self._transact(*round_))
             del round_
         self.writer.db.close()
 
@@ -158,11 +170,13 @@ class Engine:
                 return error
 
     def _finish(self, writes: list[_Write], riders: list[Rider], tx: Transaction | Exception) -> None:
+        self._longest_round, self._round_began = max(self._longest_round, self.round_age), None
         if isinstance(tx, Exception):
             return self._fail(writes, riders, tx)
         if self.trouble:
-            _log.info("The store is back")
-            self.trouble, self.healthy_since = None, monotonic()
+            self.trouble = self.writer.db.shortage()
+            if not self.trouble:
+                _log.info("The store is back")
         self.catalog = tx.catalog
         if self.shared:
             self._skew = tx.skew
@@ -194,18 +208,20 @@ class Engine:
         self.poke()
 
     def _fail(self, writes: list[_Write], riders: list[Rider], error: Exception) -> None:
-        if str(error) != self.trouble:
+        if str(error) != self.trouble and not isinstance(error, LeaseLost):
             _log.error("%s", error, exc_info=None if isinstance(error, ContainerError) else error)
         self.trouble, self._outside = str(error), True
         for rider in riders:
             rider.failed()
         now, kept = monotonic(), []
         for write in writes:
+            write.is_uncertain |= isinstance(error, CommitUnknown) and write.error is None
             write.error = None
-            if now < write.deadline and (write.repeatable or not isinstance(error, CommitUnknown)):
+            if now < write.deadline and (write.repeatable or not write.is_uncertain):
                 kept.append(write)
             elif not write.future.done():
-                write.future.set_exception(StoreError(self.trouble))
+                doubt = ". The request may or may not have taken effect." * write.is_uncertain
+                write.future.set_exception(StoreError(self.trouble + doubt))
         self._pending[:0] = kept
         if isinstance(error, LeaseLost):
             self.on_lease_lost()
@@ -213,55 +229,17 @@ class Engine:
 
     def read(self, work: Callable[[Database], T]) -> asyncio.Future[T]:
         """`work` sees one moment of the store, and delays no write."""
-        future: asyncio.Future[T] = self._loop.create_future()
-        self._reading += 1
-        if len(self._threads) - 1 < min(self._reading, READERS):
-            self._threads.append(_started(self._serve_reads, "store reader"))
-        self._reads.put((work, future))
-        return future
 
-    def _serve_reads(self) -> None:
-        db: Database | None = None
-
-        def perform(work: Callable[[Database], Any]) -> Any:
-            nonlocal db
-            db = db or open_database(self._address)
-            try:
-                db.begin_reading()
-            except StoreError:  # A connection that the server closed while it was idle.
-                db.begin_reading()
+        def perform(db: Database) -> T:
+            db.begin_reading()
             try:
                 return work(db)
             finally:
                 db.rollback()
 
-        while request := self._reads.get():
-            try:
-                self._call_back(self._read_done, request[1], perform(request[0]), None)
-            except Exception as error:
-                self._call_back(self._read_done, request[1], None, error)
-        if db:
-            db.close()
-
-    def _read_done(self, future: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
-        self._reading -= 1
-        if not future.done():
-            future.set_exception(error) if error else future.set_result(result)
-
-    def _call_back(self, callback: Callable[..., None], *args: Any) -> None:
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(callback, *args)
+        return self._readers.run(perform)
 
     def close(self) -> None:
-        for _ in self._threads[1:]:
-            self._reads.put(None)
-        for thread in self._threads[1:]:
-            thread.join(1)
+        self._readers.close()
         self._rounds.put(None)
-        self._threads[0].join(2)
-
-
-def _started(target: Callable[[], None], name: str) -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    return thread
+        self._thread.join(2)

@@ -35,7 +35,7 @@ class Logbook(logging.Handler):
         self._thread.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        source = getattr(record, "source", "container")
+        source = harmless(getattr(record, "source", "container")).encode(errors="replace").decode()
         at = strftime("%Y-%m-%d %H:%M:%S", localtime(record.created))
         for line in harmless(mask_text(self.format(record))).split("\n"):
             self._count += 1

@@ -10,14 +10,15 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from time import sleep, time
+from time import monotonic, sleep, time
 from typing import IO
 
 from ..config.container import ContainerSettings, load_container_settings
 from ..model.errors import Unavailable
 from ..model.home import Home
+from ..model.text import harmless
 from ..store import schema
-from ..store.database import open_database
+from ..store.database import Database, StoreAway, StoreError, open_database
 from ..store.writer import Writer
 from .control.server import ControlServer
 from .logbook import Logbook
@@ -41,11 +42,29 @@ def run(home: Home, echo: bool = True) -> None:
             os.remove(entry.path)
     except OSError as error:
         raise Unavailable(f"Cannot use {home.state}: {error}") from None
-    db = open_database(settings.store or home.store)
-    schema.prepare(db)
+    db = _open_store(settings.store or home.store, settings.lease)
     _tune_process()
     with lock:
         asyncio.run(_serve(home, settings, Writer(db, time, settings.limits.queued), echo))
+
+
+def _open_store(address: str, patience: float) -> Database:
+    """After a reboot, the database may come up a little later than the container."""
+    deadline, has_said = monotonic() + patience, False
+    while True:
+        db = None
+        try:
+            schema.prepare(db := open_database(address))
+            return db
+        except StoreError as error:
+            if db:
+                db.close()
+            if not isinstance(error, StoreAway) or monotonic() > deadline:
+                raise
+            if not has_said:
+                print(f"Waiting up to {patience:g} s. {harmless(str(error))}", file=sys.stderr, flush=True)
+            has_said = True
+        sleep(0.2)
 
 
 def take_lock(home: Home) -> IO[str]:

@@ -10,16 +10,17 @@ from ..model.durations import format_size
 from ..model.errors import ContainerError
 from ..model.home import Home
 from ..store import queues
+from ..store.database import StoreError
 from ..store.writer import Writer
 from .dispatch.dispatcher import Dispatcher
-from .engine import Engine
+from .engine import PATIENCE, Engine
 from .life import Life
 from .logbook import Logbook
 from .plugins.profiles import Profiles
 from .scheduler.scheduler import Scheduler
 from .supervisor.actors import Actors
 from .supervisor.supervisor import Supervisor
-from .tasks import Alarm, Pulse, spawn
+from .tasks import Alarm, Pulse, spawn, within
 from .waits import Waits
 
 CLEAN_INSTALLS_EVERY = 1800.0
@@ -70,7 +71,9 @@ class Node:
         self.engine.set_alarm()
         self.actors.sweep()
         self._check_memory()
-        if self.engine.writer.measures and not self.engine.trouble:
+        if self.engine.trouble:
+            self.engine.poke()
+        elif self.engine.writer.measures and self.engine.round_age < self._pace:
             self.engine.insist(self.engine.writer.measures.save)
         if monotonic() > self._clean_at:
             self._clean_at = monotonic() + CLEAN_INSTALLS_EVERY
@@ -102,11 +105,15 @@ class Node:
     async def _stop(self) -> None:
         try:
             await self.profiles.stop("the container stopped", self.settings.limits.stop)
-            await self.engine.write(self.life.end)
+            if not await within(ended := self.engine.write(self.life.end, repeatable=True), 2 * PATIENCE):
+                ended.cancel()
+                raise StoreError("the store does not answer")
+            ended.result()
         except ContainerError as error:
             _log.error("The last runs are not on record, and will run again: %s", error)
         finally:
             self._alarm.set(None)
+            self.life.close()
             self.engine.close()
             _log.info("Stopped (pid %d)", os.getpid())
             self.stopped.set_result(None)

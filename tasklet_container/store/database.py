@@ -13,6 +13,14 @@ class StoreError(Unavailable):
     """The store is locked, full, damaged or out of reach."""
 
 
+class StoreAway(StoreError):
+    """The store is locked or out of reach, which may pass by itself."""
+
+
+class CommitUnknown(StoreAway):
+    """The store failed during a commit, which may or may not have taken effect."""
+
+
 class Database(ABC):
     """One connection, used by one thread at a time.
 
@@ -48,7 +56,8 @@ class Database(ABC):
         """Start a transaction that sees one moment."""
 
     @abstractmethod
-    def commit(self, sync: bool = False, notify: bool = False) -> None: ...
+    def commit(self, sync: bool = False, notify: bool = False) -> None:
+        """Without `sync`, a power loss may take it back, but only one that also ends every run."""
 
     @abstractmethod
     def rollback(self) -> None: ...
@@ -69,6 +78,10 @@ class Database(ABC):
     def listen(self, on_change: Callable[[], None]) -> None:
         """Call back, from any thread, when another node has changed the store."""
         return
+
+    def shortage(self) -> str | None:
+        """Why larger writes will fail, although a small one got through."""
+        return None
 
     def value(self, sql: str, *parameters: Any) -> Any:
         rows = self.run(sql, *parameters)

@@ -3,17 +3,19 @@
 from typing import Any, Literal
 
 from ..model.jobs import iso
-from . import endings
+from . import endings, schema
 from .database import Database
 from .transaction import Transaction
 
 Kind = Literal["node", "client"]
 
 
-def add(tx: Transaction, kind: Kind, name: str, lease: float) -> int:
+def add(tx: Transaction, kind: Kind, name: str, lease: float, started_at: float | None = None) -> int:
     """`lease` is how long it may stay silent."""
     [owner] = tx.serials()
-    tx.db.run("INSERT INTO owners VALUES (?, ?, ?, ?, ?, ?)", owner, kind, name, tx.now, tx.now, lease)
+    tx.db.run(
+        "INSERT INTO owners VALUES (?, ?, ?, ?, ?, ?)", owner, kind, name, started_at or tx.now, tx.now, lease
+    )
     tx.sync = tx.newsworthy = True
     return owner
 
@@ -26,6 +28,16 @@ def renew(tx: Transaction, owner: int, kind: Kind) -> str | None:
     return name
 
 
+def renew_node(db: Database, owner: int) -> bool:
+    """Needs no transaction. A node that can no longer read the store gives up its lease, and so its runs."""
+    version = db.value(
+        f"UPDATE owners SET seen_at = {db.clock} WHERE id = ? AND kind = 'node'"
+        " RETURNING (SELECT version FROM meta)",
+        owner,
+    )
+    return version is not None and version <= schema.version()
+
+
 def release(tx: Transaction, owner: int, why: str) -> int:
     released = endings.interrupt(tx, owner, why)
     tx.db.run("UPDATE actors SET owner = NULL WHERE owner = ?", owner)
@@ -34,11 +46,13 @@ def release(tx: Transaction, owner: int, why: str) -> int:
     return released
 
 
-def release_silent(tx: Transaction, listening_for: float, me: int) -> list[str]:
-    """Silence counts only while this node could have heard: `listening_for` is its unbroken connection."""
+def release_silent(tx: Transaction, hearing_nodes: float, hearing_clients: float) -> list[str]:
+    """Silence counts only for as long as this node could have heard owners of that kind without a break."""
+    # Deleting first settles a race with `renew_node`, which does not take the writers' lock.
     rows = tx.db.run(
-        "SELECT id, kind, name FROM owners WHERE seen_at + lease < ? AND lease <= ? AND id <> ?",
-        tx.now, listening_for, me,
+        "DELETE FROM owners WHERE seen_at + lease < ? AND id <> ?"
+        " AND (kind = 'node' AND lease <= ? OR kind = 'client' AND lease <= ?) RETURNING id, kind, name",
+        tx.now, tx.owner, hearing_nodes, hearing_clients,
     )  # fmt: skip
     for owner, kind, name in rows:
         release(tx, owner, f"its {kind} {name} fell silent")
@@ -47,6 +61,11 @@ def release_silent(tx: Transaction, listening_for: float, me: int) -> list[str]:
 
 def any_clients(db: Database) -> bool:
     return bool(db.run("SELECT 1 FROM owners WHERE kind = 'client' LIMIT 1"))
+
+
+def processes(db: Database) -> list[tuple[int, str, float]]:
+    """Each node's id, name and start."""
+    return db.run("SELECT id, name, started_at FROM owners WHERE kind = 'node'")
 
 
 def nodes(db: Database, now: float) -> list[dict[str, Any]]:

@@ -10,27 +10,32 @@ from itertools import count
 from typing import Any
 
 import msgspec
-import psycopg
 
-from ..model.errors import InvalidInput
-from ..model.secrets import mask_text
-from .database import Database, Row, StoreError
+from .database import CommitUnknown, Database, Row, StoreError
+from .postgres_session import SILENCE, LockTimeout, Session
 
-_WRITER_LOCK = 0x7461736B6C657473  # "tasklets"
+WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
 _TYPES = {"KEY": "BIGINT PRIMARY KEY", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA", "CLUSTERED": ""}
-_TROUBLE = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
-# Every query here is meant to walk an index, whatever the statistics of a queue say at the moment.
-# The timeouts free the writers' lock from a frozen node, and this node from a stuck server.
-_SESSION = """
-    SET search_path = tasklets; SET synchronous_commit = off; SET jit = off; SET enable_seqscan = off;
-    SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-    SET plan_cache_mode = force_generic_plan; SET lock_timeout = '1s'; SET max_parallel_workers_per_gather = 0
+# The timeout is long, because a node may compute for a while in a large transaction. It is the last resort
+# against a frozen one: as a rule, the next node that waits for the lock evicts it far sooner.
+_BEGIN = (
+    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s';"
+    f" SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
+)
+# One row unless another program holds the lock. A live node renews its lease at least once a second.
+_EVICT_SILENT_HOLDER = f"""
+    SELECT CASE WHEN h.wait_event_type = 'Client' AND NOT EXISTS (
+        SELECT 1 FROM pg_stat_activity a WHERE a.application_name = h.application_name
+        AND a.state_change > clock_timestamp() - INTERVAL '{SILENCE}s'
+    ) THEN pg_terminate_backend(h.pid) END
+    FROM (SELECT 1) one LEFT JOIN (pg_locks l JOIN pg_stat_activity h USING (pid))
+    ON l.locktype = 'advisory' AND l.granted AND h.datname = current_database()
+    AND l.classid = {WRITERS_LOCK >> 32} AND l.objid = {WRITERS_LOCK & 0xFFFFFFFF}
+    WHERE h.pid IS NULL OR h.application_name LIKE 'tasklets %'
 """
-_BEGIN = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'; SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
-_NETWORK: dict[str, Any] = {
-    "connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 3, "keepalives_interval": 1,
-    "application_name": "tasklets", "client_encoding": "UTF8",
-}  # fmt: skip
+_MOST_ROWS, _MOST_BYTES = 20_000, 32 << 20
+#: Bytes a second that even a poor network carries.
+_SLOWEST = 500_000
 
 
 class Postgres(Database):
@@ -38,35 +43,11 @@ class Postgres(Database):
     clock = "CAST(extract(epoch FROM clock_timestamp()) AS FLOAT8)"
 
     def __init__(self, url: str) -> None:
-        self.label = mask_text(url)
-        self.types = _TYPES
-        self._url = url
+        self._url, self._session = url, Session(url)
+        self._execute = self._session.execute
+        self.label, self.types = self._session.label, _TYPES
         self._name = os.urandom(8).hex()
-        self._cursor: psycopg.RawCursor[Row] | None = None
         self._closed = threading.Event()
-
-    def _connect(self) -> psycopg.Connection[Row]:
-        try:
-            options: dict[str, Any] = _NETWORK | psycopg.conninfo.conninfo_to_dict(self._url)
-        except psycopg.ProgrammingError:
-            # The library's message may quote the password.
-            raise StoreError("store: is not a PostgreSQL URL; percent-encode odd characters in it") from None
-        return psycopg.connect(**options, autocommit=True, prepare_threshold=1)
-
-    def _execute(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Row]:
-        try:
-            if self._cursor is None:
-                self._cursor = psycopg.RawCursor(self._connect())
-                self._cursor.execute(_SESSION, prepare=False)
-            plain = parameters is None
-            cursor = self._cursor.execute(sql, parameters, prepare=False if plain else None, binary=not plain)
-            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
-        except psycopg.DataError as error:
-            raise InvalidInput(f"The store cannot hold that value: {str(error).splitlines()[0]}") from None
-        except (*_TROUBLE, psycopg.errors.InsufficientPrivilege) as error:
-            self._disconnect()
-            cause = mask_text(str(error).splitlines()[0])
-            raise StoreError(f"The store {self.label} cannot be used: {cause}") from None
 
     def run(self, sql: str, *parameters: Any) -> list[Row]:
         return self._execute(_translate(sql), parameters)
@@ -75,27 +56,46 @@ class Postgres(Database):
         if not rows:
             return []
         # One JSON text is far quicker to build than an array for each column.
-        return self.run(_with_rows(columns, sql), msgspec.json.encode(rows).decode(), *parameters)
+        text = msgspec.json.encode(rows) if len(rows) <= _MOST_ROWS else None
+        if text is None or (len(text) > _MOST_BYTES and len(rows) > 1):
+            halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            return [row for half in halves for row in self.each(columns, half, sql, *parameters)]
+        statement = _translate(_with_rows(columns, sql))
+        return self._execute(statement, (text.decode(), *parameters), len(text) / _SLOWEST)
 
     def ids(self, ids: Collection[int]) -> str:
         return f"{{{msgspec.json.encode(ids).decode()[1:-1]}}}"
 
     def begin(self) -> None:
-        self._execute(_BEGIN)
+        """Waits for as long as the lock is with a node that is at work."""
+        while True:
+            try:
+                self._execute(_BEGIN)
+                return
+            except LockTimeout:
+                self.rollback()
+                if not self._execute(_EVICT_SILENT_HOLDER):
+                    raise
 
     def begin_reading(self) -> None:
-        self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        begin, was_open = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", self._session.is_open
+        try:
+            self._execute(begin)
+        except StoreError:
+            if not was_open:
+                raise
+            self._execute(begin)  # The server had closed the connection while it was idle.
 
     def commit(self, sync: bool = False, notify: bool = False) -> None:
-        self._execute(
-            ("SET LOCAL synchronous_commit = on;" if sync else "")
-            + (f"NOTIFY tasklets, '{self._name}';" if notify else "")
-            + "COMMIT"
-        )
+        try:
+            self._execute(f"NOTIFY tasklets, '{self._name}'; COMMIT" if notify else "COMMIT")
+        except StoreError as error:
+            raise CommitUnknown(str(error)) from None
 
     def rollback(self) -> None:
-        if self._cursor is not None:
-            self._execute("ROLLBACK")
+        if self._session.is_open:
+            with suppress(StoreError):  # The end of the connection rolls back too.
+                self._execute("ROLLBACK")
 
     def tables(self) -> list[str]:
         if not self.run("SELECT 1 FROM pg_namespace WHERE nspname = 'tasklets'"):
@@ -115,27 +115,22 @@ class Postgres(Database):
 
     def listen(self, on_change: Callable[[], None]) -> None:
         def keep_listening() -> None:
+            session = Session(self._url)
             while not self._closed.is_set():
-                with suppress(*_TROUBLE), self._connect() as connection:
-                    connection.execute("LISTEN tasklets")
-                    on_change()
-                    for notice in connection.notifies():
-                        if self._closed.is_set():
-                            return
-                        if notice.payload != self._name:
+                try:
+                    session.execute("LISTEN tasklets")  # Said again after a lull, it tests the connection.
+                    while not self._closed.is_set() and (senders := session.notices(timeout=10)):
+                        if set(senders) != {self._name}:
                             on_change()
-                self._closed.wait(0.5)
+                except StoreError:
+                    self._closed.wait(0.5)
+            session.close()
 
         threading.Thread(target=keep_listening, name="store listener", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        if self._cursor is not None:
-            self._cursor.connection.close()
-            self._cursor = None
+        self._session.close()
 
 
 @lru_cache(maxsize=1000)

@@ -57,9 +57,10 @@ TABLES = {
         first_slot REAL NOT NULL, last_slot REAL NOT NULL, n INT NOT NULL,
         PRIMARY KEY (cursor_id, fired, reason))""",
     "queues": "(name TEXT NOT NULL PRIMARY KEY, suspended INT NOT NULL)",
-    "actors": """(id TEXT NOT NULL PRIMARY KEY, profile TEXT NOT NULL, plugin TEXT NOT NULL, life INT NOT NULL,
-        idle REAL, used_at REAL NOT NULL, owner INT, stopping INT NOT NULL)""",
-    "kept_values": "(scope TEXT NOT NULL, name TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (scope, name))",
+    "actors": """(id TEXT NOT NULL PRIMARY KEY, profile TEXT NOT NULL, plugin TEXT NOT NULL,
+        life INT NOT NULL, idle REAL, used_at REAL NOT NULL, owner INT, stopping INT NOT NULL)""",
+    "kept_values": """(scope TEXT NOT NULL, name TEXT NOT NULL, value BLOB NOT NULL,
+        PRIMARY KEY (scope, name))""",
     "seen_files": """(watcher TEXT NOT NULL, path BLOB NOT NULL, size INT NOT NULL, mtime INT NOT NULL,
         PRIMARY KEY (watcher, path))""",
     "measures": "(lane INT NOT NULL, name TEXT NOT NULL, value REAL NOT NULL, PRIMARY KEY (lane, name))",
@@ -103,7 +104,9 @@ def stored_version(db: Database, tables: list[str]) -> int:
     return check_version(db, db.value("SELECT version FROM meta"))
 
 
-def check_version(db: Database, found: int) -> int:
+def check_version(db: Database, found: object) -> int:
+    if not isinstance(found, int) or found < 1:
+        raise StoreError(f"The store {db.label} is damaged: it does not say which format it has")
     if found > version():
         raise StoreError(
             f"The store {db.label} has format {found}, and this program reads up to {version()}. "

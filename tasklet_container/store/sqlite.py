@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -10,13 +11,17 @@ from typing import Any
 import apsw
 import msgspec
 
-from .database import Database, Row, StoreError
+from .database import CommitUnknown, Database, Row, StoreAway, StoreError
 
 _TROUBLE = (
     apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError,
     apsw.ReadOnlyError, apsw.LockedError, apsw.ProtocolError,
 )  # fmt: skip
 _MOST_ROWS = 256
+#: With less free than this, a disk counts as full.
+_LEAST_FREE = 256 << 10
+#: What is wrong with each store in which a connection of this process has met damage. It is written no more.
+_damage: dict[str, str] = {}
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
@@ -28,18 +33,32 @@ class Sqlite(Database):
         self.label = path
         self.types = {"KEY": "INTEGER PRIMARY KEY", "INT": "INTEGER", "CLUSTERED": "WITHOUT ROWID"}
         self._wal: int | None = None
+        if not os.path.exists(path):
+            _damage.pop(path, None)
         try:
             if not os.path.exists(path):
                 os.close(os.open(path, os.O_CREAT, 0o600))
+            elif not os.path.getsize(path) and os.path.exists(wal := f"{path}-wal") and os.path.getsize(wal):
+                # SQLite would take it for a new database, and delete the log.
+                raise apsw.CorruptError("it is empty, but its write-ahead log is not")
             self._connection = apsw.Connection(path, statementcachesize=500)
         except (OSError, *_TROUBLE) as error:
             raise self._explain(error) from None
         self._connection.set_busy_timeout(250)
         self._execute = self._connection.cursor().execute
+        try:
+            self._configure()
+        except StoreError:
+            self.close()
+            raise
+
+    def _configure(self) -> None:
         if not self.value("PRAGMA page_count"):
             self.run("PRAGMA auto_vacuum = INCREMENTAL")
+        if not (tables := self.tables()) or "lanes" in tables:  # Another program's file is left as it is.
+            self.run("PRAGMA journal_mode = WAL")
         self.run(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+            "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
             "PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -8000"
         )
 
@@ -66,6 +85,8 @@ class Sqlite(Database):
         return msgspec.json.encode(ids).decode()
 
     def begin(self) -> None:
+        if self.label in _damage:
+            raise StoreError(_damage[self.label])
         self.run("BEGIN IMMEDIATE")
 
     def begin_reading(self) -> None:
@@ -81,7 +102,7 @@ class Sqlite(Database):
                     self._wal = os.open(f"{self._connection.filename}-wal", os.O_RDWR)
                 _sync(self._wal)
             except OSError as error:
-                raise self._explain(error) from None
+                raise CommitUnknown(str(self._explain(error))) from None
 
     def rollback(self) -> None:
         if self._connection.in_transaction:
@@ -97,7 +118,16 @@ class Sqlite(Database):
     def size(self) -> int:
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
 
+    def shortage(self) -> str | None:
+        with suppress(OSError):
+            disk = os.statvfs(self.label)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE:
+                return str(self._explain(apsw.FullError()))
+        return None
+
     def close(self) -> None:
+        if self.label in _damage:
+            self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         self._connection.close(force=True)
         if self._wal is not None:
             os.close(self._wal)
@@ -105,14 +135,15 @@ class Sqlite(Database):
 
     def _explain(self, error: Exception) -> StoreError:
         if isinstance(error, apsw.BusyError):
-            return StoreError(f"The store {self.label} is locked by another program")
+            return StoreAway(f"The store {self.label} is locked by another program")
         if isinstance(error, apsw.FullError):
             return StoreError(f"The disk that holds the store {self.label} is full")
         if isinstance(error, apsw.CorruptError | apsw.NotADBError):
-            return StoreError(
-                f"The store {self.label} is damaged ({error}). "
-                "Move it aside, then start afresh or run: tasklets store restore FILE"
+            _damage[self.label] = (
+                f"The store {self.label} is damaged ({error}). Stop the container and move the file aside, "
+                "with its -wal file. Then start afresh, or run: tasklets store restore FILE"
             )
+            return StoreError(_damage[self.label])
         return StoreError(f"The store {self.label} cannot be used: {error}")
 
 

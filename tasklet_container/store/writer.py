@@ -15,10 +15,6 @@ class LeaseLost(StoreError):
     """Other nodes took this one for dead, and released its claims."""
 
 
-class CommitUnknown(StoreError):
-    """The store failed during a commit, which may or may not have taken effect."""
-
-
 class Writer:
     def __init__(self, db: Database, clock: Callable[[], float], most_queued: int) -> None:
         self.db, self.clock, self.most_queued = db, clock, most_queued
@@ -39,10 +35,7 @@ class Writer:
             tx = self._open()
             result = work(tx)
             tx.flush()
-            try:
-                db.commit(tx.sync, tx.newsworthy)
-            except StoreError as error:
-                raise CommitUnknown(str(error)) from None
+            db.commit(tx.sync, tx.newsworthy)
         except BaseException:
             self.memory = Memory()
             db.rollback()

@@ -15,6 +15,7 @@ from ...model.signals import Cancelled
 from ..channel import Channel
 from ..commands import table
 from ..node import Node
+from ..tasks import Alarm
 
 #: A message may hold this many times `limits.size`, so that a batch can carry large items.
 MESSAGE_FACTOR = 16
@@ -22,6 +23,8 @@ LONGEST_GREETING = 4096
 #: Past either, the client's further requests are left unread until it has caught up.
 MOST_IN_FLIGHT, MOST_UNSENT = 10_000, 1 << 20
 _STEP = 64
+#: How often a client that is not being read is checked for having gone away.
+_CHECK_EVERY = 1.0
 PARSE_ERROR, INVALID_REQUEST = -32700, -32600
 _log = logging.getLogger("container")
 _encode = msgspec.json.Encoder().encode
@@ -50,10 +53,13 @@ class Connection:
         self._drained = asyncio.Event()
         self._searched = 0
         self._paused = self._ended = self._discarding = False
+        self._check = Alarm(self._close_if_gone)
         self._channel = Channel(peer, self._take_requests, self._end_of_input)
         self._channel.on_drained = self._caught_up
 
     def _take_requests(self) -> None:
+        if self._channel.closed:
+            return None
         received, most = self._channel.received, self._node.settings.limits.size * MESSAGE_FACTOR
         for _ in range(_STEP):
             end = received.find(b"\n", self._searched)
@@ -74,9 +80,17 @@ class Connection:
             if self._is_behind():
                 break
         self._pause(True)
-        if not self._is_behind():  # Other clients get their turn first.
+        if self._is_behind():
+            self._check.set(_CHECK_EVERY)
+        else:  # Other clients get their turn first.
             asyncio.get_running_loop().call_soon(self._take_requests)
         return None
+
+    def _close_if_gone(self) -> None:
+        if self._channel.peer_is_gone():
+            self.close()
+        elif self._paused or self._ended:
+            self._check.set(_CHECK_EVERY)
 
     def _is_behind(self) -> bool:
         return len(self._tasks) >= MOST_IN_FLIGHT or len(self._channel.unsent) > MOST_UNSENT
@@ -132,9 +146,10 @@ class Connection:
 
     async def _answer(self, request: _Request) -> None:
         try:
-            self._send(
-                request.id, "result", await table.perform(self._node, self, request.method, request.params)
-            )
+            result = await table.perform(self._node, self, request.method, request.params)
+            if self._channel.unsent:
+                await self._until_read()
+            self._send(request.id, "result", result)
         except (ContainerError, Cancelled) as error:
             self._refuse(request.id, error)
         except Exception as error:
@@ -150,10 +165,13 @@ class Connection:
     async def read(self, work: Callable[[Any], Any]) -> Any:
         """A client gets few reads at a time, and none while it leaves replies unread."""
         async with self._reading:
-            while len(self._channel.unsent) > MOST_UNSENT:
-                self._drained.clear()
-                await self._drained.wait()
+            await self._until_read()
             return await self._node.engine.read(work)
+
+    async def _until_read(self) -> None:
+        while len(self._channel.unsent) > MOST_UNSENT:
+            self._drained.clear()
+            await self._drained.wait()
 
     def _refuse(self, request: object, error: BaseException, code: int | None = None) -> None:
         kind = next(
@@ -172,6 +190,7 @@ class Connection:
         if self._channel.peer_is_gone():
             return self.close()
         self._ended = True
+        self._check.set(_CHECK_EVERY)
         if self._channel.received:
             self._channel.received += b"\n"
             self._take_requests()
@@ -180,6 +199,7 @@ class Connection:
     def close(self) -> None:
         if not self._channel.closed:
             self._channel.close()
+            self._check.set(None)
             self._on_close(self)
             for task in self._tasks:
                 task.cancel()

@@ -59,6 +59,8 @@ class ControlServer:
         user = None
         if listener.family != socket.AF_UNIX:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Only a probe tells a client that has gone from one that has stopped sending.
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             strangers = [each for each in self._connections if each.user is None]
             for stranger in strangers[: max(len(strangers) + 1 - MOST_STRANGERS, 0)]:
                 stranger.close()
