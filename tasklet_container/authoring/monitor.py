@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..model.durations import Duration, to_seconds
 from ..model.signals import Cancelled
-from .run import Run
+from .run import Run, units
 
 if TYPE_CHECKING:
     from ..client.container import Container
@@ -31,12 +31,14 @@ class Monitor:
     def begin(self, name: str, total: float | None = None) -> None:
         """Start an activity of `total` units."""
         run = self._run
-        run.activity, run.done, run.total, run.status = _label(name), 0, _units(total), None
+        run.activity, run.done, run.total, run.status = _label(name), 0, units(total), None
         run.beat = monotonic()
 
     def worked(self, n: float = 1) -> None:
+        """NaN and infinity count as a sign of life, and as no units."""
         run = self._run
-        run.done += n
+        if isfinite(n):
+            run.done += float(n)
         run.beat = monotonic()
 
     def status(self, text: str) -> None:
@@ -115,17 +117,17 @@ class _Part(Monitor):
     __slots__ = ("_count", "_given", "_parent", "_total", "_worth")
 
     def __init__(self, parent: Monitor, worth: float) -> None:
-        self._run, self._parent, self._worth = parent._run, parent, worth
+        self._run, self._parent, self._worth = parent._run, parent, units(worth) or 0
         self._total: float | None = None
         self._count = self._given = 0.0
 
     def begin(self, name: str, total: float | None = None) -> None:
-        self._total, self._count = _units(total), 0
+        self._total, self._count = units(total), 0
         self.status(name)
         self.worked(0)
 
     def worked(self, n: float = 1) -> None:
-        self._count += n
+        self._count += float(n) if isfinite(n) else 0
         total = self._total
         share = 0 if total is None else self._worth * (min(self._count / total, 1) if total else 1)
         more = max(share - self._given, 0)
@@ -138,9 +140,3 @@ class _Part(Monitor):
 
 def _label(text: object) -> str:
     return str(text)[:LONGEST_LABEL].encode(errors="replace").decode()
-
-
-def _units(total: float | None) -> float | None:
-    if total is None or not isfinite(total):
-        return None
-    return int(total) if total == int(total) else float(total)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import MutableMapping
+from math import isfinite
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -62,5 +63,11 @@ class Run:
     def progress(self) -> Progress | None:
         if not self.beat:
             return None
-        done = round(self.done, 3)
-        return Progress(self.activity, int(done) if done == int(done) else done, self.total, self.status)
+        return Progress(self.activity, units(round(self.done, 3)) or 0, self.total, self.status)
+
+
+def units(amount: float | None) -> float | None:
+    """A plain number that JSON can hold, or None."""
+    if amount is None or not isfinite(amount):
+        return None
+    return int(amount) if amount == int(amount) and abs(amount) < 1 << 53 else float(amount)

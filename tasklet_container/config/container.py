@@ -1,11 +1,13 @@
 """`tasklets.yaml`: the container's own settings."""
 
+import re
 from datetime import date
 from typing import Any
 
 from msgspec import Struct, field
 
 from ..model.home import Home
+from ..model.secrets import secrets_in
 from . import readers as read
 from .document import load_document
 from .nodes import Node
@@ -65,6 +67,17 @@ class ContainerSettings(Struct, frozen=True):
     queues: list[str] = []
     calendars: dict[str, CalendarSettings] = {}
     limits: Limits = Limits()
+
+    @property
+    def secrets(self) -> list[str]:
+        """The trigger token, and the store's password both as written and decoded."""
+        passwords = re.findall(r"^[^/]*//[^:/@]*:([^/]*)@|[?&]\w*password=([^&]*)", self.store or "")
+        found = [*map("".join, passwords), self.web and self.web.trigger_token]
+        if passwords:
+            from urllib.parse import unquote
+
+            found += [unquote("".join(each)) for each in passwords]
+        return list(secrets_in(found, named_secret=True))
 
 
 def load_container_settings(home: Home) -> ContainerSettings:

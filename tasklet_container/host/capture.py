@@ -117,7 +117,7 @@ def install() -> None:
         return code << 8 if code >= 0 else -code
 
     threading.Thread.start = start_in_run  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit_in_run  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_in_run  # type: ignore[method-assign, assignment]
     subprocess.Popen.__init__ = open_in_run  # type: ignore[method-assign]
     os.system = system
     os.register_at_fork(after_in_child=lambda: current_run.set(None))

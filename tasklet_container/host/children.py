@@ -55,6 +55,13 @@ class Children:
             self._read(self._ends[0])
             os.close(self._ends[1])
 
+    def kill_soon(self) -> None:
+        """On a thread of its own where there can be one, since it looks at every process."""
+        try:
+            threading.Thread(target=self.kill, daemon=True).start()
+        except RuntimeError:
+            self.kill()
+
     def kill(self) -> None:
         import psutil
 

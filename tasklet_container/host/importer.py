@@ -18,8 +18,8 @@ from ..model.messages import CODE_VARIABLE, Code
 from ..model.plugins import Snapshot
 
 _sources: dict[str, bytes] = {}
-#: The real name and the folder of each plugin whose name something else has taken.
-_private: dict[str, tuple[str, str]] = {}
+#: Where each plugin's top module is, by its real name or, where that is taken, its private one.
+_stems: dict[str, str] = {}
 
 
 class _Loader(SourceFileLoader):
@@ -58,10 +58,12 @@ class _FolderFinder:
         return iter_importer_modules(self._on_disk, prefix)
 
 
-class _PrivateFinder:
+class _PluginFinder:
+    """Comes first, so that an editable install's own finder does not serve a plugin from disk."""
+
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Any:
-        return _spec_at(name, os.path.join(*reversed(_private[name]))) if name in _private else None
+        return _spec_at(name, _stems[name]) if name in _stems else None
 
 
 def _spec_at(name: str, stem: str) -> ModuleSpec | None:
@@ -97,11 +99,12 @@ def install(code: Code) -> None:
     sys.path_hooks.insert(0, _hook(folders, sys.path_hooks[-1]))
     for folder in folders:
         sys.path_importer_cache.pop(folder, None)
-    sys.meta_path.append(_PrivateFinder)
     for snapshot in (code.plugin, *code.extensions):
-        top = _top(snapshot)
-        if snapshot.folder and _is_taken(top, snapshot.folder):
-            _private[f"_plugin_{top}"] = top, snapshot.folder
+        if snapshot.folder:
+            top = _top(snapshot)
+            name = f"_plugin_{top}" if _is_taken(top, snapshot.folder) else top
+            _stems[name] = os.path.join(snapshot.folder, top)
+    sys.meta_path.insert(0, _PluginFinder)
 
 
 def _hook(folders: set[str], on_disk: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -120,13 +123,18 @@ def _top(snapshot: Snapshot) -> str:
 def _is_taken(name: str, folder: str) -> bool:
     ours = PathFinder.find_spec(name, [folder])
     found = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
-    return ours is not None and (found is None or found.origin != ours.origin)
+    return ours is not None and (found is None or _real_file(found) != _real_file(ours))
+
+
+def _real_file(spec: ModuleSpec) -> str | None:
+    """An editable install may reach the plugin's own files through links."""
+    return spec.origin and os.path.realpath(spec.origin)
 
 
 def import_target(snapshot: Snapshot) -> object:
     module, _, attribute = snapshot.target.partition(":")
     top = _top(snapshot)
-    if _private.get(f"_plugin_{top}") == (top, snapshot.folder):
+    if snapshot.folder and _stems.get(f"_plugin_{top}") == os.path.join(snapshot.folder, top):
         module = f"_plugin_{module}"
     return reduce(
         getattr, filter(None, attribute.strip().split(".")), importlib.import_module(module.strip())

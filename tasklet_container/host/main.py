@@ -1,4 +1,4 @@
-"""A host's entry: `python -P -m tasklet_container.host.main SOCKET JOURNAL LIFELINE NAME`."""
+"""A host's entry: `python -P -m tasklet_container.host.main SOCKET JOURNAL NAME`."""
 
 import sys
 
@@ -10,4 +10,4 @@ CODE = importer.install_from_environment()
 if __name__ == "__main__":
     from tasklet_container.host.server import serve
 
-    serve(CODE, *map(int, sys.argv[1:4]))
+    serve(CODE, *map(int, sys.argv[1:3]))

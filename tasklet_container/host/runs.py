@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ..authoring.run import Run
 from ..model.encoding import encode
 from ..model.errors import InvalidInput
-from ..model.jobs import Ending, Error, Outcome
+from ..model.jobs import Ending, Error, Outcome, Progress
 from ..model.messages import Load, LogChunk, Stop
 from ..model.secrets import mask_text
 from ..model.signals import Abort, Cancelled, Defer
@@ -57,6 +57,12 @@ class HostRun(Run):
     def drain(self, last: bool = False) -> list[LogChunk]:
         chunks = self.log.drain(self._all_secrets(), monotonic(), last) if self.log else []
         return [LogChunk(self.job_id, self.claim, position, data) for position, data in chunks]
+
+    def progress(self) -> Progress | None:
+        if (plain := super().progress()) is None:
+            return None
+        name, status = (text and self.clean(text) for text in (plain.name, plain.status))
+        return Progress(name, plain.done, plain.total, status)
 
     def connect(self) -> Container:
         if HostRun._container is None:
@@ -133,7 +139,9 @@ class HostRun(Run):
         return self.clean("".join(summary.format()))[-_LONGEST_TRACEBACK:]
 
     def _all_secrets(self) -> list[str]:
-        return sorted({*self.setup.secrets, *self.secrets}, key=len, reverse=True)
+        """Longest first, because masking a secret's prefix would leave its end in view."""
+        known = self.setup.secrets
+        return sorted({*known, *self.secrets}, key=len, reverse=True) if self.secrets else known
 
     def clean(self, text: str) -> str:
         return mask_text(text, self._all_secrets()).encode(errors="replace").decode()

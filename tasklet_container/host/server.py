@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import gc
 import os
 import select
+import signal
 import socket
+import sys
 import threading
+from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
@@ -16,9 +20,10 @@ import msgspec
 from ..authoring.runnable import Runnable
 from ..model import messages as m
 from ..model.errors import LoadError
-from ..model.journal import Journal, Page
+from ..model.jobs import Ending, Outcome
+from ..model.journal import PAGES, Journal, Page
 from ..model.secrets import mask_text
-from . import capture, lifeline, loading, stacks
+from . import capture, loading, stacks
 from .runs import HostRun
 from .worker import Parked, Stopped, Worker, raise_in
 
@@ -30,16 +35,30 @@ REPORT_EVERY = 0.1
 #: A job that takes this long is no longer short: the jobs behind it go back.
 TURNED_SLOW = 0.01
 PARK_AFTER = 1.0
+#: How long jobs wait when no thread could be started for them.
+THREADLESS_DELAY = 1.0
 
 _decode = msgspec.msgpack.Decoder(m.ToHost).decode
 
 
-def serve(code: m.Code, channel: int, journal: int, pipe: int) -> NoReturn:
-    lifeline.hold(pipe)
+def serve(code: m.Code, channel: int, journal: int) -> NoReturn:
+    faulthandler.enable(2)
+    faulthandler.register(m.DUMP_SIGNAL, 2)
     os.set_inheritable(channel, False)
     host = Host(code, socket.socket(fileno=channel), Journal(journal))
     os.close(journal)
-    host.serve()
+    try:
+        host.serve()
+    except BaseException:
+        # The plugin's signal handlers run on this thread. Its other threads must not keep a deaf host alive.
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+
+
+def _end_group() -> NoReturn:
+    """The container is gone, or has lost its lease."""
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)
 
 
 class Host:
@@ -54,6 +73,8 @@ class Host:
         self._busy: set[Worker] = set()
         self._spare_pages: list[Page] = []
         self._reported = 0.0
+        #: Runs that were forced, and when each is parked if it is still going.
+        self._forced: deque[tuple[float, Worker, HostRun]] = deque()
 
     def serve(self) -> NoReturn:
         buffer, readable = bytearray(), select.poll()
@@ -63,7 +84,7 @@ class Host:
             wait = TURNED_SLOW if any(worker.tickets for worker in busy) else REPORT_EVERY
             if readable.poll(wait * 1000 if busy else None):
                 if not (data := self._receive()):
-                    lifeline.end_group()
+                    _end_group()
                 buffer += data
                 for body in m.unframe(buffer):
                     self._obey(_decode(body))
@@ -81,7 +102,7 @@ class Host:
             with self.reporting:
                 self._channel.sendall(m.frame(message))
         except OSError:
-            lifeline.end_group()
+            _end_group()
 
     def _obey(self, message: m.ToHost) -> None:
         match message:
@@ -105,8 +126,7 @@ class Host:
         try:
             self.runnables = loading.load(self._code, setup.settings).tasklets
         except LoadError as error:
-            cause = mask_text(error.cause, setup.secrets)[:4000].encode(errors="replace").decode()
-            self._send(m.LoadFailed(cause, error.file, error.line))
+            self._send(m.LoadFailed(_cleaned(error.cause)[:4000], error.file, error.line))
             return
         capture.catch_logging()
         if any(runnable.is_async for runnable in self.runnables.values()):
@@ -121,10 +141,32 @@ class Host:
         try:
             worker = self._idle.pop()
         except IndexError:
-            worker = Worker(self, self._spare_pages.pop() if self._spare_pages else self._journal.add_page())
-            worker.start()
+            if (fresh := self._add_worker()) is None:
+                self._decline(hand_over)
+                return
+            worker = fresh
         self._busy.add(worker)
         worker.give(hand_over)
+
+    def _add_worker(self) -> Worker | None:
+        """None where the system, or the journal, has no room for another thread."""
+        if not self._spare_pages and len(self._journal.pages()) >= PAGES:
+            return None
+        worker = Worker(self, self._spare_pages.pop() if self._spare_pages else self._journal.add_page())
+        try:
+            worker.start()
+        except RuntimeError:
+            self._spare_pages.append(worker.page)
+            return None
+        return worker
+
+    def _decline(self, hand_over: m.HandOver) -> None:
+        print(f"No more threads can be started beside {threading.active_count()}; jobs wait", file=sys.stderr)
+        endings = [
+            Ending(ticket[m.JOB], ticket[m.CLAIM], Outcome.UNSTARTED, delay=THREADLESS_DELAY)
+            for ticket in hand_over.tickets
+        ]
+        self._send(m.News(endings, done=hand_over.id))
 
     def let_go(self, worker: Worker) -> bool:
         """False where it has just been given work."""
@@ -147,10 +189,13 @@ class Host:
     def _check_lease(self, now: float) -> None:
         """Covers a container that is frozen while its hosts are not."""
         if 0 < self._journal.lease_ends < now:
-            lifeline.end_group()
+            _end_group()
 
     def _look_around(self, busy: list[Worker], now: float) -> None:
         self._check_lease(now)
+        while self._forced and self._forced[0][0] < now:
+            _, worker, survivor = self._forced.popleft()
+            worker.force(survivor, Parked)
         for worker in busy:
             if worker.current and now - worker.since > TURNED_SLOW and worker.has_news():
                 self.report(worker)
@@ -163,9 +208,9 @@ class Host:
         with self.reporting:
             for run in runs:
                 news.logs += run.drain()
-                if run.beat != run.reported and (progress := run.progress()):
-                    run.reported = run.beat
-                    news.beats.append(m.Beat(run.job_id, run.claim, progress, run.beat))
+                if (beat := run.beat) != run.reported and (progress := run.progress()):
+                    run.reported = beat
+                    news.beats.append(m.Beat(run.job_id, run.claim, progress, beat))
             if news.logs or news.beats:
                 self._send(news)
 
@@ -206,15 +251,13 @@ class Host:
             if stop.force:
                 answer.forced = self._force_async(run, answer) if is_async else self._force(worker, run)
                 if run.children:
-                    threading.Thread(target=run.children.kill, daemon=True).start()
+                    run.children.kill_soon()
             answer.stack = run.stack and run.clean(run.stack)
             self._report_progress([run])
         self._send(answer)
 
     def _force(self, worker: Worker, run: HostRun) -> bool:
-        parking = threading.Timer(PARK_AFTER, worker.force, (run, Parked))
-        parking.daemon = True
-        parking.start()
+        self._forced.append((monotonic() + PARK_AFTER, worker, run))
         return worker.force(run, Stopped)
 
     def _force_async(self, run: HostRun, answer: m.Stopping) -> bool:
@@ -224,15 +267,22 @@ class Host:
         return True
 
     def _show_stacks(self) -> None:
-        threads = []
+        threads, frames = [], sys._current_frames()
+        helpers: dict[str, list[str]] = {}
         for thread in threading.enumerate():
-            run = thread.current if isinstance(thread, Worker) else None
-            if isinstance(thread, Worker) and run:
-                stack = run.clean(self._stack(thread, run))
-                threads.append(
-                    {"thread": thread.name, "job": run.job_id, "tasklet": run.tasklet, "stack": stack}
-                )
-            elif not isinstance(thread, Worker) and thread is not threading.main_thread():
-                stack = mask_text(stacks.of_thread(thread.ident), HostRun.setup.secrets)
-                threads.append({"thread": thread.name, "job": None, "tasklet": None, "stack": stack})
+            if isinstance(thread, Worker):
+                if run := thread.current:
+                    stack = run.clean(self._stack(thread, run))
+                    threads.append(
+                        {"thread": thread.name, "job": run.job_id, "tasklet": run.tasklet, "stack": stack}
+                    )
+            elif thread is not threading.main_thread():
+                helpers.setdefault(stacks.of_frame(frames.get(thread.ident or 0)), []).append(thread.name)
+        for stack, (name, *others) in helpers.items():
+            label = _cleaned(f"{name} and {len(others)} more" if others else name)
+            threads.append({"thread": label, "job": None, "tasklet": None, "stack": _cleaned(stack)})
         self._send(m.Stacks(threads))
+
+
+def _cleaned(text: str) -> str:
+    return mask_text(text, HostRun.setup.secrets).encode(errors="replace").decode()

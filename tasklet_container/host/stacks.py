@@ -20,7 +20,10 @@ def without_machinery(stack: StackSummary) -> StackSummary:
 
 
 def of_thread(thread: int | None) -> str:
-    frame = sys._current_frames().get(thread or 0)
+    return of_frame(sys._current_frames().get(thread or 0))
+
+
+def of_frame(frame: FrameType | None) -> str:
     return "".join(without_machinery(extract_stack(frame)).format()) if frame else ""
 
 

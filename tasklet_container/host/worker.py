@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections import deque
 from time import monotonic, sleep, time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from ..model.context import current_run
 from ..model.jobs import Ending, Outcome
@@ -22,6 +24,7 @@ IDLE_SECONDS = 60.0
 BUDGET = 0.02
 #: The container may send a scheduled job a little ahead of its slot, so that it starts on time.
 _FURTHEST_AHEAD = 0.3
+_is_fork = False
 
 
 class Stopped(Cancelled):
@@ -121,6 +124,8 @@ class Worker(threading.Thread):
             page.rest()
 
     def _leave_body(self) -> None:
+        if _is_fork:
+            _end_fork()
         with self.guard:
             self.current = None
             if self._raised_in:
@@ -156,6 +161,21 @@ class Worker(threading.Thread):
                 endings += [Ending(ticket[JOB], ticket[CLAIM], Outcome.UNSTARTED) for ticket in self.tickets]
                 self.tickets.clear()
         return News(endings, logs)
+
+
+def _note_fork() -> None:
+    global _is_fork
+    _is_fork = True
+
+
+def _end_fork() -> NoReturn:
+    """A child that the tasklet forked has left the body. It must not report its parent's run."""
+    error = sys.exception()
+    code = error.code if isinstance(error, SystemExit) else error
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 def raise_in(thread: int | None, exception: type[BaseException] | None) -> None:

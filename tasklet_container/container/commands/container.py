@@ -1,6 +1,7 @@
 """Commands about the container as a whole. They answer even when the store does not."""
 
 import os
+from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
@@ -66,8 +67,9 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
     )
     web = node.settings.web
     return {
-        "pid": os.getpid(), "node": node.life.name, "home": node.home.root, "started_at": iso(node.started_at),
-        "stopping": node.stopping, **node.supervisor.usage.of(os.getpid()), "control_port": node.control_port,
+        "pid": os.getpid(), "node": node.life.name, "home": node.home.root, "stopping": node.stopping,
+        "started_at": iso(node.started_at), **node.supervisor.usage.of(os.getpid()),
+        "control_port": node.control_port,
         "web": web and {"host": web.host, "port": web.port},
         "store": {"name": node.home.shown(node.engine.writer.db.label), "shared": node.engine.shared,
                   "trouble": node.engine.trouble or trouble},
@@ -77,18 +79,19 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
 
 def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str, Any]:
     hosts = [host for host in call.node.supervisor.hosts if host.version.setup.profile == profile.name]
+    own = (n for _, lane, n in lanes or () if lane.profile == profile.name)
     hosts.sort(key=lambda host: (host.version.label, host.started))
     return {
         "name": profile.name, "loaded": bool(profile.loaded), "error": profile.error and str(profile.error),
         "problems": profile.problems(),
-        "counts": None if lanes is None else listing.total(n for _, lane, n in lanes if lane.profile == profile.name),
+        "counts": None if lanes is None else listing.total(own),
         "pools": [
             {"name": name, "size": profile.pools[name].size, "busy": profile.pools[name].used}
             for name in profile.settings.pools if name in profile.pools
         ],
         "plugins": [describe_plugin(call, plugin) for _, plugin in sorted(profile.plugins.items())],
         "hosts": [
-            {"pid": host.pid, "plugin": host.version.label.partition("/")[2], "role": host.role, "actor": host.actor,
+            {"pid": host.pid, "plugin": host.version.plugin, "role": host.role, "actor": host.actor,
              "state": host.state, "seconds": round(host.age, 1), **call.node.supervisor.usage.of(host.pid)}
             for host in hosts
         ],
@@ -96,26 +99,24 @@ def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str,
     }  # fmt: skip
 
 
-def _runs(host: Host) -> list[dict[str, Any]]:
-    runs = []
-    for _, job, _, since in host.journal.running():
-        if job in host.runs:
-            ticket, taker, turn = host.runs[job]
-            note = host.flagged.get(job) or ("waiting for another job" if turn.waits else None)
-            runs.append(
-                {"job": job, "tasklet": taker.tasklet.name, "attempt": ticket[ATTEMPT], "pid": host.pid,
-                 "pool": turn.pool and turn.pool.name, "service": taker.tasklet.service,
-                 "seconds": round(monotonic() - since, 3), "progress": host.beats[job].progress if job in host.beats else None,
-                 "note": f"stopping: {host.halts[job].reason}" if job in host.halts else note}
-            )  # fmt: skip
-    return runs
+def _runs(host: Host) -> Iterator[dict[str, Any]]:
+    for _, job, _, since in host.running():
+        ticket, taker, turn = host.runs[job]
+        note = host.flagged.get(job) or ("waiting for another job" if turn.waits else None)
+        yield {
+            "job": job, "tasklet": taker.tasklet.name, "attempt": ticket[ATTEMPT], "pid": host.pid,
+            "pool": turn.pool and turn.pool.name, "service": taker.tasklet.service,
+            "seconds": round(monotonic() - since, 3),
+            "progress": host.beats[job].progress if job in host.beats else None,
+            "note": f"stopping: {host.halts[job].reason}" if job in host.halts else note,
+        }  # fmt: skip
 
 
 @command("container.log")
 async def container_log(
     call: Call, profile: str | None = None, after: Id | None = None, limit: Count = 100, timeout: Timeout = 0
 ) -> dict[str, Any]:
-    """The latest lines, or those `after` a number from an earlier answer, for which it waits up to `timeout`."""
+    """The latest lines, or those `after` an earlier answer's number, for which it waits up to `timeout`."""
     logbook = call.node.logbook
     if profile:
         await profile_named(call, profile)

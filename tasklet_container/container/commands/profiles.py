@@ -21,8 +21,10 @@ def describe_plugin(call: Call, plugin: Plugin) -> dict[str, Any]:
     origin = version.origin if version else recipe.snapshot.origin if recipe else None
     return {
         "name": plugin.name, "profile": plugin.profile.name,
-        "state": plugin.phase or ("failed" if error and not plugin.accepting else "serving" if plugin.accepting else "starting"),
-        "error": error and {"message": str(error), "cause": error.cause, "file": error.file, "line": error.line},
+        "state": plugin.phase or ("serving" if plugin.accepting else "failed" if error else "starting"),
+        "error": error and {
+            "message": str(error), "cause": error.cause, "file": error.file, "line": error.line,
+        },
         "old_code": bool(error and plugin.accepting), "note": plugin.hold_up,
         "service_errors": plugin.service_errors, "origin": origin and call.node.home.shown(origin),
         "requirements": recipe.snapshot.requirements if recipe else (), "tasklets": len(plugin.takers),
@@ -106,7 +108,7 @@ async def stacks(call: Call, profile: str = "default") -> list[dict[str, Any]]:
                     "stack": await host.dump(),
                 }
             ]
-        return {"plugin": host.version.label.partition("/")[2], "pid": host.pid, "threads": threads}
+        return {"plugin": host.version.plugin, "pid": host.pid, "threads": threads}
 
     await profile_named(call, profile)
     hosts = [host for host in call.node.supervisor.hosts if host.version.setup.profile == profile]

@@ -1,6 +1,5 @@
 """One run of uv, and what its failure means."""
 
-import asyncio
 import os
 import re
 import signal
@@ -12,6 +11,8 @@ from pathlib import Path
 from ...model.durations import format_duration
 from ...model.errors import LoadError
 from ...model.secrets import mask_text
+from ..supervisor.lifeline import on_exit, start_tied
+from ..tasks import within
 from .metadata import OWN_DISTRIBUTION
 
 TIME_LIMIT = 900.0
@@ -31,30 +32,25 @@ async def run_uv(
     # A marker that never holds drops the requirement, however deep in the tree it is declared.
     overrides.write_text(f"{OWN_DISTRIBUTION}; python_version < '0'")
     with log.open("wb") as output:
-        process = await asyncio.create_subprocess_exec(
+        command = [
             *(find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--link-mode=copy"),
             *("--python", sys.executable, "--target", target),
             # As URLs, because uv splits these two options at spaces.
             *("--constraints", constraints.as_uri(), "--overrides", overrides.as_uri()),
             *("--", *requirements),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd=cwd,
-            env=os.environ | {"UV_NO_WRAP": "1"},
-            start_new_session=True,
-        )
-    try:
-        await asyncio.wait_for(process.wait(), TIME_LIMIT)
-    except TimeoutError:
-        raise LoadError(
-            f"its requirements were still installing after {format_duration(TIME_LIMIT)}"
-        ) from None
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+        ]
+        environment = os.environ | {"UV_NO_WRAP": "1"}
+        process, lifeline = start_tied(command, stdout=output, stderr=output, cwd=cwd, env=environment)
+    ended = on_exit(process)
+    with lifeline:
+        try:
+            if not await within(ended, TIME_LIMIT):
+                raise LoadError(f"its requirements were still installing after {format_duration(TIME_LIMIT)}")
+        finally:
+            if not ended.done():
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await within(ended, None)
     if process.returncode:
         said = log.read_text(errors="replace").strip() or f"uv ended with code {process.returncode}"
         raise LoadError(_explain(said, pins))

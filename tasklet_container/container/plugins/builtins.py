@@ -7,7 +7,7 @@ from msgspec import structs
 from ...config.container import ContainerSettings
 from ...config.profile import ProfileSettings
 from ...model.plugins import Snapshot
-from .plugin import Recipe
+from .recipe import Recipe
 
 PROFILE = "system"
 #: These run seldom, so they keep no host in memory.

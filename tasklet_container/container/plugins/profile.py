@@ -14,7 +14,8 @@ from ..logbook import PluginLog
 from ..tasks import spawn
 from . import builtins
 from .fitting import override_for
-from .plugin import Plugin, Recipe
+from .plugin import Plugin
+from .recipe import Recipe
 
 if TYPE_CHECKING:
     from ..node import Node
@@ -106,7 +107,8 @@ class Profile:
             [override_for(self.settings, tasklet) for tasklet in tasklets] if self.settings.tasklets else []
         )
         found = [
-            f"{each.file}:{each.line}: there is no tasklet {name!r}{did_you_mean(name, (t.name for t in tasklets))}"
+            f"{each.file}:{each.line}: there is no tasklet {name!r}"
+            + did_you_mean(name, (tasklet.name for tasklet in tasklets))
             for name, each in self.settings.tasklets.items()
             if not any(each is other for other in used)
         ]

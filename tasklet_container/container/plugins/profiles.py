@@ -16,6 +16,7 @@ from ...store import cursors, descriptions
 from ...store.catalog import Control, TaskletKey
 from ...store.transaction import Transaction
 from ..discovery.scan import Found, discover, profile_names
+from ..supervisor.version import Version
 from ..tasks import Alarm, spawn
 from . import builtins
 from .plugin import Plugin
@@ -164,13 +165,14 @@ class Profiles:
             self._node.engine.insist(lambda tx: _forget(tx, plugin.profile.name, plugin.name))
         return task
 
-    async def predecessors_gone(self, plugin: Plugin) -> None:
+    async def predecessors_gone(self, plugin: Plugin, version: Version) -> None:
         """A plugin that was removed or unloaded a moment ago may still be saving."""
-        await self._node.changed.until(
-            lambda: all(
-                (old.profile.name, old.name) != (plugin.profile.name, plugin.name) for old in self._closing
-            )
-        )
+
+        def is_in_the_way(old: Plugin) -> bool:
+            is_same = (old.profile.name, old.name) == (plugin.profile.name, plugin.name)
+            return is_same and any(each and each.is_exclusive for each in (version, old.version))
+
+        await self._node.changed.until(lambda: not any(map(is_in_the_way, self._closing)))
 
     def _forget_absent(self) -> Callable[[Transaction], None]:
         present = {name: set(p.plugins) if p.loaded else None for name, p in self.by_name.items()}

@@ -15,9 +15,7 @@ def endings_after_death(host: Host) -> tuple[list[Ending], dict[int, str]]:
         for ending in page.endings()
         if ending.job in host.runs and host.runs[ending.job][0][CLAIM] == ending.claim
     }
-    threads = {
-        e.job: e.thread for e in host.journal.running() if e.job in host.runs and e.job not in finished
-    }
+    threads = {entry.job: entry.thread for entry in host.running() if entry.job not in finished}
     endings, notes = list(finished.values()), {}
     for job, (ticket, _, turn) in host.runs.items():
         if job in finished:

@@ -7,10 +7,8 @@ import logging
 import os
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
-import threading
 from collections import deque
 from contextlib import suppress
 from time import monotonic
@@ -28,6 +26,7 @@ from ..channel import Channel
 from ..dispatch.takers import Pool, Taker
 from ..logbook import PluginLog
 from ..tasks import Pulse, settle
+from .lifeline import on_exit, start_tied
 
 if TYPE_CHECKING:
     from .version import Version
@@ -96,36 +95,29 @@ class Host:
         self.takers: dict[str, Taker] = {}
         self.stderr = ""
         self._stack_requests: deque[asyncio.Future[list[dict[str, Any]]]] = deque()
-        self._spawn(loop)
+        self._spawn()
         self.send(msgspec.structs.replace(version.setup, actor=actor))
 
-    def _spawn(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _spawn(self) -> None:
         ours, theirs = socket.socketpair()
         our_output, their_output = _pipe()
-        their_line, our_line = _pipe()
-        with theirs, their_output, their_line, _shared_file() as shared:
+        with theirs, their_output, _shared_file() as shared:
             shared.truncate(journal.SIZE)
             self.journal = journal.Journal(shared.fileno())
-            passed = [theirs.fileno(), shared.fileno(), their_line.fileno()]
-            self._process = subprocess.Popen(
+            passed = [theirs.fileno(), shared.fileno()]
+            self._process, self._lifeline = start_tied(
                 [sys.executable, "-P", "-m", MODULE, *map(str, passed), self.version.label],
-                stdin=subprocess.DEVNULL, stdout=their_output, stderr=their_output, pass_fds=passed,
-                cwd=self.version.setup.home, env=self.version.environment(), start_new_session=True,
+                passed, stdout=their_output, stderr=their_output,
+                cwd=self.version.setup.home, env=self.version.environment(),
             )  # fmt: skip
-        self.pid, self._lifeline = self._process.pid, our_line
+        self.pid = self._process.pid
         self._channel = Channel(ours, self._received, lambda: None)
         self._output = Channel(our_output, self._printed, lambda: None)
-
-        # Its exit, not the end of its socket, tells of its death: a forked child holds the socket open.
-        def await_exit() -> None:
-            self._process.wait()
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(self._died)
-
-        threading.Thread(target=await_exit, name=f"host {self.pid}", daemon=True).start()
+        on_exit(self._process).add_done_callback(lambda _: self._died())
 
     def send(self, message: m.Message) -> None:
-        self._channel.send(m.frame(message))
+        if not self.exited.done():
+            self._channel.send(m.frame(message))
 
     def _received(self) -> None:
         for body in m.unframe(self._channel.received):
@@ -193,6 +185,8 @@ class Host:
         self.exited.set_result(None)
         settle(self.loaded, self.version.error(f"its host {self.cause_of_death} while importing it"))
         self._listener.on_exit(self)
+        # The channels refer back to the host, which would keep its code and journal until a full collection.
+        del self._channel, self._output
         self.changed.fire()
 
     @property
@@ -204,11 +198,16 @@ class Host:
         code = self._process.returncode
         if code >= 0:
             return f"exited with code {code}"
-        return f"was killed by {signal.Signals(-code).name if -code in list(signal.Signals) else f'signal {-code}'}"
+        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+        return f"was killed by {name}"
 
     @property
     def has_waiting_run(self) -> bool:
         return any(turn.waits for turn in list(self.turns.values()))
+
+    def running(self) -> list[journal.Entry]:
+        """The runs that have begun. A thread's page may still name a job that has come back to another."""
+        return [e for e in self.journal.running() if e.job in self.runs and e.hand_over in self.turns]
 
     def live_runs(self) -> list[int]:
         """Those that are worth waiting for."""

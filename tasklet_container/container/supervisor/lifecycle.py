@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 #: What an interrupted run gets to notice it.
 INTERRUPT_GRACE = 1.0
 EXIT_WITHIN = 2.0
+#: An import that lacks a file or a library may succeed later with the same code, as when a copy is under way.
+_MISSING = ("FileNotFoundError:", "ModuleNotFoundError:")
 
 
 class StartFailed(LoadError):
@@ -35,10 +37,12 @@ async def imported(node: Node, host: Host) -> list[Tasklet]:
         stack = thread_in_dump(dump, None) or ""
         raise StartFailed(
             f"still importing after {format_duration(limit)} (limits.import), at:\n{stack}".rstrip(),
-            node.home.shown(host.version.origin),
+            host.version.shown_origin,
         )
     if isinstance(loaded := host.loaded.result(), LoadError):
-        raise loaded
+        raise (StartFailed if loaded.cause.startswith(_MISSING) else LoadError)(
+            loaded.cause, loaded.file, loaded.line
+        )
     return loaded
 
 
@@ -48,6 +52,7 @@ def holds_start(tasklet: Tasklet) -> bool:
 
 
 async def start_up(node: Node, host: Host, takers: dict[str, Taker]) -> None:
+    _check_wanted(host)
     host.state = "starting"
     runs = {
         node.dispatcher.run_pinned(host, takers[t.name], "start-up"): t
@@ -68,11 +73,15 @@ async def start_up(node: Node, host: Host, takers: dict[str, Taker]) -> None:
                     node.home.shown(tasklet.file),
                     tasklet.line,
                 )
-    if host.exited.done():
-        raise StartFailed(
-            f"its host {host.cause_of_death} as it started", node.home.shown(host.version.origin)
-        )
+    _check_wanted(host)
     host.takers, host.state = takers, "serving"
+
+
+def _check_wanted(host: Host) -> None:
+    if host.exited.done():
+        raise StartFailed(f"its host {host.cause_of_death} as it started", host.version.shown_origin)
+    if host.retiring:
+        raise StartFailed(f"its host was ended as it started: {host.retired_for}", host.version.shown_origin)
 
 
 def retire(node: Node, host: Host, why: str, patience: float | None = None) -> asyncio.Task[None]:
@@ -83,7 +92,8 @@ def retire(node: Node, host: Host, why: str, patience: float | None = None) -> a
     if host.retiring is None:
         host.retiring = spawn(_wind_down(node, host, why, host.state == "serving"))
         host.state = "gone" if host.exited.done() else "draining"
-    host.retired_for = why
+    if patience is not None or not host.retired_for:
+        host.retired_for = why
     return host.retiring
 
 

@@ -70,13 +70,14 @@ class Supervisor:
             return
         halt = host.halts[job] = Halt(outcome, reason)
         _, taker, turn = host.runs[job]
+        is_overdue = force and not (taker.tasklet.service and outcome is Outcome.CANCELLED)
         if force:
             limit, now = taker.tasklet.hung_after, monotonic()
             halt.force_at = now + (grace if grace is not None else limit.grace if limit else DEFAULT_GRACE)
-            halt.answer_by = now + ANSWER_WITHIN
+            # A service that is only being moved gets its whole grace, even in a host that is busy in C.
+            halt.answer_by = now + ANSWER_WITHIN if is_overdue else None
             self.watch()
-        with_stack = force and not (taker.tasklet.service and outcome is Outcome.CANCELLED)
-        host.send(m.Stop(job, outcome, reason, with_stack))
+        host.send(m.Stop(job, outcome, reason, with_stack=is_overdue))
         for wait in turn.waits:
             wait.cancel()
 
@@ -86,12 +87,10 @@ class Supervisor:
         for host in list(self.hosts):
             if not host.runs:
                 continue
-            for entry in host.journal.running():
-                if entry.job in host.runs:
-                    tasklet = host.runs[entry.job][1].tasklet
-                    beat = host.beats.get(entry.job)
-                    if late := overdue(tasklet, entry.since, beat.at if beat else None, now, suspect):
-                        self._act(host, entry.job, *late)
+            for entry in host.running():
+                tasklet, beat = host.runs[entry.job][1].tasklet, host.beats.get(entry.job)
+                if late := overdue(tasklet, entry.since, beat.at if beat else None, now, suspect):
+                    self._act(host, entry.job, *late)
             for job, halt in list(host.halts.items()):
                 self._escalate(host, job, halt, now)
             timed = host.halts or any(run[1].tasklet.hung_after for run in host.runs.values())
@@ -120,6 +119,7 @@ class Supervisor:
             halt.abandoned = True
             if halt.blocks_loop:
                 host.kill(f"job {job} blocked the event loop of its host, and would not stop")
+            self._lose(host)
             self._node.dispatcher.abandon(host, job)
             host.changed.fire()
 

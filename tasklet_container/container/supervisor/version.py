@@ -20,6 +20,7 @@ class Version:
     def __init__(self, home: Home, code: m.Code, setup: m.Load, env: dict[str, str]) -> None:
         self._home, self._env, self.setup = home, env, setup
         self.origin, self.digest, self.site = code.plugin.origin, code.plugin.digest, code.site
+        self.plugin = code.plugin.name
         self.label = f"{setup.profile}/{code.plugin.name}"
         #: As the plugin declares them, once a host has imported it.
         self.tasklets: list[Tasklet] = []
@@ -34,6 +35,10 @@ class Version:
 
     def error(self, cause: str, file: str | None = None, line: int | None = None) -> LoadError:
         return LoadError(cause, self._home.shown(file or self.origin), line)
+
+    @property
+    def shown_origin(self) -> str:
+        return self._home.shown(self.origin)
 
     @property
     def is_exclusive(self) -> bool:
