@@ -74,7 +74,7 @@ class Grid:
     """Schedules of one interval, whose first slots are far enough ahead to set them all up."""
 
     def __init__(self, count: int, interval: float, slots: int, spread: bool) -> None:
-        self.interval, self.slots, self._begins = interval, slots, time.time() + 1.5 + count**0.5 / 40
+        self.interval, self.slots, self._begins = interval, slots, time.time() + 1 + count**0.5 / 40
         self.firsts = [round(self._begins + spread * interval * n / count, 3) for n in range(count)]
 
     def watch(self, daemon: Daemon) -> float:

@@ -1,7 +1,5 @@
 """A store with a million jobs, beside an empty one."""
 
-import html
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -28,12 +26,18 @@ LISTINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "`jobs` of one tasklet": ("jobs", {"profile": "default", "tasklet": "basic.noop"}),
     "`jobs`, the oldest page": ("jobs", {"before": 100}),
     "`jobs`, by a text that none has": ("jobs", {"text": "nowhere"}),
+    "`counts`": ("counts", {}),
     "`batches`": ("batches", {}),
     "`queues`": ("queues", {}),
     "`actors`": ("actors", {}),
     "`metrics`": ("metrics", {}),
     "`history`": ("history", {}),
 }
+PAGES = (
+    "/", "/tasklets", "/tasklets/default/basic.noop", "/jobs", "/jobs?state=succeeded", "/jobs?before=100",
+    "/jobs?q=nowhere", "/jobs?batch={batch}", "/jobs/{job}", "/jobs/{job}/log", "/jobs/{job}/log.txt",
+    "/queues", "/batches", "/actors", "/plugins", "/metrics",
+)  # fmt: skip
 
 
 def _add(product: Product, count: int, **options: Any) -> list[Batch]:
@@ -46,23 +50,6 @@ def _listings(product: Product) -> dict[str, float]:
         name: median_ms(partial(product.client.request, method, **parameters))
         for name, (method, parameters) in LISTINGS.items()
     }
-
-
-def _pages(product: Product) -> Iterator[tuple[str, float]]:
-    """Follows the links from the front page, and takes one page of each shape."""
-    paths, seen = ["/", "/metrics"], {"/", "/metrics"}
-    for path in paths:
-        for link in map(html.unescape, re.findall(r'<a [^>]*href="(/[^"#]*)', product.fetch(path))):
-            if (shape := _shape(link)) not in seen:
-                seen.add(shape)
-                paths.append(link)
-        yield _shape(path), median_ms(partial(product.fetch, path))
-
-
-def _shape(link: str) -> str:
-    path, _, query = link.partition("?")
-    path = re.sub(r"^(/[^/]+)/.+", r"\1/…", path)
-    return f"{path}?{query.partition('=')[0]}=…" if query else path
 
 
 def _beside_an_empty_store(
@@ -89,12 +76,14 @@ def queued(bench: Bench) -> Iterator[Row]:
         for batch in _add(product, count):
             batch.wait(PATIENCE)
         require(product.count("succeeded") == count, "the history is not complete")
+        [job] = product.client.jobs(limit=1)
         what = f"{count:,} queued and {count:,} in history"
         yield from _beside_an_empty_store(bench, product, what, count, web=True)
         _add(product, count - product.count("queued"))
         for name, ms in _listings(product).items():
             yield Row(f"The same: {name}", "ms", ms, target=QUICK)
-        for path, ms in _pages(product):
+        for path in PAGES:
+            ms = median_ms(partial(product.fetch, path.format(batch=batch.id, job=job.id)))
             yield Row(f"The same: page `{path}`", "ms", ms, target=QUICK)
 
 
