@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import sys
+import time
 
 from ..client import wire
+from ..model.errors import Unavailable
 from ..model.home import Home
 from . import output, quick_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
-    from ..client.container import Container
     from .output import Line
+
+#: How long a restart may take, in seconds.
+PATIENCE = 60
+
+
+class HungUp(wire.NotRunning):
+    """The request may or may not have taken effect."""
+
+
+class Silent(Unavailable):
+    """The container's process is there, but frozen or swamped."""
 
 
 class Context:
@@ -27,17 +39,23 @@ class Context:
         """Raises `Unavailable` where there is none."""
         return Home.find(self.given_home)
 
-    def request(self, method: str, **parameters: Any) -> Any:
-        """Ask the container once. A parameter that is None is left at its default."""
+    def request(self, method: str, within: float | None = None, **parameters: Any) -> Any:
+        """Ask the container once, and wait `within` seconds. A parameter that is None keeps its default."""
         given = {name: value for name, value in parameters.items() if value is not None}
         line = quick_json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": given})
         home = self.home
         sock = wire.open_socket(home)
         try:
+            sock.settimeout(within)
             sock.sendall(f"{line}\n".encode())
             reply = quick_json.loads(wire.read_line(sock).decode())
         except ConnectionError:
-            raise wire.NotRunning(f"The container in {home.root} stopped before it answered") from None
+            raise HungUp(f"The container in {home.root} stopped before it answered") from None
+        except TimeoutError:
+            raise Silent(
+                f"The container in {home.root} did not answer within {within:g} s. "
+                "If it stays so, end it with: tasklets stop --force"
+            ) from None
         finally:
             sock.close()
         if "error" in reply:
@@ -48,11 +66,19 @@ class Context:
         """A request about the profile."""
         return self.request(method, profile=self.profile, **parameters)
 
-    def connect(self) -> Container:
-        """The Python client, for a long wait: it rides out a restart, but takes longer to import."""
-        from ..client.container import connect
-
-        return connect(self.home.root)
+    def insist(self, method: str, say: Callable[[Line], None] = output.note, **parameters: Any) -> Any:
+        """Ask again and again through a restart, so the request must be safe to repeat."""
+        give_up = None
+        while True:
+            try:
+                return self.request(method, **parameters)
+            except wire.NotRunning:
+                if give_up is None:
+                    give_up = time.monotonic() + PATIENCE
+                    say(output.styled("The container has stopped; waiting for it to start again", output.DIM))
+                elif time.monotonic() > give_up:
+                    raise
+                time.sleep(0.05)
 
     def show(self, answer: object, lines: Iterable[Line]) -> None:
         """Print the answer with `--json`, and else the lines."""

@@ -52,7 +52,9 @@ class Command:
     for 0, or raises `ContainerError`.
     """
 
-    def __init__(self, name: str, summary: str, handler: str, *parameters: Parameter, details: str = "") -> None:
+    def __init__(
+        self, name: str, summary: str, handler: str, *parameters: Parameter, details: str = ""
+    ) -> None:
         self.name, self.summary, self.handler, self.details = name, summary, handler, details
         self.parameters = parameters
         self.arguments = [each for each in parameters if isinstance(each, Argument)]

@@ -116,4 +116,6 @@ def _cell(value: object) -> str:
 
 def fields(pairs: Iterable[tuple[str, object]], indent: str = "") -> Iterator[Line]:
     """Labels and values, but for those that are None or empty."""
-    return table((), [(styled(label, DIM), value) for label, value in pairs if value not in (None, "")], indent)
+    return table(
+        (), [(styled(label, DIM), value) for label, value in pairs if value not in (None, "")], indent
+    )

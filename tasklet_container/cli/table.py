@@ -7,12 +7,14 @@ from .tools.commands import COMMANDS as _TOOLS
 COMMON = {
     each.spelling: each
     for each in (
-        Option("--home DIR", "the home; by default TASKLETS_HOME, or the nearest one upward", completes="path"),
+        Option(
+            "--home DIR", "the home; by default TASKLETS_HOME, or the nearest one upward", completes="path"
+        ),
         Flag("--json", "print JSON, for errors too"),
         Flag("--help", "show how to use the command"),
+        Flag("--version", "print the version"),
     )
 }
-PROFILE = Argument("PROFILE", "a folder in profiles/, such as default", completes="profile")
 
 _TASKLET = Argument("TASKLET", "plugin.function, or the function alone if unique", completes="tasklet")
 _QUEUE = Argument("QUEUE", "the queue's name", completes="queue")
@@ -43,10 +45,11 @@ _SLOT_OPTIONS = (
     Option("--until TIME", "no slot after this"),
     Option("--times N", "end after this many runs", number=True),
 )
-_COMPLETION = Command(
+#: Both programs take this, and `tell` needs no profile for it.
+COMPLETION = Command(
     "completion",
     "Print a shell's completion script for both programs",
-    "completion:script",
+    "handlers.shells:script",
     Argument("SHELL", "the shell", choices=("bash", "zsh", "fish")),
     details='In bash or zsh: eval "$(tasklets completion bash)". In fish: tasklets completion fish | source',
 )
@@ -62,7 +65,7 @@ TELL = (
         *_JOB_OPTIONS,
         Option("--actor ID", "run it in this actor", completes="actor"),
         details="The log and progress go to stderr, and the result to stdout. Ctrl-C cancels the job, and a\n"
-        "second one forces it. Words after -- are never options.\n"
+        "second one forces it. Words after -- are values, whatever they look like.\n"
         "Return codes: 0 succeeded, 4 with warnings, 8 failed, hung or cancelled,\n"
         "12 not started for a system reason, 16 not started for invalid input.",
     ),
@@ -72,7 +75,9 @@ TELL = (
         "handlers.tasklets:list_tasklets",
         OptionalArgument("PATTERN", "a glob, or a part of the name", completes="tasklet"),
     ),
-    Command("info", "Show a tasklet's parameters, schedules and latest jobs", "handlers.tasklets:info", _TASKLET),
+    Command(
+        "info", "Show a tasklet's parameters, schedules and latest jobs", "handlers.tasklets:info", _TASKLET
+    ),
     Command(
         "status",
         "Show the pools, plugins, hosts and runs",
@@ -92,7 +97,10 @@ TELL = (
         *_PAGE,
     ),
     Command(
-        "job", "Show a job and each attempt at it", "handlers.jobs:job", Argument("ID", "the job", number=True)
+        "job",
+        "Show a job and each attempt at it",
+        "handlers.jobs:job",
+        Argument("ID", "the job", number=True),
     ),
     Command(
         "log",
@@ -120,7 +128,9 @@ TELL = (
         Option("--tasklet PATTERN", "the failed jobs of these tasklets", completes="tasklet"),
         Option("--batch ID", "a batch's failed jobs", number=True),
     ),
-    Command("suspend", "Pause a tasklet's schedules, queues and service", "handlers.tasklets:suspend", _TASKLET),
+    Command(
+        "suspend", "Pause a tasklet's schedules, queues and service", "handlers.tasklets:suspend", _TASKLET
+    ),
     Command("resume", "Undo suspend", "handlers.tasklets:resume", _TASKLET),
     Command(
         "schedule",
@@ -159,9 +169,6 @@ TELL = (
     Command("unload", "Stop the profile; its jobs wait", "handlers.profiles:unload"),
 )
 
-#: What `tell` takes in place of a profile and a command.
-TELL_ALONE = (_COMPLETION,)
-
 TASKLETS = (
     Command(
         "init",
@@ -192,7 +199,7 @@ TASKLETS = (
     Command(
         "console",
         "The live log, above a prompt that takes tell commands",
-        "console:console",
+        "handlers.console:console",
         OptionalArgument("PROFILE", "the one that commands are for", completes="profile", default="default"),
     ),
     Command("web", "Print the web admin's sign-in address", "handlers.container:web"),
@@ -239,7 +246,9 @@ TASKLETS = (
         _STATE,
         *_PAGE,
     ),
-    Command("queue suspend", "Give out none of a queue's jobs", "handlers.queues:suspend", _QUEUE, _QUEUE_JOB),
+    Command(
+        "queue suspend", "Give out none of a queue's jobs", "handlers.queues:suspend", _QUEUE, _QUEUE_JOB
+    ),
     Command("queue resume", "Undo queue suspend", "handlers.queues:resume", _QUEUE, _QUEUE_JOB),
     Command(
         "queue delete",
@@ -258,5 +267,5 @@ TASKLETS = (
         Flag("--force", "cancel its jobs"),
     ),
     *_TOOLS,
-    _COMPLETION,
+    COMPLETION,
 )

@@ -1,0 +1,62 @@
+"""`tell` commands that show, cancel and retry jobs."""
+
+from __future__ import annotations
+
+from ...model.errors import InvalidInput
+from ..parsing import is_number
+from ..views import jobs as view
+from ..views.words import plural
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..context import Context
+    from ..views.words import Answer
+
+
+def find_job(context: Context, id: int) -> Answer:
+    """Ids are the container's, so any profile finds any job; but a mistyped profile is still refused."""
+    found: Answer = context.request("job", id=id)
+    if found["profile"] != context.profile:
+        context.ask("plugins")
+    return found
+
+
+def jobs(
+    context: Context, tasklet: str | None, state: list[str], search: str | None, **selection: int | None
+) -> None:
+    page = context.ask("jobs", tasklet=tasklet, states=state or None, text=search, **selection)
+    context.show(page["jobs"], view.listing(page))
+
+
+def job(context: Context, id: int) -> None:
+    found = find_job(context, id) | {"runs": context.request("runs", id=id)}
+    context.show(found, view.details(found))
+
+
+def _exactly_one(choices: str, *given: object) -> None:
+    if sum(each is not None for each in given) != 1:
+        raise InvalidInput(f"Give one of: {choices}")
+
+
+def cancel(context: Context, target: str | None, all: bool, batch: int | None, force: bool) -> None:
+    _exactly_one("a job's id, a tasklet, --batch ID or --all", target, batch, all or None)
+    if target is None or not is_number(target):
+        answer = context.ask("cancel", tasklet=target, batch=batch, all=all, force=force)
+        context.show(answer, [f"Cancelled {plural(answer['count'], 'job')}"])
+        return
+    before = find_job(context, int(target))
+    answer = context.request("cancel", ids=[before["id"]], force=force)
+    if not answer["count"]:
+        said = f"Job {target} had already ended"
+    elif before["state"] == "running" and not force:
+        said = f"Asked job {target} to stop. If it goes on, add --force"
+    else:
+        said = f"Cancelled job {target}"
+    context.show(answer, [said])
+
+
+def retry(context: Context, id: int | None, tasklet: str | None, batch: int | None) -> None:
+    _exactly_one("a job's id, --tasklet PATTERN or --batch ID", id, tasklet, batch)
+    ids = None if id is None else [find_job(context, id)["id"]]
+    answer = context.ask("retry", ids=ids, tasklet=tasklet, batch=batch)
+    context.show(answer, [f"Queued {f'job {id}' if ids else plural(answer['count'], 'job')} again"])

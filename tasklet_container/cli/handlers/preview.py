@@ -1,0 +1,54 @@
+"""`tasklets next`."""
+
+import os
+import time
+from datetime import datetime
+from typing import Any
+
+from msgspec import structs
+
+from ...config.container import ContainerSettings, load_container_settings
+from ...model.errors import InvalidInput, Unavailable
+from ...model.specs import make_spec
+from ...schedules.calendars import Calendar
+from ...schedules.schedule import Schedule
+from ...schedules.when import read_moment
+from ...schedules.zones import find_zone, to_instant
+from ..context import Context
+from ..output import BOLD, styled, table
+from ..views import words
+
+MOST = 10_000
+
+
+def _settings(context: Context) -> ContainerSettings:
+    try:
+        home = context.home
+    except Unavailable:
+        if context.given_home or os.environ.get("TASKLETS_HOME"):
+            raise
+        return ContainerSettings()
+    return load_container_settings(home)
+
+
+def next_slots(context: Context, schedule: str, from_: str | None, count: int, **options: Any) -> None:
+    if not 1 <= count <= MOST:
+        raise InvalidInput(f"--count must be from 1 to {MOST:,}, got {count}")
+    settings, spec = _settings(context), make_spec(schedule, **options)
+    calendars = {name: Calendar(**structs.asdict(each)) for name, each in settings.calendars.items()}
+    zone = find_zone(spec.tz or settings.timezone)
+    since = int(time.time()) if from_ is None else to_instant(zone, read_moment(from_, "--from"))
+    found = Schedule(spec, settings.timezone, calendars, since)
+    slots: list[datetime] = []
+    slot: float | None = since
+    while len(slots) < min(count, spec.times or count) and (slot := found.next_after(slot or since, since)):
+        slots.append(datetime.fromtimestamp(slot, zone))
+    rows = [
+        (f"{each:%a %Y-%m-%d %H:%M:%S %Z}", words.hint("" if from_ else words.relative(each.timestamp())))
+        for each in slots
+    ]
+    lines = [
+        styled(f"Runs {found.words}", BOLD),
+        *(table((), rows, "  ") if rows else ["  It has no slot left"]),
+    ]
+    context.show([each.isoformat().replace("+00:00", "Z") for each in slots], lines)

@@ -1,0 +1,58 @@
+"""`tell` commands about a profile and its plugins."""
+
+from __future__ import annotations
+
+from ...model.errors import Unavailable
+from ..views import status as view
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..context import Context
+    from ..views.words import Answer
+
+#: `status` needs no store, so a longer silence means that the container is frozen.
+STATUS_WITHIN = 20
+
+
+def status(context: Context, watch: bool) -> None:
+    def fetch() -> Answer:
+        answer: Answer = context.ask("status", within=STATUS_WITHIN)
+        return answer
+
+    if watch:
+        from .. import live
+
+        live.watch(context, fetch, view.profile_status)
+    else:
+        context.show(answer := fetch(), view.profile_status(answer))
+
+
+def plugins(context: Context) -> None:
+    context.show(found := context.ask("plugins"), view.plugins(found))
+
+
+def stacks(context: Context) -> None:
+    context.show(hosts := context.ask("stacks"), view.stacks(hosts))
+
+
+def _loaded(context: Context, found: list[Answer]) -> int:
+    context.show(found, view.plugins(found))
+    return Unavailable.code if any(each["error"] for each in found) else 0
+
+
+def reload(context: Context, plugin: str | None) -> int:
+    return _loaded(context, context.ask("reload", plugin=plugin))
+
+
+def load(context: Context) -> int:
+    return _loaded(context, context.ask("load"))
+
+
+def unload(context: Context) -> None:
+    context.ask("unload")
+    context.show({"name": context.profile, "loaded": False}, [f"Unloaded profile {context.profile}"])
+
+
+def resize(context: Context, pool: str, size: int) -> None:
+    answer = context.ask("resize", pool=pool, size=size)
+    context.show(answer, [f"Pool {pool} has size {size}, until the container restarts"])

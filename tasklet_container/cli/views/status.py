@@ -1,0 +1,156 @@
+"""The container, its profiles and their plugins."""
+
+from __future__ import annotations
+
+import sys
+
+from ..output import BOLD, RED, YELLOW, fields, is_terminal, styled, table
+from . import words
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from ..output import Line
+    from .words import Answer
+
+
+def spaced(lines: Iterable[Line]) -> list[Line]:
+    """After an empty line, if there are any."""
+    found = list(lines)
+    return ["", *found] if found else []
+
+
+def plugin_errors(plugins: list[Answer]) -> Iterator[Line]:
+    for plugin in plugins:
+        name = f"{plugin['profile']}/{plugin['name']}"
+        if plugin["error"]:
+            old = " (its old code is still serving)" if plugin["old_code"] else ""
+            yield styled(f"Plugin {name} failed to load{old}: ", RED), plugin["error"]["message"]
+        for service, error in plugin["service_errors"].items():
+            yield styled(f"Service {service} failed: ", RED), error
+
+
+def profile_errors(profile: Answer) -> Iterator[Line]:
+    if profile["error"]:
+        old = " (the old ones stay in force)" if profile["loaded"] else ""
+        yield styled(f"Profile {profile['name']} has bad settings{old}: ", RED), profile["error"]
+    yield from plugin_errors(profile["plugins"])
+    yield from (styled(problem, YELLOW) for problem in profile["problems"])
+
+
+def _container_errors(status: Answer) -> Iterator[Line]:
+    if status["stopping"]:
+        yield styled("The container is stopping", YELLOW)
+    if status["store"]["trouble"]:
+        yield styled("The store is in trouble: ", RED), status["store"]["trouble"]
+
+
+def _plugin_state(plugin: Answer) -> str:
+    return words.state("serving old code" if plugin["old_code"] else plugin["state"])
+
+
+def plugins(found: list[Answer]) -> Iterator[Line]:
+    if not found:
+        yield "No plugins. Drop a .py file into the profile's folder, or make one with: tasklets new NAME"
+    yield from table(
+        ("PLUGIN", "STATE", "TASKLETS", "LOADED", "FROM", "REQUIRES", "NOTE"),
+        [
+            (each["name"], _plugin_state(each), each["tasklets"], words.relative(each["loaded_at"]),
+             each["origin"], ", ".join(each["requirements"]), each["note"])
+            for each in found
+        ],
+    )  # fmt: skip
+    yield from spaced(plugin_errors(found))
+
+
+def _runs(profiles: list[Answer]) -> Iterator[Line]:
+    draws = is_terminal(sys.stdout)
+    return table(
+        ("JOB", "PROFILE", "TASKLET", "RUNNING", "", "PROGRESS", "NOTE"),
+        [
+            (run["job"], profile["name"] if len(profiles) > 1 else "", run["tasklet"],
+             words.duration(run["seconds"]), words.bar(run["progress"]) if draws else "",
+             words.progress_words(run["progress"]), _run_note(run))
+            for profile in profiles
+            for run in profile["runs"]
+        ],
+    )  # fmt: skip
+
+
+def _run_note(run: Answer) -> str:
+    notes = (run["service"] and "service", run["attempt"] > 1 and f"attempt {run['attempt']}", run["note"])
+    return styled(", ".join(filter(None, notes)), YELLOW if run["note"] else "")
+
+
+def _pools(profile: Answer) -> str:
+    return ", ".join(f"{pool['name']} {pool['busy']}/{pool['size']}" for pool in profile["pools"])
+
+
+def _hosts(profile: Answer) -> Iterator[tuple[object, ...]]:
+    """A row for each host, and one for each plugin without any."""
+    known = {plugin["name"]: plugin for plugin in profile["plugins"]}
+    for name in sorted(known.keys() | {host["plugin"] for host in profile["hosts"]}):
+        hosts, plugin = [host for host in profile["hosts"] if host["plugin"] == name], known.get(name)
+        if plugin and not hosts:
+            yield name, _plugin_state(plugin), "", "", "", "", plugin["note"]
+        for host in hosts:
+            state = (
+                _plugin_state(plugin) if plugin and host["state"] == "serving" else words.state(host["state"])
+            )
+            note = f"actor {host['actor']}" if host["actor"] else plugin and plugin["note"]
+            yield name, state, host["pid"], *words.usage(host), words.duration(host["seconds"]), note
+
+
+def _loaded(profile: Answer) -> str:
+    return words.state("loaded" if profile["loaded"] else "not loaded")
+
+
+def profile_status(status: Answer) -> Iterator[Line]:
+    [profile] = status["profiles"]
+    yield styled(f"Profile {profile['name']}", BOLD), " is ", _loaded(profile)
+    yield from fields((("Jobs", words.counts(profile["counts"])), ("Pools", _pools(profile))))
+    yield from spaced([*_container_errors(status), *profile_errors(profile)])
+    yield from spaced(_runs([profile]))
+    yield from spaced(table(("PLUGIN", "STATE", "HOST", "MEMORY", "CPU", "UP", "NOTE"), _hosts(profile)))
+
+
+def container_status(status: Answer) -> Iterator[Line]:
+    profiles, (memory, cpu) = status["profiles"], words.usage(status)
+    yield styled("Container", BOLD), f" in {status['home']}"
+    yield from fields(
+        (
+            ("Process", f"pid {status['pid']}, up {words.took(status['started_at'])}, {memory}, {cpu} CPU"),
+            ("Store", status["store"]["name"]),
+            ("Control port", status["control_port"]),
+            ("Web admin", status["web_url"]),
+        )
+    )
+    errors = [line for profile in profiles for line in profile_errors(profile)]
+    yield from spaced([*_container_errors(status), *errors])
+    nodes = [
+        (node["name"], words.state("silent" if node["silent"] and status["store"]["shared"] else "running"),
+         words.took(node["started_at"]), "this one" if node["name"] == status["node"] else "")
+        for node in status["nodes"]
+    ]  # fmt: skip
+    yield from spaced(table(("NODE", "STATE", "UP", ""), nodes))
+    rows = [
+        (each["name"], _loaded(each), len(each["plugins"]), _pools(each), words.counts(each["counts"]))
+        for each in profiles
+    ]
+    yield from spaced(table(("PROFILE", "STATE", "PLUGINS", "POOLS", "JOBS"), rows))
+    yield from spaced(_runs(profiles))
+
+
+def stacks(hosts: list[Answer]) -> Iterator[Line]:
+    if not any(host["threads"] for host in hosts):
+        yield "Nothing is running"
+    for host in hosts:
+        for thread in host["threads"]:
+            what = (
+                f"Job {thread['job']} ({thread['tasklet']})"
+                if thread["job"]
+                else f"Thread {thread['thread']}"
+            )
+            yield styled(what, BOLD), words.hint(f" in plugin {host['plugin']}, host {host['pid']}")
+            yield from (thread["stack"].rstrip(), "")
