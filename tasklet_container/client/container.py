@@ -54,7 +54,7 @@ class Container:
     def jobs(
         self, *, states: Iterable[JobState] = STATES, limit: int | None = 100, **filters: Any
     ) -> list[Job]:
-        """Newest first. The filters are `profile`, `tasklet`, `queue`, `topic`, `batch`, `actor` and `text`."""
+        """Newest first. Filters: `profile`, `tasklet`, `queue`, `topic`, `batch`, `actor` and `text`."""
         found: list[Job] = []
         filters["states"] = [states] if isinstance(states, str) else list(states)
         while limit is None or len(found) < limit:
@@ -89,8 +89,8 @@ class Container:
     ) -> Actor:
         """Get one or, with `create`, get or create it. With `exclusive`, or with no id, it is a new one."""
         fields = self.request(
-            "actor", id=id, plugin=plugin, profile=profile or (self._profile if plugin else None), create=create,
-            exclusive=exclusive, values=values, idle=None if idle is None else to_seconds(idle),
+            "actor", id=id, plugin=plugin, profile=profile or (self._profile if plugin else None),
+            create=create, exclusive=exclusive, values=values, idle=None if idle is None else to_seconds(idle),
         )  # fmt: skip
         return Actor(self, fields)
 
@@ -112,7 +112,7 @@ class Container:
     @property
     def watcher(self) -> Watcher:
         with self._lock:
-            if self._watcher is None or self._watcher.pid != os.getpid() or self.closed:
+            if self._watcher is None or self._watcher.pid != os.getpid():
                 from .watcher import Watcher
 
                 self._watcher = Watcher(self._links)

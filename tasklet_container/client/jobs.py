@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from ..model.errors import ContainerError, JobCancelled, JobFailed, NotFound
 from ..model.jobs import FINISHED, JobState
@@ -17,13 +17,19 @@ T = TypeVar("T")
 
 
 class Record(dict[str, Any]):
-    """A JSON object whose members can also be read as attributes."""
+    """A JSON object whose members can also be read as attributes, at any depth."""
 
     def __getattr__(self, name: str) -> Any:
         try:
-            return self[name]
+            return _with_records(self[name])
         except KeyError:
             raise AttributeError(name) from None
+
+
+def _with_records(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_records(item) for item in value]
+    return Record(value) if isinstance(value, dict) else value
 
 
 class _Field(Generic[T]):
@@ -31,10 +37,7 @@ class _Field(Generic[T]):
         self._name = name
 
     def __get__(self, job: Job, owner: type) -> T:
-        if job is None:
-            return self
-        value: Any = job.fields[self._name]
-        return Record(value) if isinstance(value, dict) and self._name != "arguments" else value  # type: ignore[return-value]
+        return cast(T, self if job is None else _with_records(job.fields[self._name]))
 
 
 class _Awaitable:
@@ -56,24 +59,29 @@ class _Awaitable:
             raise TimeoutError(f"{self!r} has not finished after {timeout:g} s")
         return self
 
-    def _future(self) -> Future[Any]:
+    def _future(self, for_run: bool) -> Future[Any]:
         method, parameters = self._ending()
-        return self._container.watcher.ask(method, {**parameters, "timeout": None})
+        return self._container.watcher.ask(method, {**parameters, "timeout": None}, for_run)
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
-        """Called once it has finished, on the client's own thread, so it should not take long."""
+        """Called once it has finished, on the client's own thread, so it should not take long.
+
+        It is also called where the wait itself failed, as for a deleted job; `result` then raises why.
+        """
 
         def done(future: Future[Any]) -> None:
-            if not (future.exception() and self._container.closed):
+            if not future.exception():
                 self._take(future.result())
-                callback(self)
+            elif self._container.closed:
+                return
+            callback(self)
 
-        self._future().add_done_callback(done)
+        self._future(for_run=False).add_done_callback(done)
 
     async def _finished(self) -> None:
         from asyncio import wrap_future
 
-        self._take(await wrap_future(self._future()))
+        self._take(await wrap_future(self._future(for_run=True)))
 
 
 class Job(_Awaitable):
@@ -92,7 +100,8 @@ class Job(_Awaitable):
     submitted_at = _Field[str]()
     started_at = _Field[str | None]()
     finished_at = _Field[str | None]()
-    arguments = _Field[dict[str, Any] | None]()
+    origin = _Field[str]()
+    run_by = _Field[str | None]()
     priority = _Field[int]()
     asked_by = _Field[str | None]()
     cancel_requested = _Field[bool]()
@@ -143,7 +152,8 @@ class Job(_Awaitable):
 
     def result(self, timeout: float | None = None) -> Any:
         """Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        if not (self._fields and self.state == "succeeded" and not self._fields["abridged"]):
+        known = self._fields
+        if not known or known["state"] != "succeeded" or (known["abridged"] and known["result"] is None):
             self.wait(timeout)
         return self.outcome()
 
@@ -164,6 +174,13 @@ class Job(_Awaitable):
     def __await__(self) -> Generator[Any, None, Any]:
         yield from self._finished().__await__()
         return self.outcome()
+
+    @property
+    def arguments(self) -> dict[str, Any] | None:
+        """By parameter name, with secrets masked."""
+        if self.fields["abridged"] and self.fields["arguments"] is None:
+            self.refresh()
+        return cast("dict[str, Any] | None", self.fields["arguments"])
 
     @property
     def payload(self) -> Any:
@@ -195,6 +212,7 @@ class Job(_Awaitable):
         self._fields = self._container.request("hold", id=self.id, held=False)
 
     def delete(self) -> None:
+        self._fields = None
         self._container.request("delete", ids=[self.id])
 
 

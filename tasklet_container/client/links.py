@@ -21,8 +21,9 @@ decode_reply = msgspec.json.Decoder().decode
 _all_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
 
-def request_line(number: int, method: str, parameters: dict[str, Any]) -> bytes:
-    if (run := current_run.get()) is not None and run.job_id > 0 and not getattr(run, "over", False):
+def request_line(number: int, method: str, parameters: dict[str, Any], for_run: bool = True) -> bytes:
+    run = current_run.get()
+    if for_run and run is not None and run.job_id > 0 and not getattr(run, "over", False):
         parameters["caller"] = run.job_id
     body = encode(parameters, "the request")
     return b'{"jsonrpc":"2.0","id":%d,"method":"%b","params":%b}\n' % (number, method.encode(), body)
@@ -100,7 +101,7 @@ class Link:
 
 
 class Links:
-    """Each thread borrows a connection of its own for a request, so no lock and no reader thread is needed."""
+    """A thread borrows a connection for each request, so no lock and no reader thread is needed."""
 
     def __init__(self, home: Home, patience: float) -> None:
         self.home, self.patience = home, patience

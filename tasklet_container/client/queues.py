@@ -70,7 +70,11 @@ class ClaimedJob(Job):
         self._finish("deferred", delay=to_seconds(delay))
 
     def delete(self) -> None:
-        self._finish("deleted") if self.held else super().delete()
+        if self.held:
+            self._finish("deleted")
+            self._fields = None
+        else:
+            super().delete()
 
     def __enter__(self) -> Self:
         return self
@@ -100,8 +104,8 @@ class Queue:
         return f"<Queue {self.name}>"
 
     def add(
-        self, payload: Any = None, topic: str | None = None, priority: int | None = None, name: str | None = None,
-        note: str | None = None, **options: Any,
+        self, payload: Any = None, topic: str | None = None, priority: int | None = None,
+        name: str | None = None, note: str | None = None, **options: Any,
     ) -> Job:  # fmt: skip
         """Returns once the job is on disk. `options` are those of a tasklet's `options`."""
         answer = self._container.request(

@@ -105,7 +105,7 @@ class TaskletHandle:
         return Item(args, kwargs, self._address.get("options", {}))
 
     def submit_many(self, items: Iterable[Mapping[str, Any] | Sequence[Any] | Item]) -> Batch:
-        """All or none. An item is a mapping of keyword arguments, a tuple of positional ones, or an `item`."""
+        """All or none. An item is a dict of keyword arguments, a tuple of positional ones, or an `item`."""
         listed = [item if type(item) is dict else _as_item(item) for item in items]
         return Batch(self._container, self._send("submit_many", items=listed)["id"])
 

@@ -14,6 +14,8 @@ from ..model.errors import Unavailable
 from . import wire
 from .links import RECONNECT_EVERY, Links, decode_reply, request_line
 
+_CLOSED = "The connection to the container was closed during the wait"
+
 
 class Watcher:
     def __init__(self, links: Links) -> None:
@@ -27,14 +29,19 @@ class Watcher:
         self._clapper.setblocking(False)
         threading.Thread(target=self._serve, name="tasklet waits", daemon=True).start()
 
-    def ask(self, method: str, parameters: dict[str, Any]) -> Future[Any]:
-        """Only for requests that change nothing, as they are simply sent again after a restart."""
+    def ask(self, method: str, parameters: dict[str, Any], for_run: bool) -> Future[Any]:
+        """Only for requests that change nothing, as they are simply sent again after a restart.
+
+        `for_run` says that the current run, if any, is waiting for the answer.
+        """
         future: Future[Any] = Future()
-        line = request_line(number := next(self._numbers), method, parameters)
+        line = request_line(number := next(self._numbers), method, parameters, for_run)
         with self._lock:
             self._pending[number] = line, future
             self._unsent += line
         self.ring()
+        if self._links.closed:
+            self._fail(Unavailable(_CLOSED))
         return future
 
     def ring(self) -> None:
@@ -57,7 +64,7 @@ class Watcher:
                 self._exchange(sock)
             sock.close()
             lost_at = monotonic()
-        self._fail(Unavailable("The connection to the container was closed during the wait"))
+        self._fail(Unavailable(_CLOSED))
         self._bell.close()
         self._clapper.close()
 
@@ -86,6 +93,8 @@ class Watcher:
 
     def _settle(self, reply: dict[str, Any]) -> None:
         with self._lock:
+            if reply["id"] not in self._pending:  # Failed already, by a close.
+                return
             _, future = self._pending.pop(reply["id"])
         with suppress(InvalidStateError):
             if "error" in reply:

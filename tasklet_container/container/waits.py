@@ -80,7 +80,7 @@ class _Look:
             done |= self._unchecked - views.unfinished(tx.db, self._unchecked)
         self._found = dict.fromkeys(done)
         if done:
-            self._found.update((view.id, view) for view in views.jobs(tx.db, done, tx.now, whole=True))
+            self._found.update((view.id, view) for view in views.outcomes(tx.db, done, tx.now))
 
     def committed(self, tx: Transaction) -> None:
         waits = self._waits
@@ -94,7 +94,8 @@ class _Look:
             for key in waits.changes if self._outside else waits.changes.keys() & (tx.finished + tx.moved):
                 _wake(waits.changes, key)
         if waits.queues and (tx.newsworthy or self._outside):
-            for queue in {tx.catalog.lanes[lane].queue for lane in tx.memory.ready}:
+            deleted = waits.queues.keys() - tx.catalog.suspended_queues.keys()
+            for queue in deleted | {tx.catalog.lanes[lane].queue for lane in tx.memory.ready}:
                 _wake(waits.queues, queue)
 
     def failed(self) -> None:

@@ -78,13 +78,13 @@ def use(tx: Transaction, actor: str, profile: str, plugin: str) -> None:
     tx.db.run("UPDATE actors SET used_at = ? WHERE id = ?", tx.now, actor)
 
 
-def ready_jobs(tx: Transaction, lanes: list[int], owner: int) -> list[tuple[int, int, str, int]]:
-    """job, lane, actor and its life, for actors that are this node's or nobody's."""
+def ready_jobs(tx: Transaction, lanes: list[int]) -> list[tuple[int, int, str, int, int | None]]:
+    """job, lane, actor, its life and its node."""
     return tx.db.run(
-        f"SELECT j.id, lane, actor, life FROM jobs j CROSS JOIN actors a WHERE state = {READY} AND lane IN [?]"
-        " AND a.id = actor AND coalesce(a.owner, ?) = ?",
-        tx.db.ids(lanes), owner, owner,
-    )  # fmt: skip
+        "SELECT j.id, lane, actor, life, a.owner FROM jobs j CROSS JOIN actors a"
+        f" WHERE state = {READY} AND lane IN [?] AND a.id = actor ORDER BY rank, j.id",
+        tx.db.ids(lanes),
+    )
 
 
 def set_owner(tx: Transaction, actor: str, owner: int | None) -> None:

@@ -113,7 +113,7 @@ def leave_locks(tx: Transaction, turns: Sequence[tuple[str, int]]) -> None:
 
 
 def standing(tx: Transaction, cause: int) -> dict[int, str | bool]:
-    """For a job, or a batch and the jobs it borrowed: False if unfinished, True if succeeded, else why not."""
+    """For a job, or a batch and those it borrowed: False if unfinished, True if succeeded, else why not."""
     db = tx.db
     if (state := db.value("SELECT state FROM jobs WHERE id = ?", cause)) is not None:
         if state < SUCCEEDED:

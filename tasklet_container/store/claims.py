@@ -113,8 +113,8 @@ def starts_left(tx: Transaction, tasklet: str, rate: tuple[int, float]) -> tuple
 
 def record_starts(tx: Transaction, tasklet: str, rate: tuple[int, float], n: int) -> None:
     tx.db.run(
-        "DELETE FROM starts WHERE tasklet = ? AND total < coalesce((SELECT total FROM starts WHERE tasklet = ?"
-        " AND at > ? ORDER BY total LIMIT 1), 9223372036854775807)",
+        "DELETE FROM starts WHERE tasklet = ? AND total < coalesce((SELECT total FROM starts"
+        " WHERE tasklet = ? AND at > ? ORDER BY total LIMIT 1), 9223372036854775807)",
         tasklet, tasklet, tx.now - rate[1],
     )  # fmt: skip
     total = tx.db.value("SELECT max(total) FROM starts WHERE tasklet = ?", tasklet) or 0

@@ -57,6 +57,7 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
     moves: dict[tuple[int, int | None, int], int] = {}
     loud: dict[int, list[int]] = {SUCCEEDED: [], FAILED: [], CANCELLED: []}
     hung: list[int] = []
+    unstarted: list[int] = []
     for ending in endings:
         row = held.get(ending.job)
         if row is None or row[1] != ending.claim:
@@ -64,7 +65,7 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
         job, _, lane, batch, cancel, slot, awaited, ties, quiet, failures, crashes, policy, began = held.pop(
             ending.job
         )
-        state, report = SUCCEEDED, None
+        state, report, has_run = SUCCEEDED, None, ending.outcome is not Outcome.UNSTARTED
         if ending.outcome is not Outcome.SUCCEEDED or cancel or ending.warnings or ending.message:
             policy = _read_policy(policy) if policy else NO_POLICY
             verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
@@ -73,13 +74,17 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
             state = _STORED.get(verdict.state, RUNNING)
             if state == RUNNING:
                 returns.append(_Return(job, lane, batch, ending.outcome, verdict))
+            elif not has_run:
+                unstarted.append(job)
+            # A service that went down with its host is no news, and an alert could be what took it down.
+            quiet = quiet or (policy.pinned and ending.outcome in CUT_OFF and not ending.own_fault)
             if ending.outcome is Outcome.HUNG and not quiet:
                 hung.append(job)
         started, finished, progress = ending.started, ending.finished or tx.now, ending.progress
         results.append(
             (job, state, started, finished, ending.result, report, progress and json.encode(progress))
         )
-        if ending.outcome is not Outcome.UNSTARTED:
+        if has_run:
             began = started or began
             tx.runs.append((lane, ending.outcome, finished - began, slot and began - slot))
         if state != RUNNING:
@@ -92,6 +97,10 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
                 tied.append(Finished(job, state, awaited, ties))
 
     tx.db.each(_RESULTS, results, _FINISH)
+    if unstarted:
+        tx.db.run(
+            "UPDATE jobs SET attempts = attempts - 1, started_at = NULL WHERE id IN [?]", tx.db.ids(unstarted)
+        )
     for (lane, batch, state), n in moves.items():
         tx.move(lane, batch, RUNNING, state, n)
     if returns:
@@ -150,8 +159,8 @@ def _requeue(tx: Transaction, returns: list[_Return]) -> None:
         rows,
         f"UPDATE jobs SET state = CASE WHEN {waits} > 0 THEN {BLOCKED} ELSE {READY} END, blockers = {waits},"
         " lane = r.home, rank = priority, wake_at = r.wake, failures = r.failed, crashes = r.crashed,"
-        " attempts = attempts - r.unstarted, suspect = suspect + r.suspected, abandoned = 0, finished_at = NULL,"
-        " started_at = NULL, progress = NULL, result = NULL FROM r WHERE id = r.job",
+        " attempts = attempts - r.unstarted, suspect = suspect + r.suspected, abandoned = 0,"
+        " finished_at = NULL, started_at = NULL, progress = NULL, result = NULL FROM r WHERE id = r.job",
     )
 
 
@@ -176,8 +185,9 @@ def cancel_queued(tx: Transaction, reasons: dict[int, str]) -> None:
                 (job, json.encode(Report(Outcome.CANCELLED, Error(Outcome.CANCELLED, None, why))))
                 for job, why in reasons.items()
             ],
-            f"UPDATE jobs SET state = {CANCELLED}, rank = 0, wake_at = NULL, finished_at = ?, report = r.report"
-            f" FROM r WHERE id = r.job AND state + 0 <= {BLOCKED} RETURNING id, lane, batch, awaited, ties",
+            f"UPDATE jobs SET state = {CANCELLED}, rank = 0, wake_at = NULL, finished_at = ?,"
+            f" report = r.report FROM r WHERE id = r.job AND state + 0 <= {BLOCKED}"
+            " RETURNING id, lane, batch, awaited, ties",
             tx.now,
         )
         for (lane, batch), n in Counter(row[1:3] for row in rows).items():

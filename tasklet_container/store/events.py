@@ -11,7 +11,7 @@ from .transaction import Transaction
 
 _JOB_FIELDS = (
     "id", "profile", "tasklet", "queue", "state", "error", "attempts", "warnings", "arguments", "result",
-    "batch", "actor", "scheduled_for", "started_at", "finished_at",
+    "batch", "actor", "scheduled_for", "started_at", "finished_at", "topic", "payload", "unique", "abridged",
 )  # fmt: skip
 
 
@@ -26,8 +26,14 @@ def emit(tx: Transaction, name: str, data: Sequence[Any], quiet: bool = False) -
 
 
 def emit_about_jobs(tx: Transaction, name: str, jobs: list[int]) -> None:
+    """Arguments are masked and large values left out, as in a listing: alerts tend to leave the machine."""
     if jobs and name in tx.catalog.listeners:
-        found = map(structs.asdict, views.jobs(tx.db, jobs, tx.now))
+        # A handler that crashes its host causes a start-up, which must not call the handler again.
+        found = [
+            structs.asdict(view)
+            for view in reversed(views.jobs(tx.db, jobs, tx.now))
+            if view.origin != "pinned" or view.state != "succeeded"
+        ]
         emit(tx, name, [{field: view[field] for field in _JOB_FIELDS} for view in found], quiet=True)
 
 

@@ -96,8 +96,8 @@ def add(
             tx.wake_at(wake_at)
         rows.append(
             (job_id, lane_id, BLOCKED if blockers else READY, job.priority, blockers, wake_at, int(quiet),
-             job.scheduled_for, job.zone, job.actor, job.unique, job.ties and json.encode(job.ties), job.label,
-             job.arguments)
+             job.scheduled_for, job.zone, job.actor, job.unique, job.ties and json.encode(job.ties),
+             job.label, job.arguments)
         )  # fmt: skip
     tx.db.each(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
     for (lane_id, state), n in Counter([row[1:3] for row in rows]).items():

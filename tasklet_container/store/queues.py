@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model.errors import InvalidInput, NotFound, did_you_mean
 from ..model.messages import Ticket
-from . import claims, intake, listing
+from . import claims, intake, listing, steering
 from .catalog import Lane
 from .database import Database
 from .transaction import Transaction
@@ -50,6 +50,9 @@ def suspend(tx: Transaction, name: str, suspended: bool) -> None:
 
 
 def drop(tx: Transaction, name: str) -> None:
+    tx.flush()
+    left = listing.find(tx.db, listing.Selection(states=("queued", "running"), queue=name), listing.NEWEST)
+    steering.cancel(tx, left, f"queue {name} was deleted")
     tx.db.run("DELETE FROM queues WHERE name = ?", name)
     tx.catalog_changed()
 

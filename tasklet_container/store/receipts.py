@@ -13,17 +13,24 @@ from .transaction import Transaction
 KEPT_FOR = 3600.0
 
 
-def once(tx: Transaction, sender: str, number: int, operation: Callable[[Transaction], Any]) -> Any:
-    if (
-        reply := tx.db.value("SELECT reply FROM receipts WHERE sender = ? AND number = ?", sender, number)
-    ) is not None:
-        return json.decode(reply)
-    result = operation(tx)
-    if result is None and not tx.newsworthy:  # As with a claim that found nothing: asking again is right.
-        return None
+def recall(tx: Transaction, sender: str, number: int) -> list[Any]:
+    """The kept reply, as a list of one or none."""
+    replies = tx.db.column("SELECT reply FROM receipts WHERE sender = ? AND number = ?", sender, number)
+    return [json.decode(reply) for reply in replies]
+
+
+def keep(tx: Transaction, sender: str, number: int, reply: Any) -> None:
     tx.db.run(
         "INSERT INTO receipts VALUES (?, ?, ?, ?) ON CONFLICT (sender) DO UPDATE"
         " SET number = excluded.number, at = excluded.at, reply = excluded.reply",
-        sender, number, tx.now, json.encode(result),
+        sender, number, tx.now, json.encode(reply),
     )  # fmt: skip
-    return result
+
+
+def once(tx: Transaction, sender: str, number: int, operation: Callable[[Transaction], Any]) -> Any:
+    """An operation answers False where it changed nothing, and may then be asked again."""
+    for reply in recall(tx, sender, number):
+        return reply
+    if (reply := operation(tx)) is not False:
+        keep(tx, sender, number, reply)
+    return reply

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Collection
 
-from . import blocking, endings
+from . import blocking, endings, views
+from .database import Row
 from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
 from .transaction import Transaction
+
+_QUIET_UNTIL_RETRIED = 2
 
 
 def cancel(tx: Transaction, jobs: Collection[int], why: str, force: bool = False) -> list[int]:
@@ -28,28 +31,57 @@ def cancel_requests(tx: Transaction, owner: int) -> dict[int, bool]:
     return {job: level == endings.FORCED for job, level in rows}
 
 
-def retry(tx: Transaction, jobs: Collection[int]) -> list[int]:
-    """Queue failed or cancelled jobs again, with their retries unspent.
+def _candidates(tx: Transaction, jobs: Collection[int]) -> list[tuple[Row, str | None]]:
+    """The id, lane, batch, state and ties of each job, oldest first, and why it cannot be retried."""
+    rows = tx.db.run(
+        "SELECT id, lane, batch, state, ties, actor,"
+        " (SELECT profile || '/' || plugin FROM actors a WHERE a.id = j.actor AND stopping = 0),"
+        " (SELECT max(id) FROM jobs n WHERE n.unique_key = j.unique_key AND n.unique_key IS NOT NULL)"
+        " FROM jobs j WHERE id IN [?] ORDER BY id",
+        tx.db.ids(jobs),
+    )
+    return [(row[:5], _bar_to_retry(tx, row)) for row in rows]
 
-    Left alone: pinned jobs, jobs of an actor that is gone, and jobs whose unique key a newer job has.
+
+def _bar_to_retry(tx: Transaction, row: Row) -> str | None:
+    job, lane_id, _, state, _, actor, actors_plugin, newest_with_key = row
+    lane = tx.catalog.lanes[lane_id]
+    if state < FAILED:
+        return "it has succeeded" if state == SUCCEEDED else "it has not finished"
+    if lane.origin == "pinned":
+        return "it belonged to one host's start, stop or service; reload its plugin instead"
+    if actor is not None and actors_plugin != f"{lane.profile}/{lane.tasklet.partition('.')[0]}":
+        return f"its actor {actor} has been stopped"
+    if lane.queue and lane.queue not in tx.catalog.suspended_queues:
+        return f"its queue {lane.queue} has been deleted"
+    if newest_with_key not in (None, job):
+        return f"the newer job {newest_with_key} has its unique key"
+    return None
+
+
+def why_not_retried(tx: Transaction, job: int) -> str:
+    [(_, bar)] = _candidates(tx, [job])
+    return bar or "what it must follow has not succeeded; retry that first"
+
+
+def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False) -> list[int]:
+    """Queue failed or cancelled jobs again, with their retries unspent. Returns those that now are queued.
+
+    A `quiet` retry emits no `job.*` events, so a handler that retries failed jobs does so once.
     """
     db = tx.db
-    rows = db.run(
-        f"SELECT id, lane, batch, state, ties FROM jobs j WHERE id IN [?] AND state + 0 >= {FAILED}"
-        " AND (actor IS NULL OR EXISTS (SELECT 1 FROM actors a WHERE a.id = j.actor AND stopping = 0))"
-        " AND NOT EXISTS (SELECT 1 FROM jobs n WHERE n.unique_key = j.unique_key AND n.id > j.id) ORDER BY id",
-        db.ids(jobs),
-    )
-    rows = [row for row in rows if tx.catalog.lanes[row[1]].origin != "pinned"]
+    rows = [row for row, bar in _candidates(tx, jobs) if not bar]
     again = [row[0] for row in rows]
     endings.archive_runs(tx, again)
     homes = {lane: endings.waiting_lane(tx, lane) for lane in {row[1] for row in rows}}
     db.each(
         "job INT, home INT",
         [(row[0], homes[row[1]]) for row in rows],
-        f"UPDATE jobs SET state = {BLOCKED}, blockers = 1, lane = r.home, rank = priority, held = 0, cancel = 0,"
-        " failures = 0, crashes = 0, abandoned = 0, started_at = NULL, finished_at = NULL, progress = NULL,"
-        " report = NULL, result = NULL FROM r WHERE id = r.job",
+        f"UPDATE jobs SET state = {BLOCKED}, blockers = 1, lane = r.home, rank = priority, held = 0,"
+        " cancel = 0, failures = 0, crashes = 0, abandoned = 0, started_at = NULL, finished_at = NULL,"
+        " progress = NULL, report = NULL, result = NULL, quiet = CASE WHEN quiet = 1 THEN 1 ELSE ? END"
+        " FROM r WHERE id = r.job",
+        _QUIET_UNTIL_RETRIED if quiet else 0,
     )
     for (lane, batch, state), n in Counter(row[1:4] for row in rows).items():
         tx.count(lane, batch, state, -n)
@@ -60,7 +92,7 @@ def retry(tx: Transaction, jobs: Collection[int]) -> list[int]:
     blocking.shift(tx, [(job, blockers[job] - 1) for job in again])
     endings.cancel_queued(tx, doomed)
     tx.moved += again
-    return [job for job in again if job not in doomed]
+    return sorted(views.unfinished(db, again)) if doomed else again
 
 
 def hold(tx: Transaction, job: int, held: bool) -> None:

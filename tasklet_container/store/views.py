@@ -1,7 +1,7 @@
 """Jobs, runs and batches as clients see them."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Raw, json
 
@@ -14,14 +14,15 @@ from .database import Database, Row
 from .schema import BLOCKED, READY, RUNNING
 from .transaction import TALLY
 
+T = TypeVar("T")
 LARGEST_LISTED = 16 * 1024
 _WHOLE = 1 << 40
 _report = json.Decoder(Report).decode
 _progress = json.Decoder(Progress).decode
 _NO_REPORT = Report()
-_SELECT = """SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
-    scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label, progress,
-    report, CASE WHEN octet_length(arguments) <= ? THEN arguments END,
+_SELECT = """SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel,
+    held, scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label,
+    progress, report, CASE WHEN octet_length(arguments) <= ? THEN arguments END,
     CASE WHEN octet_length(result) <= ? THEN result END, octet_length(result), wake_at, ties
     FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC"""
 
@@ -30,16 +31,47 @@ def jobs(
     db: Database, ids: Collection[int], now: float, whole: bool = False, reveal: bool = False
 ) -> list[JobView]:
     """Newest first. Without `whole`, large values are left out. `reveal` leaves a payload unmasked."""
+    largest = _WHOLE if whole else LARGEST_LISTED
+    return [_view(db, row, now, reveal) for row in db.run(_SELECT, largest, largest, db.ids(ids))]
+
+
+def outcomes(db: Database, ids: Collection[int], now: float) -> list[JobView]:
+    """For those who wait: with any result, but without large arguments, which they sent themselves."""
+    return [_view(db, row, now, False) for row in db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))]
+
+
+def outlines(db: Database, ids: Collection[int]) -> list[JobView]:
+    """Only where each job belongs, and its state."""
     rows = db.run(
-        _SELECT, _WHOLE if reveal else LARGEST_LISTED, _WHOLE if whole else LARGEST_LISTED, db.ids(ids)
+        "SELECT j.id, state, profile, tasklet, origin, queue, topic, batch, actor"
+        " FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0",
+        db.ids(ids),
     )
-    return [_view(db, row, now, reveal) for row in rows]
+    return [
+        JobView(
+            id=job_id, state=STATES[TALLY[state]], profile=profile or None, tasklet=tasklet or None,
+            origin=origin, queue=queue or None, topic=topic or None, batch=batch, actor=actor,
+        )
+        for job_id, state, profile, tasklet, origin, queue, topic, batch, actor in rows
+    ]  # fmt: skip
 
 
 def job(db: Database, job_id: int, now: float, reveal: bool = False) -> JobView:
-    for view in jobs(db, [job_id], now, whole=True, reveal=reveal):
-        return view
-    raise no_such_job(job_id)
+    return _only(jobs(db, [job_id], now, whole=True, reveal=reveal), job_id)
+
+
+def outcome(db: Database, job_id: int, now: float) -> JobView:
+    return _only(outcomes(db, [job_id], now), job_id)
+
+
+def attempts(db: Database, job_id: int) -> int:
+    return int(_only(db.column("SELECT attempts FROM jobs WHERE id = ?", job_id), job_id))
+
+
+def _only(found: list[T], job_id: int) -> T:
+    if not found:
+        raise no_such_job(job_id)
+    return found[0]
 
 
 def unfinished(db: Database, ids: Collection[int]) -> set[int]:
@@ -108,6 +140,7 @@ def jobs_ahead(db: Database, job_id: int) -> int:
 
 def runs(db: Database, job_id: int) -> list[dict[str, Any]]:
     """Every attempt at a job, oldest first."""
+    attempts(db, job_id)
     columns = "started_at, finished_at, run_by, progress, report"
     found = {row[0]: row for row in db.run(f"SELECT attempt, {columns} FROM runs WHERE job = ?", job_id)}
     for row in db.run(

@@ -65,6 +65,19 @@ class Call:
             return self.node.engine.write(work, synced=synced)
         return self.node.engine.write(lambda tx: receipts.once(tx, sender, number, work), True, synced)
 
+    def advance(self, work: Callable[[Transaction, T], T], so_far: T) -> Awaitable[T]:
+        """One of several writes that pass plain JSON along. A resend goes on from the last one committed."""
+        sender, number = self._envelope.sender, self._envelope.number
+
+        def go_on(tx: Transaction) -> T:
+            if sender is None:
+                return work(tx, so_far)
+            [known] = receipts.recall(tx, sender, number) or [so_far]
+            receipts.keep(tx, sender, number, reached := work(tx, known))
+            return reached
+
+        return self.node.engine.write(go_on, repeatable=sender is not None)
+
     def step(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
         """One of a command's several writes. Repeating it must do no harm."""
         return self.node.engine.write(work, repeatable=True)

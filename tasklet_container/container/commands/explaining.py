@@ -32,7 +32,7 @@ async def explained(call: Call, find: Callable[[Database], list[JobView]]) -> li
 def _explain(node: Node, job: JobView, ahead: int) -> tuple[str, float | None]:
     takers = node.dispatcher.takers
     if job.queue:
-        readers = [taker for taker, topic in takers.by_queue.get(job.queue, ()) if topic in (None, job.topic)]
+        readers = takers.readers(job.queue, job.topic)
         if not (active := [taker for taker in readers if not node.engine.catalog.is_suspended(taker.key)]):
             return f"{readers[0].tasklet.name} to be resumed" if readers else "a program to claim it", None
         key = active[0].key

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ...model.errors import InvalidInput, NotFound
 from ...model.jobs import STATES, JobState, JobView
-from ...store import listing, logs, steering, views
+from ...store import events, listing, logs, steering, views
 from ...store.database import Database
 from ...store.listing import NEWEST, Selection
 from ...store.transaction import Transaction
@@ -23,12 +23,13 @@ STEP = 1000
 
 @command("job")
 async def job(call: Call, id: Id | None = None, unique: str | None = None, reveal: bool = False) -> JobView:
-    """One job, by id or as the newest with a unique key. `reveal` gives its payload whole and unmasked."""
+    """One job, by id or as the newest with a unique key. `reveal` leaves its payload unmasked."""
     if (id is None) == (unique is None):
         raise InvalidInput("Give a job's id or its unique key")
     if id is None and (id := await call.read(lambda db: listing.newest_with_key(db, unique or ""))) is None:
         raise NotFound(f"No job has the unique key {unique!r:.100}")
-    return await current(call, id, reveal)
+    found, now = id, call.node.engine.now()
+    return (await explained(call, lambda db: [views.job(db, found, now, reveal)]))[0]
 
 
 @command("jobs")
@@ -81,13 +82,14 @@ async def _selection(call: Call, selection: Selection, exact: bool = False) -> S
 @command("runs")
 async def runs(call: Call, id: Id) -> list[dict[str, Any]]:
     """Every attempt at a job, oldest first."""
-    return await call.read(lambda db: views.runs(db, views.job(db, id, 0).id))
+    return await call.read(lambda db: views.runs(db, id))
 
 
 @command("log")
 async def log(call: Call, id: Id, attempt: Id | None = None) -> str:
     """The whole log of one attempt; by default the latest."""
-    return await call.read(lambda db: logs.whole(db, id, attempt or views.job(db, id, 0).attempts))
+    latest = await call.read(lambda db: views.attempts(db, id))
+    return await call.read(lambda db: logs.whole(db, id, attempt or latest))
 
 
 async def _each(
@@ -97,28 +99,45 @@ async def _each(
     everything: bool,
     change: Callable[[Transaction, list[int]], list[int]],
     oldest_first: bool = False,
+    refusal: Callable[[Transaction, int], str] | None = None,
 ) -> dict[str, Any]:
-    """Apply `change` to the named jobs, or else to those selected when the command came."""
-    if ids is None:
-        if not (everything or selection.tasklet or selection.queue or selection.actor or selection.batch):
-            raise InvalidInput("Name the jobs by ids, tasklet, queue, actor or batch, or give all")
-        selection, ids = await _selection(call, selection, exact=True), []
-        find = partial(listing.find, selection=selection, limit=20 * STEP)
-        while page := await call.read(partial(find, before=ids[-1] if ids else NEWEST)):
-            ids += page
-    elif len(ids) == 1:
-        await call.read(lambda db: views.job(db, ids[0], 0))
-    ids.sort(reverse=not oldest_first)
-    changed: list[int] = []
-    for at in range(0, len(ids), STEP):
-        changed += await call.step(partial(_apply, change, ids[at : at + STEP]))
-    return {"count": len(changed), "ids": sorted(changed)[:STEP]}
+    """Apply `change` to the named jobs, or else to those selected when the command first came.
+
+    Where one job is named and stays as it is, `refusal` says why.
+    """
+    only = ids[0] if ids and len(ids) == 1 else None
+    found = await _selected(call, selection, everything) if ids is None else ids
+    found, sign = sorted(set(found), reverse=not oldest_first), 1 if oldest_first else -1
+
+    def step(part: list[int], tx: Transaction, so_far: dict[str, Any]) -> dict[str, Any]:
+        last = so_far["last"]
+        part = [job for job in part if job <= so_far["newest"] and (last is None or (job - last) * sign > 0)]
+        if not part:
+            return so_far
+        changed = change(tx, part)
+        if only is not None and not changed:
+            views.attempts(tx.db, only)
+            if refusal:
+                raise InvalidInput(refusal(tx, only))
+        listed = sorted(so_far["ids"] + changed)[:STEP]
+        return so_far | {"last": part[-1], "count": so_far["count"] + len(changed), "ids": listed}
+
+    done: dict[str, Any] = {"newest": max(found, default=0), "last": None, "count": 0, "ids": []}
+    for at in range(0, len(found) or 1, STEP):
+        done = await call.advance(partial(step, found[at : at + STEP]), done)
+    return {"count": done["count"], "ids": done["ids"]}
 
 
-def _apply(
-    change: Callable[[Transaction, list[int]], list[int]], ids: list[int], tx: Transaction
-) -> list[int]:
-    return change(tx, ids)
+async def _selected(call: Call, selection: Selection, everything: bool) -> list[int]:
+    if not (everything or selection.tasklet or selection.queue or selection.actor or selection.batch):
+        raise InvalidInput("Name the jobs by ids, tasklet, queue, actor or batch, or give all")
+    if batch := selection.batch:
+        await call.read(lambda db: views.batch(db, batch))
+    ids: list[int] = []
+    find = partial(listing.find, selection=await _selection(call, selection, exact=True), limit=20 * STEP)
+    while page := await call.read(partial(find, before=ids[-1] if ids else NEWEST)):
+        ids += page
+    return ids
 
 
 @command("cancel")
@@ -153,37 +172,26 @@ async def retry(
 ) -> dict[str, Any]:
     """Queue failed jobs again. A cancelled job is retried only by its id."""
     selection = Selection(profile, tasklet, ("failed",), queue, None, batch)
-    answer = await _each(call, ids, selection, all, steering.retry, oldest_first=True)
-    if ids and len(ids) == 1 and not answer["count"]:
-        raise InvalidInput(_why_not(await current(call, ids[0])))
-    return answer
-
-
-def _why_not(job: JobView) -> str:
-    if job.state not in ("failed", "cancelled"):
-        return f"Job {job.id} is {job.state}; only a failed or cancelled job can be retried".replace(
-            "is succ", "has succ"
-        )
-    if job.origin == "pinned":
-        return f"Job {job.id} belonged to one host's start, stop or service; reload its plugin instead"
-    if job.error and job.state == "cancelled" and not job.unique and not job.actor:
-        return f"Job {job.id} was cancelled again: {job.error.message}"
-    return f"Job {job.id} cannot be retried: its actor is gone, a newer job has its unique key, or its cause failed"
+    return await _each(
+        call, ids, selection, all,
+        lambda tx, part: steering.retry(tx, part, events.is_quiet(tx, call.caller)), oldest_first=True,
+        refusal=lambda tx, job: f"Job {job} cannot be retried: {steering.why_not_retried(tx, job)}",
+    )  # fmt: skip
 
 
 @command("delete")
 async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
     """Remove jobs with their runs and logs. A running job must be cancelled first."""
-    answer = await _each(call, ids, Selection(), False, steering.delete)
-    if len(ids) == 1 and not answer["count"]:
-        raise InvalidInput(f"Job {ids[0]} is running; cancel it first")
-    return answer
+    return await _each(
+        call, ids, Selection(), False, steering.delete,
+        refusal=lambda tx, job: f"Job {job} is running; cancel it first",
+    )  # fmt: skip
 
 
 @command("hold")
 async def hold(call: Call, id: Id, held: bool = True) -> JobView:
     """Suspend one job, or resume it."""
-    await call.step(lambda tx: steering.hold(tx, id, held))
+    await call.write(lambda tx: steering.hold(tx, id, held))
     return await current(call, id)
 
 

@@ -20,7 +20,16 @@ from ...store.claims import ANY_PRIORITY
 from ...store.transaction import Transaction
 from .call import Call, Id, Timeout, command
 from .jobs import cancel
-from .submitting import NO_OPTIONS, Options, Priority, add_batch, add_one, decode_list, template
+from .submitting import (
+    NO_OPTIONS,
+    Options,
+    Priority,
+    add_batch,
+    add_one,
+    decode_list,
+    refuse_shared_key,
+    template,
+)
 from .waiting import outwait
 
 _SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"
@@ -54,7 +63,8 @@ async def _declared(call: Call, name: str) -> None:
         await call.step(lambda tx: None)
 
 
-def _template(name: str, topic: str | None, options: Options) -> intake.NewJob:
+async def _template(call: Call, name: str, topic: str | None, options: Options) -> intake.NewJob:
+    await _declared(call, name)
     lane = Lane("", "", "queue", name, "" if topic is None else check_name(topic, "a topic"))
     locks = () if options.lock is None else (intake.user_lock(check_name(options.lock, "a lock's name")),)
     return template(lane, options, DEFAULT_PRIORITY, locks)
@@ -71,14 +81,13 @@ async def add(
     options: Options = NO_OPTIONS,
 ) -> dict[str, Any]:
     """Add a job to a queue."""
-    limits, job = call.node.settings.limits, _template(queue, topic, options)
+    limits, job = call.node.settings.limits, await _template(call, queue, topic, options)
     job.arguments = encode(payload, "the payload", limits.size, limits.depth)
     job.label = encode((name, note), "the name and note", 64 * 1024) if name or note else None
-    await _declared(call, queue)
 
     def store(tx: Transaction) -> dict[str, Any]:
         queues.admit(tx, job.lane, 1)
-        return add_one(call, tx, job)[0]
+        return add_one(call, tx, job)
 
     return await call.write(store)
 
@@ -88,7 +97,8 @@ async def add_many(
     call: Call, queue: str, payloads: Raw, topic: str | None = None, options: Options = NO_OPTIONS
 ) -> dict[str, int]:
     """Add a batch to a queue, whole or not at all."""
-    limits, usual = call.node.settings.limits, _template(queue, topic, options)
+    refuse_shared_key(options)
+    limits, usual = call.node.settings.limits, await _template(call, queue, topic, options)
 
     def make() -> list[intake.NewJob]:
         return [
@@ -97,7 +107,6 @@ async def add_many(
         ]
 
     jobs = await asyncio.to_thread(make)
-    await _declared(call, queue)
 
     def store(tx: Transaction) -> dict[str, int]:
         queues.admit(tx, usual.lane, len(jobs))
@@ -121,8 +130,8 @@ async def delete(call: Call, name: str, force: bool = False) -> None:
         raise InvalidInput(f"Queue {name} is read by {readers[0][0].tasklet.name}; remove that first")
     if (unfinished := found["queued"] + found["running"]) and not force:
         raise InvalidInput(f"Queue {name} has {unfinished:,} unfinished jobs; with force they are cancelled")
-    await call.step(lambda tx: queues.drop(tx, name))
     await cancel(call, queue=name)
+    await call.step(lambda tx: queues.drop(tx, name))
 
 
 @command("session")
@@ -180,19 +189,20 @@ async def claim(
             ANY_PRIORITY[1] if max_priority is None else max_priority,
         )
 
-    def take(tx: Transaction) -> dict[str, Any] | None:
+    def take(tx: Transaction) -> dict[str, Any] | Literal[False]:
         queues.require(tx, queue)
         ticket = queues.claim(tx, queue, topic, priorities, session, _renew(tx, session))
-        return ticket and {"claim": ticket[CLAIM], "job": views.job(tx.db, ticket[JOB], tx.now, reveal=True)}
+        if ticket is None:
+            return False
+        return {"claim": ticket[CLAIM], "job": views.job(tx.db, ticket[JOB], tx.now, reveal=True)}
 
     deadline = None if timeout is None else monotonic() + timeout
     while True:
         with call.node.waits.work_in(queue) as stirred:
             if claimed := await call.write(take, synced=False):
                 return claimed
-            if not await outwait(call, stirred, None if deadline is None else max(deadline - monotonic(), 0)):
-                return None
-            if deadline is not None and monotonic() > deadline + 1:
+            left = None if deadline is None else deadline - monotonic()
+            if (left is not None and left <= 0) or not await outwait(call, stirred, left):
                 return None
 
 

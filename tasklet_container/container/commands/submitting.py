@@ -1,27 +1,30 @@
 """Commands that add jobs."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, json, structs
 
 from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode
-from ...model.errors import InvalidInput, NotFound, did_you_mean
+from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.jobs import JobView
 from ...model.tasklets import BUILT_IN_EVENTS, PRIORITIES
-from ...store import actors, endings, events, intake, logs
+from ...store import actors, endings, events, intake, logs, receipts
 from ...store.blocking import Ties
 from ...store.catalog import Lane
 from ...store.transaction import Transaction
 from ..dispatch.takers import Taker
 from .call import Call, Id, Timeout, command
+from .deadlocks import declared_wait
 from .names import tasklet_named
-from .waiting import finished, refuse_endless_wait
+from .waiting import finished
 
 Priority = Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])]
 #: A batch larger than this is checked off the event loop.
 _CHECKED_ON_THE_LOOP = 200
+_RENEW_RECEIPT_EVERY = receipts.KEPT_FOR / 4
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,8 +53,8 @@ def template(
         raise InvalidInput("unique_for needs a unique key")
     ties = Ties(locks, options.after or (), options.after_finished or ())
     return intake.NewJob(
-        lane, b"", priority if options.priority is None else options.priority, ties if ties != Ties() else None,
-        to_seconds(options.delay) if options.delay else 0.0,
+        lane, b"", priority if options.priority is None else options.priority,
+        ties if ties != Ties() else None, to_seconds(options.delay) if options.delay else 0.0,
         None if options.unique is None else check_name(options.unique, "a unique key"),
         to_seconds(options.unique_for) if options.unique_for else None, actor,
     )  # fmt: skip
@@ -63,9 +66,8 @@ class _Maker:
     ) -> None:
         tasklet = taker.tasklet
         if tasklet.service or tasklet.on_stop:
-            raise InvalidInput(
-                f"{tasklet.name} is a {'service' if tasklet.service else 'stop tasklet'}, and cannot be run by hand"
-            )
+            kind = "service" if tasklet.service else "stop tasklet"
+            raise InvalidInput(f"{tasklet.name} is a {kind}, and cannot be run by hand")
         self._taker, self._options, self._actor, self._cwd = taker, options, actor, cwd
         self._limits, self._what = call.node.settings.limits, f"{tasklet.name}'s arguments"
         self.lane = Lane(*taker.key, "demand" if actor is None else "actor")
@@ -106,11 +108,15 @@ def decode_list(items: Raw, shape: Any) -> Any:
         raise InvalidInput(f"items: {str(error)[:300]}") from None
 
 
-def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> tuple[dict[str, Any], bool]:
-    """The answer to a submit, and whether the job is sure to be unfinished."""
+def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> dict[str, Any]:
     added = intake.add(tx, [job], call.asked_by, events.is_quiet(tx, call.caller))
     endings.cancel_queued(tx, added.doomed)
-    return {"id": added.ids[0], "duplicate": bool(added.borrowed)}, not (added.borrowed or added.doomed)
+    return {"id": added.ids[0], "duplicate": bool(added.borrowed)}
+
+
+def refuse_shared_key(options: Options) -> None:
+    if options.unique is not None:
+        raise InvalidInput("With one unique key, a batch would be one job; give each item a key of its own")
 
 
 def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]) -> dict[str, int]:
@@ -120,18 +126,29 @@ def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]
 
 
 async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, timeout: float | None) -> Any:
-    is_new = False
+    ended: list[int] | None = None
 
     def add(tx: Transaction) -> dict[str, Any]:
-        nonlocal is_new
+        nonlocal ended
         maker.admit(tx, 1)
-        answer, is_new = add_one(call, tx, job)
-        if wait and call.caller:
-            refuse_endless_wait(call, tx.db, [answer["id"]])
+        answer, ended = add_one(call, tx, job), tx.finished
+        if check:
+            check(tx.db, [answer["id"]])
         return answer
 
-    answer = await call.write(add)
-    return await finished(call, answer["id"], timeout, is_new) if wait else answer
+    with declared_wait(call, timeout if wait else 0) as check:
+        answer = await call.write(add)
+        if not wait:
+            return answer
+        is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
+        # However long the wait, a resend must still find its receipt.
+        while timeout is None or timeout > _RENEW_RECEIPT_EVERY:
+            if (view := await finished(call, answer["id"], _RENEW_RECEIPT_EVERY, is_new)).finished_at:
+                return view
+            with suppress(Unavailable):
+                await call.advance(lambda tx, kept: kept, answer)
+            timeout, is_new = timeout and timeout - _RENEW_RECEIPT_EVERY, False
+        return await finished(call, answer["id"], timeout, is_new)
 
 
 @command("submit")
@@ -148,7 +165,7 @@ async def submit(
     wait: bool = False,
     timeout: Timeout = None,
 ) -> Any:
-    """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. With `wait`, answers as `wait` does."""
+    """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. `wait` waits for it too."""
     taker = await tasklet_named(call, profile, tasklet)
     maker = _Maker(call, taker, options, actor, cwd)
     job = maker.job(args, kwargs or {}) if words is None else maker.job(*taker.binder.split_words(words))
@@ -166,6 +183,7 @@ async def submit_many(
     actor: str | None = None,
 ) -> dict[str, int]:
     """Add a batch, whole or not at all."""
+    refuse_shared_key(options)
     maker = _Maker(call, await tasklet_named(call, profile, tasklet), options, actor, cwd)
     is_small = len(items) < 3 * _CHECKED_ON_THE_LOOP
     jobs = maker.jobs(items) if is_small else await asyncio.to_thread(maker.jobs, items)

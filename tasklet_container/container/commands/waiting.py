@@ -7,14 +7,16 @@ from typing import Any
 from ...model.errors import InvalidInput
 from ...model.jobs import JobView
 from ...model.signals import Cancelled
-from ...store import blocking, logs, views
+from ...store import logs, views
 from ...store.database import Database
 from ..tasks import within
 from .call import Call, Id, Timeout, command
+from .deadlocks import declared_wait
 from .explaining import explained
 
 #: Each run that waits holds a thread of its host.
 MOST_WAITING = 2000
+_CHECKED_OF_A_BATCH = 400
 
 
 async def outwait(call: Call, future: asyncio.Future[Any], timeout: float | None) -> bool:
@@ -44,34 +46,6 @@ async def outwait(call: Call, future: asyncio.Future[Any], timeout: float | None
     return future.done()
 
 
-def refuse_endless_wait(call: Call, db: Database, jobs: list[int]) -> None:
-    """Runs off the event loop, so it only looks things up."""
-    node, caller = call.node, call.caller
-    host = node.supervisor.host_of(caller)
-    if not (caller and host and (run := host.runs.get(caller))):
-        return
-    tasklet, profile = run[1].tasklet, run[1].profile
-    mine = views.jobs(db, [caller], 0)
-    for job in views.jobs(db, blocking.with_obstacles(db, jobs), 0):
-        why = None
-        same_plugin = job.profile == profile and (job.tasklet or "").startswith(f"{tasklet.plugin}.")
-        if job.id == caller:
-            why = "is that run itself" if caller in jobs else "waits for that run's lock, actor or end"
-        elif job.state != "queued" or not same_plugin:
-            continue
-        elif host.state == "starting" and (job.actor == host.actor if host.role != "alone" else False):
-            why = "cannot start before the plugin's start-up has ended"
-        elif job.tasklet == tasklet.name and tasklet.concurrency == 1:
-            why = "is of the same tasklet, which has concurrency=1"
-        elif job.tasklet == tasklet.name and {job.origin, *(each.origin for each in mine)} == {
-            "demand",
-            "schedule",
-        }:
-            why = "is of the same tasklet, whose scheduled runs and runs by hand do not overlap"
-        if why:
-            raise InvalidInput(f"Job {caller} would wait for ever: the job that it waits for {why}")
-
-
 async def finished(call: Call, job: int, timeout: float | None, is_new: bool = False) -> JobView:
     """The job once it has finished, or as it stands when the time is up."""
     if timeout != 0:
@@ -84,17 +58,18 @@ async def finished(call: Call, job: int, timeout: float | None, is_new: bool = F
     return await current(call, job)
 
 
-async def current(call: Call, job: int, reveal: bool = False) -> JobView:
+async def current(call: Call, job: int) -> JobView:
     now = call.node.engine.now()
-    return (await explained(call, lambda db: [views.job(db, job, now, reveal)]))[0]
+    return (await explained(call, lambda db: [views.outcome(db, job, now)]))[0]
 
 
 @command("wait")
 async def wait(call: Call, id: Id, timeout: Timeout = None) -> JobView:
     """The job once it has finished, or as it stands when the time is up."""
-    if call.caller:
-        await call.read(lambda db: refuse_endless_wait(call, db, [id]))
-    return await finished(call, id, timeout)
+    with declared_wait(call, timeout) as check:
+        if check:
+            await call.read(lambda db: check(db, [id]))
+        return await finished(call, id, timeout)
 
 
 @command("follow")
@@ -106,7 +81,7 @@ async def follow(
     page: dict[str, Any] = {}
 
     def look(db: Database) -> list[JobView]:
-        view = views.job(db, id, now())
+        view = views.outcome(db, id, now())
         page.update(logs.read(db, id, attempt, position), attempt=attempt)
         if not page["more"] and attempt < view.attempts:
             page.update(attempt=attempt + 1, position=0, more=True)
@@ -131,9 +106,13 @@ def _mark(job: JobView) -> str:
 @command("batch")
 async def batch(call: Call, id: Id, timeout: Timeout = 0) -> dict[str, Any]:
     """A batch's counts: at once, or, given a timeout or null, once its jobs have finished."""
-    deadline = None if timeout is None else monotonic() + timeout
-    if call.caller and timeout != 0:
-        await call.read(lambda db: refuse_endless_wait(call, db, views.batch_jobs(db, id)[:100]))
+    with declared_wait(call, timeout) as check:
+        if check:
+            await call.read(lambda db: check(db, [id, *views.batch_jobs(db, id)[-_CHECKED_OF_A_BATCH:]]))
+        return await _batch_finished(call, id, None if timeout is None else monotonic() + timeout)
+
+
+async def _batch_finished(call: Call, id: int, deadline: float | None) -> dict[str, Any]:
     watched = id
     while True:
         with call.node.waits.change(watched) as future:

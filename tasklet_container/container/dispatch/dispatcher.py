@@ -18,6 +18,7 @@ from ..tasks import Alarm, settle, spawn
 from .plan import Parcel
 from .round import Round, Unrecorded
 from .takers import Pool, Taker, Takers
+from .waiters import Waiters
 
 if TYPE_CHECKING:
     from ..node import Node
@@ -33,6 +34,7 @@ class Dispatcher:
         self._node = node
         self.takers = Takers()
         self.pools: set[Pool] = set()
+        self.waiters = Waiters()
         self.unrecorded = Unrecorded()
         #: Jobs that are claimed but in no host yet, as theirs is still starting.
         self.in_transit: set[int] = set()
@@ -148,6 +150,8 @@ class Dispatcher:
         host.changed.fire()
 
     def _record(self, endings: list[Ending]) -> None:
+        for ending in endings if self._cancelled else ():
+            self._cancelled.pop(ending.job, None)  # The request must not hit a retry of the job.
         self.unrecorded.endings += endings
         self._node.engine.poke()
 

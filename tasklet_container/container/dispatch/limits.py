@@ -3,9 +3,10 @@
 from math import inf
 
 from ...store import claims
-from ...store.catalog import Lane
+from ...store.catalog import Lane, TaskletKey
 from ...store.transaction import Transaction
 from .takers import Taker
+from .waiters import TRICKLE_EVERY
 
 UNLIMITED = 1 << 30
 
@@ -13,8 +14,8 @@ UNLIMITED = 1 << 30
 class Limits:
     """Made for one transaction, whose own claims it counts too."""
 
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
+    def __init__(self, tx: Transaction, crowded: dict[TaskletKey, int]) -> None:
+        self._tx, self._crowded = tx, crowded
         self._running: dict[int, int] | None = None
         #: The store's time at which something held back here may go.
         self.again_at = inf
@@ -32,11 +33,17 @@ class Limits:
         if tasklet.concurrency:
             allowed = tasklet.concurrency - sum(map(self._running_in, siblings))
         if tasklet.rate:
-            left, frees_at = claims.starts_left(tx, "/".join(taker.key), tasklet.rate)
-            allowed = min(allowed, left)
-            if left <= 0:
-                self.again_at = min(self.again_at, frees_at)
+            allowed = min(allowed, self._starts_left(taker, tasklet.rate))
+        if taker.key in self._crowded and tx.catalog.lanes[lane_id].origin in ("demand", "queue"):
+            allowed = min(allowed, self._crowded[taker.key])
+            self.again_at = min(self.again_at, tx.now + TRICKLE_EVERY)
         return max(allowed, 0)
+
+    def _starts_left(self, taker: Taker, rate: tuple[int, float]) -> int:
+        left, frees_at = claims.starts_left(self._tx, "/".join(taker.key), rate)
+        if left <= 0:
+            self.again_at = min(self.again_at, frees_at)
+        return left
 
     def _would_overlap(self, taker: Taker, lane_id: int) -> bool:
         """Runs by hand may overlap each other, but not a scheduled one.
@@ -63,3 +70,4 @@ class Limits:
             self._running[lane] = self._running.get(lane, 0) + n
         if rate := taker.tasklet.rate:
             claims.record_starts(self._tx, "/".join(taker.key), rate, n)
+            self._starts_left(taker, rate)  # These runs may outlast the window, and cause no round in time.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...model.messages import ARGUMENTS, JOB, Ticket
 from ...model.policy import Policy
 from ...store import actors, claims
-from ...store.catalog import Lane
+from ...store.catalog import Lane, TaskletKey
 from ...store.transaction import Transaction
 from .limits import Limits
 from .takers import Pool, Provider, Taker, Takers
@@ -22,6 +22,8 @@ class Offer(NamedTuple):
     node: str
     takers: Takers
     free: dict[Pool, int]
+    #: How many jobs may start, for tasklets with a crowd of waiting runs.
+    crowded: dict[TaskletKey, int]
 
 
 class Parcel:
@@ -47,7 +49,7 @@ class Parcel:
 class Plan:
     def __init__(self, tx: Transaction, offer: Offer) -> None:
         self._tx, self._offer = tx, offer
-        self.limits = Limits(tx)
+        self.limits = Limits(tx, offer.crowded)
         self.parcels: list[Parcel] = []
         by_pool: dict[Pool, list[tuple[int, Taker]]] = defaultdict(list)
         of_actors: dict[int, Taker] = {}
@@ -79,9 +81,7 @@ class Plan:
         if catalog.suspended_queues.get(lane.queue, True):
             return []
         found = [
-            taker
-            for taker, topic in takers.by_queue.get(lane.queue, ())
-            if topic in (None, lane.topic) and not catalog.is_suspended(taker.key)
+            each for each in takers.readers(lane.queue, lane.topic) if not catalog.is_suspended(each.key)
         ]
         shuffle(found)
         return found
@@ -163,10 +163,10 @@ class Plan:
 
     def _serve_actors(self, takers: dict[int, Taker]) -> None:
         tx, owner = self._tx, self._offer.owner
-        ready = actors.ready_jobs(tx, list(takers), owner)
+        ready = actors.ready_jobs(tx, list(takers))
         tx.memory.ready -= takers.keys() - {row[1] for row in ready}
-        for job, lane, actor, life in ready:
-            if self.limits.allowance(taker := takers[lane], lane):
+        for job, lane, actor, life, node in ready:
+            if node in (None, owner) and self.limits.allowance(taker := takers[lane], lane):
                 self.parcels.append(parcel := Parcel(taker.provider, None))
                 parcel.actor = actor, life
                 parcel.add(taker, lane, False, [claims.in_full(tx, job)[0]])

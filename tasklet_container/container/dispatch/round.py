@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from ...model.jobs import Ending
@@ -49,6 +50,9 @@ class Round:
         self._free = None
         if not (node.stopping or node.life.has_lapsed):
             self._free = {pool: pool.size - pool.used for pool in dispatcher.pools}
+        self._crowded = dispatcher.waiters.allowances(
+            not any(pool.used for pool in dispatcher.pools), monotonic()
+        )
         self._plan: Plan | None = None
         self._cancels: dict[int, bool] | None = None
 
@@ -70,7 +74,8 @@ class Round:
         node = self._node
         self._plan = self._cancels = None
         if self._free is not None and tx.memory.ready:
-            self._plan = Plan(tx, Offer(tx.owner, node.life.name, self._dispatcher.takers, self._free))
+            takers = self._dispatcher.takers
+            self._plan = Plan(tx, Offer(tx.owner, node.life.name, takers, self._free, self._crowded))
         if tx.cancel_requested or self._outside:
             self._cancels = steering.cancel_requests(tx, tx.owner)
 

@@ -74,6 +74,9 @@ class Takers:
         self.by_key: dict[TaskletKey, Taker] = {}
         self.by_queue: dict[str, list[tuple[Taker, str | None]]] = {}
 
+    def readers(self, queue: str, topic: str | None) -> list[Taker]:
+        return [taker for taker, wanted in self.by_queue.get(queue, ()) if wanted in (None, topic)]
+
     def replace(self, old: list[Taker], new: list[Taker]) -> None:
         by_key = self.by_key.copy()
         for taker in old:
