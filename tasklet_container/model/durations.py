@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 
 from .errors import InvalidInput
+from .text import format_duration as format_duration
+from .text import format_size as format_size
 
 Duration = float | str | timedelta
 
@@ -53,20 +55,6 @@ def _read(text: str) -> float:
     )
 
 
-def format_duration(seconds: float) -> str:
-    """The two largest units, such as `1h30m`."""
-    if seconds < 1:
-        return f"{seconds * 1000:.3g}ms" if 1e-6 <= seconds < 0.9995 else f"{round(max(seconds, 0))}s"
-    if seconds < 10:
-        return f"{seconds:.3g}s"
-    rest, parts = round(seconds), []
-    for unit in "dhms":
-        count, rest = divmod(rest, int(_UNITS[unit]))
-        if count:
-            parts.append(f"{count}{unit}")
-    return "".join(parts[:2])
-
-
 def to_rate(text: str) -> tuple[int, float]:
     """Read `60/m` or `5/10s` as (starts, seconds)."""
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*(\S.*)", text) if isinstance(text, str) else None
@@ -83,11 +71,3 @@ def to_bytes(size: int | str) -> int:
     if not match:
         raise InvalidInput(f"{size!r:.100} is not a size; write one like '500MB' or '2GB'")
     return int(float(match[1]) * _BYTES[match[2] or ""])
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "KB", "MB", "GB"):
-        if size < 1024:
-            return f"{size:.0f} {unit}" if unit == "B" or size >= 100 else f"{size:.3g} {unit}"
-        size /= 1024
-    return f"{size:.1f} TB"

@@ -1,4 +1,4 @@
-"""Users' text on a terminal."""
+"""Text for people to read. `tell` imports this file, so it imports nothing."""
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not in "\n\t"}
@@ -7,3 +7,25 @@ _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not 
 def harmless(text: str) -> str:
     """Spell out the control characters, but newline and tab, so that they cannot drive a terminal."""
     return text if text.isprintable() else text.replace("\r\n", "\n").translate(_ESCAPES)
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, such as `1h30m`."""
+    if seconds < 1:
+        return f"{seconds * 1000:.3g}ms" if 1e-6 <= seconds < 0.9995 else f"{round(max(seconds, 0))}s"
+    if seconds < 10:
+        return f"{seconds:.3g}s"
+    rest, parts = round(seconds), []
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, rest = divmod(rest, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2])
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "B" or size >= 100 else f"{size:.3g} {unit}"
+        size /= 1024
+    return f"{size:.1f} TB"
