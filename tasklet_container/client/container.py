@@ -87,7 +87,7 @@ class Container:
         values: dict[str, Any] | None = None,
         idle: Duration | None = None,
     ) -> Actor:
-        """Get one or, with `create`, get or create it. With `exclusive`, or with no id, it is a new one."""
+        """Get one or, with `create`, get or create it. With `exclusive` or no id, it is a new one."""
         fields = self.request(
             "actor", id=id, plugin=plugin, profile=profile or (self._profile if plugin else None),
             create=create, exclusive=exclusive, values=values, idle=None if idle is None else to_seconds(idle),

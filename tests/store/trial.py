@@ -107,7 +107,7 @@ class Trial:
 
     def some_jobs(self, *states):
         """Mostly recent ones in those states, and now and then any id at all."""
-        ids = [job.id for job in self.model.having(*states)][-12:] + [self.random.randint(1, 400)]
+        ids = [*(job.id for job in self.model.having(*states)[-12:]), self.random.randint(1, 400)]
         return self.random.sample(ids, min(len(ids), self.random.randint(1, 3)))
 
     def causes(self):
@@ -251,7 +251,8 @@ class Trial:
 
     def retry(self, tx):
         ids = self.some_jobs("failed", "cancelled")
-        assert steering.retry(tx, ids) == (again := self.model.retry(ids))
+        again = self.model.retry(ids)
+        assert steering.retry(tx, ids) == again
         self.seen.update(retried=len(again), ahead=any(job.ahead for job in self.model.jobs.values()))
 
     def delete(self, tx):

@@ -1,0 +1,105 @@
+import asyncio
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tasklet_container import JobFailed, Unavailable, connect
+from tasklet_container.client import wire
+from tests.behaviour.work import Marks, start
+from tests.support.rig import until
+
+
+@pytest.fixture
+def lose_reply(monkeypatch):
+    """The next reply is dropped once it has come, as when the container dies between commit and answer."""
+
+    def arm(meanwhile=lambda: None):
+        def read_and_lose(sock):
+            monkeypatch.undo()
+            wire.read_line(sock)
+            meanwhile()
+            raise ConnectionResetError
+
+        monkeypatch.setattr(wire, "read_line", read_and_lose)
+
+    return arm
+
+
+def test_waits_of_every_kind_ride_out_a_kill(rig):
+    container, marks, called = start(rig), Marks(rig), queue.SimpleQueue()
+    note, inbox = container.tasklet("note"), container.queue("inbox", create=True)
+    job, once = marks.block("note", "a"), marks.block("once", "b")
+    job.add_done_callback(lambda done: called.put(done.result()))
+    batch = note.submit_many([(marks.name, "c", True)])
+    with ThreadPoolExecutor(6) as threads:
+        waits = [
+            threads.submit(job.result, 60),
+            threads.submit(batch.results, 60),
+            threads.submit(note.call, marks.name, "d", True),
+            threads.submit(asyncio.run, note.acall(marks.name, "e", True)),
+            threads.submit(lambda: inbox.claim(timeout=60).payload),
+        ]
+        until(lambda: len(marks.seen) == 5)
+        rig.kill()
+        waits.append(threads.submit(container.tasklet("echo").call, "sent in the gap"))
+        rig.start()
+        marks.open()
+        inbox.add("f")
+        assert [wait.result() for wait in waits] == ["a", ["c"], "d", "e", "f", "sent in the gap"]
+    assert called.get(timeout=30) == "a"
+    assert len(container.jobs(tasklet="note")) == 4
+    with pytest.raises(JobFailed, match=r"interrupted.*at_most_once"):
+        once.result(30)
+    assert marks.seen.count("b") == 1
+
+
+def test_a_submit_resent_after_a_restart_makes_no_second_job(rig, lose_reply):
+    container = start(rig)
+    lose_reply(lambda: (rig.kill(), rig.start()))
+    job = container.tasklet("echo").submit(1)
+    assert container.jobs(tasklet="echo") == [job] and not job.duplicate
+
+
+def test_every_resent_change_takes_effect_once_and_gets_its_first_answer(container, name, lose_reply):
+    inbox = container.queue(name, create=True)
+    lose_reply()
+    batch = inbox.add_many(range(2500))
+    assert inbox.counts.queued == 2500
+
+    lose_reply(lambda: inbox.add("came later"))
+    assert container.request("cancel", queue=name)["count"] == 2500
+    assert container.session
+    lose_reply()
+    with inbox.claim(timeout=0) as claimed:
+        assert (claimed.payload, claimed.attempts) == ("came later", 1)
+        lose_reply()
+
+    job = batch.jobs()[0]
+    lose_reply(lambda: inbox.claim(timeout=0).fail("again"))
+    assert job.retry().state == "failed"
+    lose_reply()
+    job.delete()
+
+    lose_reply()
+    actor = container.actor(plugin="work")
+    lose_reply(lambda: actor.values.update(n="newer"))
+    actor.values["n"] = "older"
+    assert actor.values["n"] == "newer"
+    lose_reply()
+    del actor.values["n"]
+    assert actor.stop() and container.actors() == []
+
+
+def test_a_client_gives_up_when_the_container_stays_away(local_rig):
+    start(local_rig)
+    with connect(local_rig.home, patience="100ms") as container:
+        job = container.tasklet("echo").options(delay="1h").submit()
+        local_rig.kill()
+        for use in (
+            job.result,
+            lambda: asyncio.run(asyncio.wait_for(job, 30)),
+            lambda: connect(local_rig.home),
+        ):
+            with pytest.raises(Unavailable, match="tasklets start"):
+                use()
