@@ -30,7 +30,6 @@ _log = logging.getLogger("container")
 class Node:
     def __init__(self, home: Home, settings: ContainerSettings, writer: Writer, logbook: Logbook) -> None:
         self.home, self.settings, self.logbook = home, settings, logbook
-        self.secrets = [token] if settings.web and (token := settings.web.trigger_token) else []
         self.started_at = time()
         self.stopping = False
         self.control_port: int | None = None
@@ -84,10 +83,9 @@ class Node:
     def _check_memory(self) -> None:
         for plugin in self.profiles.plugins():
             if most := plugin.profile.settings.max_memory:
-                # One that is too large before its first job would only be replaced by another like it.
-                for host in [
-                    host for host in plugin.all_hosts if host.state == "serving" and host.has_worked
-                ]:
+                # One that is too large from its start would only be replaced by another like it.
+                grown = [host for host in plugin.all_hosts if host.has_worked or host.age > 60]
+                for host in [host for host in grown if host.state == "serving"]:
                     if (used := self.supervisor.usage.of(host.pid)["memory"] or 0) > most:
                         why = f"its host used {format_size(used)}, over max_memory"
                         plugin.log.warning("Replacing host %d: %s", host.pid, why)

@@ -1,0 +1,88 @@
+"""The promises, checked against what was seen from outside the product."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+#: What the container may gain between the two samples. SQLite's page caches alone fill up to 24 MB.
+MOST_MEMORY_GROWTH, MOST_DESCRIPTOR_GROWTH = 40 << 20, 16
+
+
+class Usage(NamedTuple):
+    memory: int
+    descriptors: int
+
+
+class Stored(NamedTuple):
+    """What the product says of a job."""
+
+    id: int
+    state: str
+    result: object
+    outcome: str | None
+
+
+@dataclass
+class Evidence:
+    #: The kind of each tag whose submit was acknowledged.
+    acknowledged: dict[int, str] = field(default_factory=dict)
+    refused: set[int] = field(default_factory=set)
+    #: The lines that the runs themselves wrote, in order, split into words.
+    ledger: list[list[str]] = field(default_factory=list)
+    #: By tag, and by slot.
+    jobs: dict[int, list[Stored]] = field(default_factory=lambda: defaultdict(list))
+    slots: Counter[str] = field(default_factory=Counter)
+    orphans: list[int] = field(default_factory=list)
+    #: What was left of hung runs once all jobs had ended.
+    stuck: list[str] = field(default_factory=list)
+    internal_errors: list[str] = field(default_factory=list)
+    warm: Usage = Usage(0, 0)  # noqa: RUF009
+    last: Usage = Usage(0, 0)  # noqa: RUF009
+
+    def lines(self, kind):
+        return [words[1:] for words in self.ledger if words[0] == kind]
+
+
+def _is_done(kind, tag, job, runs, has_ended):
+    match job.outcome:
+        case "hung":
+            return kind == "hang" and runs > 0
+        case "interrupted":
+            return kind == "once"
+        case "crashed":  # Three kills of a host that ran nothing else.
+            return runs >= 3
+    return job.state == "succeeded" and has_ended and job.result == tag
+
+
+def broken_promises(seen):
+    """Each promise, with the cases that break it."""
+    starts = [(int(tag), int(job)) for tag, job in seen.lines("start")]
+    ended = {int(tag) for tag, _ in seen.lines("end")}
+    jobs_run = Counter(tag for tag, _ in set(starts))
+    runs = Counter(tag for tag, _ in starts)
+    slots_run = Counter(slot for slot, _ in set(map(tuple, seen.lines("slot"))))
+    turns = [int(job) for [job] in seen.lines("turn")]
+    memory, descriptors = (last - warm for warm, last in zip(seen.warm, seen.last, strict=True))
+    return {
+        "no acknowledged job is lost": [
+            (tag, kind, seen.jobs.get(tag))
+            for tag, kind in seen.acknowledged.items()
+            if not any(_is_done(kind, tag, job, runs[tag], tag in ended) for job in seen.jobs.get(tag, ()))
+        ],
+        "a submit makes one job": [
+            tag for tag in seen.jobs.keys() | jobs_run if max(len(seen.jobs.get(tag, ())), jobs_run[tag]) > 1
+        ],
+        "no runs of one job, lock or service overlap": seen.lines("overlap"),
+        "a lock keeps its order": [pair for pair in zip(turns, turns[1:], strict=False) if pair[0] > pair[1]],
+        "at_most_once starts once": [
+            tag for tag, kind in seen.acknowledged.items() if kind == "once" and runs[tag] > 1
+        ],
+        "a slot makes one job": [
+            slot for counts in (slots_run, seen.slots) for slot, n in counts.items() if n > 1
+        ],
+        "hung runs are gone": seen.stuck,
+        "no process outlives the container": seen.orphans,
+        "memory is flat": [memory] * (memory > MOST_MEMORY_GROWTH),
+        "descriptors are flat": [descriptors] * (descriptors > MOST_DESCRIPTOR_GROWTH),
+        "the container meets no error of its own": seen.internal_errors,
+    }

@@ -1,0 +1,67 @@
+"""A short chaos run keeps every promise, and its checks can fail."""
+
+import pytest
+
+from tests.chaos.promises import Evidence, Stored, Usage, broken_promises
+from tests.chaos.soak import report, soak
+from tests.conftest import need
+from tests.support.postgres import find_binaries
+
+FORGETS_RECEIPTS = """
+import sys
+if "container.main" in " ".join(sys.orig_argv):
+    from tasklet_container.store import receipts
+    receipts.once = lambda tx, sender, number, operation: operation(tx)
+"""
+
+
+def broken(seen):
+    return {promise for promise, cases in broken_promises(seen).items() if cases}
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_every_promise_is_kept_under_chaos(tmp_path, store):
+    need(store == "sqlite" or find_binaries(), "PostgreSQL")
+    seen, struck = soak(tmp_path, store, jobs=1500, kills=5, seed=1, longest_outage=0.4)
+    assert not broken(seen), "\n".join(report(seen, struck))
+    assert len(struck) == 8 and len(seen.acknowledged) >= 1500 and seen.lines("slot")
+
+
+def test_a_container_that_forgets_its_receipts_is_caught(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FORGETS_RECEIPTS)
+    seen, _ = soak(
+        tmp_path, "sqlite", jobs=20, kills=0, seed=1, longest_outage=0.1, env={"PYTHONPATH": str(tmp_path)}
+    )
+    assert broken(seen) == {"a submit makes one job"}
+
+
+def evidence(more_lines="", **changes):
+    lines = f"start 1 7; end 1 7; turn 7; slot 100 8; {more_lines}"
+    sound = {
+        "acknowledged": {1: "once"},
+        "jobs": {1: [Stored(7, "succeeded", 1, None)]},
+        "ledger": [line.split() for line in lines.split(";") if line.strip()],
+    }
+    return Evidence(**sound | changes)
+
+
+@pytest.mark.parametrize(
+    ("seen", "promise"),
+    [
+        (evidence(), None),
+        (evidence(jobs={}), "no acknowledged job is lost"),
+        (evidence(jobs={1: [Stored(7, "queued", None, None)]}), "no acknowledged job is lost"),
+        (evidence(jobs={1: [Stored(7, "succeeded", 2, None)]}), "no acknowledged job is lost"),
+        (evidence(jobs={1: [Stored(7, "failed", None, "crashed")]}), "no acknowledged job is lost"),
+        (evidence(ledger=[]), "no acknowledged job is lost"),
+        (evidence("start 2 9; start 2 10"), "a submit makes one job"),
+        (evidence("overlap job 7"), "no runs of one job, lock or service overlap"),
+        (evidence("turn 6"), "a lock keeps its order"),
+        (evidence("start 1 7"), "at_most_once starts once"),
+        (evidence("slot 100 9"), "a slot makes one job"),
+        (evidence(last=Usage(1 << 30, 0)), "memory is flat"),
+        (evidence(last=Usage(0, 50)), "descriptors are flat"),
+    ],
+)
+def test_each_check_sees_its_own_kind_of_breach(seen, promise):
+    assert broken(seen) == {promise} - {None}

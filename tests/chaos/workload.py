@@ -1,0 +1,139 @@
+"""The plugin under chaos. It writes the ledger itself, so that no check relies on the product's records."""
+
+import fcntl
+import os
+import struct
+import subprocess
+import time
+from contextlib import contextmanager
+
+from tasklet_container import (
+    ContainerError,
+    Unavailable,
+    connect,
+    hung_after,
+    run_every,
+    run_on_queue,
+    service,
+    tasklet,
+)
+
+LEDGER = os.environ["SOAK_LEDGER"]
+_lines = os.open(os.path.join(LEDGER, "lines"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def note(*words):
+    os.write(_lines, f"{' '.join(map(str, words))}\n".encode())
+
+
+@contextmanager
+def alone(what, number=0):
+    """The kernel holds this lock for exactly as long as the run lives, however it ends."""
+    guard = os.open(os.path.join(LEDGER, what), os.O_WRONLY | os.O_CREAT)
+    try:
+        try:
+            fcntl.fcntl(guard, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, number, 1, 0))
+        except BlockingIOError:
+            note("overlap", what, number)
+        yield
+    finally:
+        os.close(guard)
+
+
+@contextmanager
+def run_of(tag, job):
+    with alone("job", job):
+        note("start", tag, job)
+        yield
+        note("end", tag, job)
+
+
+@tasklet
+def quick(tag: int, monitor):
+    with run_of(tag, monitor.job_id):
+        return tag
+
+
+@tasklet
+def slow(tag: int, monitor):
+    with run_of(tag, monitor.job_id):
+        print("working on", tag)
+        time.sleep(0.03)
+        return tag
+
+
+@tasklet(at_most_once=True)
+def once(tag: int, monitor):
+    with run_of(tag, monitor.job_id):
+        time.sleep(0.03)
+        return tag
+
+
+@tasklet(lock="one")
+def in_turn(tag: int, monitor):
+    with run_of(tag, monitor.job_id), alone("lock"):
+        note("turn", monitor.job_id)
+        time.sleep(0.003)
+        return tag
+
+
+@tasklet(retries=1, backoff="20ms")
+def flaky(tag: int, monitor):
+    with run_of(tag, monitor.job_id):
+        if monitor.attempt == 1:
+            raise ValueError("the first attempt always fails")
+        return tag
+
+
+@tasklet
+@hung_after(0.2, grace=0.1)
+def hang(tag: int, monitor):
+    with run_of(tag, monitor.job_id):
+        subprocess.Popen(["sleep", "3600"])
+        while True:
+            time.sleep(3600)
+
+
+@run_on_queue("inside")
+def queued(tag, monitor):
+    with run_of(tag, monitor.job_id):
+        return tag
+
+
+@run_every("200ms", overlap="allow", missed="all")
+def tick(monitor):
+    note("slot", round(monitor.scheduled_for.timestamp() * 1000), monitor.job_id)
+
+
+@service
+def sole(monitor):
+    with alone("service"):
+        monitor.sleep("1h")
+
+
+def complete(job):
+    """Keeps trying while the store is away: an error that left the `with` block would fail the job."""
+    while True:
+        try:
+            return job.complete(job.payload)
+        except Unavailable:
+            time.sleep(0.05)
+
+
+def consume():
+    """An outside program that claims from a queue. The chaos kills it."""
+    while True:
+        try:
+            with connect() as container:
+                queue = container.queue("outside")
+                while True:
+                    with queue.claim(timeout=3600) as job:
+                        with run_of(job.payload, job.id):
+                            time.sleep(0.005)
+                        complete(job)
+        except ContainerError:
+            time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    consume()
