@@ -20,12 +20,11 @@ import msgspec
 from ..authoring.runnable import Runnable
 from ..model import messages as m
 from ..model.errors import LoadError
-from ..model.jobs import Ending, Outcome
 from ..model.journal import PAGES, Journal, Page
 from ..model.secrets import mask_text
 from . import capture, loading, stacks
 from .runs import HostRun
-from .worker import Parked, Stopped, Worker, raise_in
+from .worker import Parked, Stopped, Worker, raise_in, unstarted
 
 if TYPE_CHECKING:
     from .event_loop import EventLoop
@@ -38,6 +37,7 @@ PARK_AFTER = 1.0
 #: How long jobs wait when no thread could be started for them.
 THREADLESS_DELAY = 1.0
 
+_READ = 1 << 16
 _decode = msgspec.msgpack.Decoder(m.ToHost).decode
 
 
@@ -86,14 +86,14 @@ class Host:
                 if not (data := self._receive()):
                     _end_group()
                 buffer += data
-                for body in m.unframe(buffer):
-                    self._obey(_decode(body))
+                if len(data) < _READ or not readable.poll(0):
+                    self._obey_all(list(map(_decode, m.unframe(buffer))))
             if busy:
                 self._look_around(busy, monotonic())
 
     def _receive(self) -> bytes:
         try:
-            return self._channel.recv(1 << 16)
+            return self._channel.recv(_READ)
         except OSError:
             return b""
 
@@ -103,6 +103,16 @@ class Host:
                 self._channel.sendall(m.frame(message))
         except OSError:
             _end_group()
+
+    def _obey_all(self, messages: list[m.ToHost]) -> None:
+        """A host that was held up finds a job and its stop together. Such a job never starts."""
+        stopped = {message.job for message in messages if type(message) is m.Stop}
+        for message in messages:
+            if stopped and isinstance(message, m.HandOver):
+                unwanted = [ticket for ticket in message.tickets if ticket[m.JOB] in stopped]
+                message.tickets = [ticket for ticket in message.tickets if ticket[m.JOB] not in stopped]
+                self._send(m.News(unstarted(unwanted)))
+            self._obey(message)
 
     def _obey(self, message: m.ToHost) -> None:
         match message:
@@ -162,11 +172,7 @@ class Host:
 
     def _decline(self, hand_over: m.HandOver) -> None:
         print(f"No more threads can be started beside {threading.active_count()}; jobs wait", file=sys.stderr)
-        endings = [
-            Ending(ticket[m.JOB], ticket[m.CLAIM], Outcome.UNSTARTED, delay=THREADLESS_DELAY)
-            for ticket in hand_over.tickets
-        ]
-        self._send(m.News(endings, done=hand_over.id))
+        self._send(m.News(unstarted(hand_over.tickets, THREADLESS_DELAY), done=hand_over.id))
 
     def let_go(self, worker: Worker) -> bool:
         """False where it has just been given work."""

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
+from collections.abc import Iterable
 from time import monotonic, sleep, time
 from typing import TYPE_CHECKING, NoReturn
 
@@ -158,9 +159,13 @@ class Worker(threading.Thread):
         logs, self._logs = self._logs, []
         if not keep_tickets and self.tickets:
             with self.guard:
-                endings += [Ending(ticket[JOB], ticket[CLAIM], Outcome.UNSTARTED) for ticket in self.tickets]
+                endings += unstarted(self.tickets)
                 self.tickets.clear()
         return News(endings, logs)
+
+
+def unstarted(tickets: Iterable[Ticket], delay: float = 0.0) -> list[Ending]:
+    return [Ending(ticket[JOB], ticket[CLAIM], Outcome.UNSTARTED, delay=delay) for ticket in tickets]
 
 
 def _note_fork() -> None:

@@ -3,9 +3,7 @@
 import importlib
 import os
 import tarfile
-import threading
 import tomllib
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -13,6 +11,7 @@ import pytest
 from tasklet_container import Abort, Cancelled
 from tasklet_container.authoring.run import Run
 from tasklet_container.model.errors import LoadError
+from tests.examples.support import feed_site
 
 PLUGINS = Path(__file__).parents[2] / "plugins"
 
@@ -122,31 +121,11 @@ def test_keeping_no_archive_is_refused_at_load(load):
         load("backup", keep="0")
 
 
-class FeedHandler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        items = "".join(f"<item><title>{t}</title><link>/{t}</link></item>" for t in self.server.titles)
-        body = f"<rss version='2.0'><channel><title>News</title>{items}</channel></rss>"
-        tag = f'"{len(items)}"'
-        status = 500 if self.server.broken else 304 if self.headers["If-None-Match"] == tag else 200
-        self.server.statuses.append(status)
-        self.send_response(status)
-        self.send_header("ETag", tag)
-        self.end_headers()
-        if status == 200:
-            self.wfile.write(body.encode() if self.path == "/rss" else b"<html></html>")
-
-    def log_message(self, *args): ...
-
-
 @pytest.fixture
 def site(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), FeedHandler) as server:
-        server.titles, server.statuses, server.broken = ["old"], [], False
-        server.url = f"http://127.0.0.1:{server.server_port}/rss"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with feed_site() as server:
         yield server
-        server.shutdown()
 
 
 def test_each_new_entry_is_announced_once_across_loads(shop, load, site):

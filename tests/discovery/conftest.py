@@ -1,10 +1,9 @@
-import zipfile
-
 import pytest
 
 from tasklet_container.config.profile import ProfileSettings
 from tasklet_container.container.discovery.scan import discover
 from tasklet_container.model.home import Home
+from tests.hosts.wheels import write_wheel
 
 
 @pytest.fixture
@@ -41,21 +40,4 @@ def scan(home):
 
 @pytest.fixture
 def build_wheel():
-    def build(folder, name, version="1.0", requires=(), plugin=None):
-        folder.mkdir(exist_ok=True)
-        path, info = folder / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
-        needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
-        with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr(f"{name}.py", f"VERSION = {version!r}")
-            wheel.writestr(
-                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
-            )
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
-            if plugin:
-                wheel.writestr(
-                    f"{info}/entry_points.txt", f"[tasklet_container.plugins]\n{plugin} = {name}\n"
-                )
-        return path
-
-    return build
+    return write_wheel

@@ -1,6 +1,6 @@
 """Fitting a plugin's declared tasklets to its profile: overrides, pools and schedules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ...config.profile import Override, ProfileSettings, apply_override
@@ -52,6 +52,27 @@ def fit(
             cause = str(error) if str(error).startswith(tasklet.name) else f"{tasklet.name}: {error}"
             raise LoadError(cause, *place) from None
     return fitted
+
+
+def strays(
+    profile: str, settings: ProfileSettings, plugins: Collection[str], tasklets: Sequence[Tasklet]
+) -> list[str]:
+    """Settings that apply to nothing, which usually means a typo."""
+    used = {id(override_for(settings, tasklet)) for tasklet in tasklets}
+    found = [
+        f"{each.file}:{each.line}: there is no tasklet {name!r}"
+        + did_you_mean(name, (tasklet.name for tasklet in tasklets))
+        for name, each in settings.tasklets.items()
+        if id(each) not in used
+    ]
+    for key, names in (("settings", settings.settings), ("processes", settings.processes)):
+        found += [
+            f"profiles/{profile}/profile.yaml: {key} names {name!r}, which is not one of its plugins"
+            + did_you_mean(name, plugins)
+            for name in names
+            if name not in plugins
+        ]
+    return found
 
 
 def _check(tasklet: Tasklet, settings: ProfileSettings) -> None:

@@ -169,20 +169,22 @@ class Keeper:
     async def run_alone(self, parcel: Parcel) -> None:
         """Run a job where a crash can be nobody else's."""
         dispatcher, version = self._node.dispatcher, self.version
-        if version is None or self.closed:
-            dispatcher.hand_over(None, parcel)
-        elif version.is_exclusive:
-            await self._run_in_emptied_host(parcel)
-        else:
+        if version and not (self.closed or version.is_exclusive):
             try:
                 host = await self.start_host(version, "alone")
             except LoadError as error:
                 if not self.closed:
-                    self.log.error("A host could not be started: %s", error)
-                dispatcher.hand_over(None, parcel, delay=0 if self.closed else HOSTLESS_DELAY)
+                    self.log.warning("No separate host could be started for a job: %s", error)
             else:
                 dispatcher.hand_over(host, parcel)
                 lifecycle.retire(self._node, host, "its job is done")
+                return
+        if version is None or self.closed:
+            dispatcher.hand_over(None, parcel)
+        elif self.on_demand:
+            dispatcher.hand_over(None, parcel, delay=HOSTLESS_DELAY)
+        else:
+            await self._run_in_emptied_host(parcel)
 
     async def _run_in_emptied_host(self, parcel: Parcel) -> None:
         """For a plugin that cannot have a second host."""

@@ -36,6 +36,7 @@ class Plugin(Keeper):
         self._load_error: LoadError | None = None
         self._loading: asyncio.Task[None] | None = None
         self._followers = Followers(node, self)
+        self._refitting = asyncio.Lock()
         self._publishing = asyncio.Lock()
 
     @property
@@ -141,19 +142,20 @@ class Plugin(Keeper):
         """Apply changed overrides or pools, which needs no new host."""
         if self.recipe and (self._load_error or self.phase):
             self.load(self.recipe)
-        if (version := self.version) is None:
-            return
-        settings = self.profile.settings
-        try:
-            fitted = await self._fit(version)
-        except LoadError as error:
-            if not self.phase:  # Otherwise the load under way has the last word.
-                self._fail(error)
-            return
-        if version is self.version and settings == self.profile.settings and not self.closed:
+        async with self._refitting:  # So that an earlier edit cannot overtake a later one.
+            if (version := self.version) is None:
+                return
+            try:
+                fitted = await self._fit(version)
+            except LoadError as error:
+                if not self.phase:  # Otherwise the load under way has the last word.
+                    self._fail(error)
+                return
+            if version is not self.version or self.closed:
+                return
             self._adopt(fitted)
-            self.keep_up()
-            await self.publish()
+        self.keep_up()
+        await self.publish()
 
     def _adopt(self, fitted: Fitted) -> None:
         for name in fitted.takers.keys() & self.takers.keys():

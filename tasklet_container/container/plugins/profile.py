@@ -7,13 +7,13 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ...config.profile import ProfileSettings
-from ...model.errors import LoadError, did_you_mean
+from ...model.errors import LoadError
 from ..discovery.scan import Found
 from ..dispatch.takers import Pool
 from ..logbook import PluginLog
 from ..tasks import spawn
 from . import builtins
-from .fitting import override_for
+from .fitting import strays
 from .plugin import Plugin
 from .recipe import Recipe
 
@@ -99,23 +99,8 @@ class Profile:
         return [self._node.profiles.close(plugin, why, patience, forget) for plugin in plugins.values()]
 
     def problems(self) -> list[str]:
-        """Settings that apply to nothing, which usually means a typo."""
+        """None while some plugin has yet to load, as there is no telling which tasklets exist."""
         if any(plugin.version is None for plugin in self.plugins.values()) or not self.loaded:
             return []
         tasklets = [taker.tasklet for plugin in self.plugins.values() for taker in plugin.takers.values()]
-        used = (
-            [override_for(self.settings, tasklet) for tasklet in tasklets] if self.settings.tasklets else []
-        )
-        found = [
-            f"{each.file}:{each.line}: there is no tasklet {name!r}"
-            + did_you_mean(name, (tasklet.name for tasklet in tasklets))
-            for name, each in self.settings.tasklets.items()
-            if not any(each is other for other in used)
-        ]
-        for key in ("settings", "processes"):
-            found += [
-                f"profiles/{self.name}/profile.yaml: {key} names {name!r}, which is not one of its plugins"
-                + did_you_mean(name, self.plugins)
-                for name in getattr(self.settings, key).keys() - self.plugins.keys()
-            ]
-        return found
+        return strays(self.name, self.settings, self.plugins, tasklets)

@@ -21,6 +21,7 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 300.0
 STEADY = 60.0
 #: How often a node looks whether another still runs a service.
 STANDBY = 0.5
+_ENDS = {Outcome.UNSTARTED: "it could not be started", Outcome.DEFERRED: "it deferred itself"}
 
 
 async def keep_service(node: Node, plugin: Plugin, name: str) -> None:
@@ -45,13 +46,13 @@ async def keep_service(node: Node, plugin: Plugin, name: str) -> None:
         ending = await node.dispatcher.run_pinned(host, taker, "service", sole=not taker.tasklet.everywhere)
         if ending is None:
             await asyncio.sleep(STANDBY)
-        elif ending.outcome is Outcome.CANCELLED and (host.retiring or not may_run()):
+        elif ending.outcome in (Outcome.CANCELLED, Outcome.UNSTARTED) and (host.retiring or not may_run()):
             failures = 0
         else:
             failures = 0 if monotonic() - began > STEADY else failures
             delay = ending.delay or backoff(FIRST_BACKOFF, failures, longest=LONGEST_BACKOFF)
             failures += 1
-            why = ending.error.message if ending.error else "it returned"
+            why = ending.error.message if ending.error else _ENDS.get(ending.outcome, "it returned")
             plugin.service_errors[name] = why
             plugin.log.warning("Service %s ended, and starts again in %s", name, format_duration(delay))
             await plugin.changed.until(partial(has_left, host), delay)

@@ -83,6 +83,7 @@ class Host:
         self.runs: dict[int, tuple[m.Ticket, Taker, Turn]] = {}
         self.halts: dict[int, Halt] = {}
         self.beats: dict[int, m.Beat] = {}
+        #: Runs that have been reported as slow, with why; that is empty while one is moving again.
         self.flagged: dict[int, str] = {}
         #: Why the container killed it, which tells a kill from a crash.
         self.killed_for: str | None = None

@@ -134,8 +134,15 @@ async def _run_stop_tasklets(node: Node, host: Host) -> None:
         for t in stopping
     )
     runs = [node.dispatcher.run_pinned(host, taker, "stop", needs_record=False) for taker in stopping]
+
+    def in_host() -> list[int]:
+        return [job for job, (_, taker, turn) in host.runs.items() if turn.pinned and taker in stopping]
+
+    # The time that a busy store takes to record them, or to be given up on, is not theirs.
+    while len(in_host()) < sum(not run.done() for run in runs):
+        await asyncio.wait(runs, timeout=0.02)
     if (await asyncio.wait(runs, timeout=max(limit, 1)))[1]:
-        for job in host.live_runs():
-            reason = f"still running after {format_duration(limit)} (limits.stop)"
+        reason = f"still running after {format_duration(limit)} (limits.stop)"
+        for job in in_host():
             node.supervisor.stop_run(host, job, Outcome.HUNG, reason, force=True, grace=INTERRUPT_GRACE)
         await asyncio.wait(runs, timeout=INTERRUPT_GRACE)

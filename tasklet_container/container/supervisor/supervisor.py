@@ -91,6 +91,8 @@ class Supervisor:
                 tasklet, beat = host.runs[entry.job][1].tasklet, host.beats.get(entry.job)
                 if late := overdue(tasklet, entry.since, beat.at if beat else None, now, suspect):
                     self._act(host, entry.job, *late)
+                elif entry.job in host.flagged:
+                    host.flagged[entry.job] = ""
             for job, halt in list(host.halts.items()):
                 self._escalate(host, job, halt, now)
             timed = host.halts or any(run[1].tasklet.hung_after for run in host.runs.values())
@@ -102,10 +104,11 @@ class Supervisor:
         name = host.runs[job][1].tasklet.name
         if action == "stop":
             self.stop_run(host, job, Outcome.HUNG, reason, force=True)
-        elif job not in host.flagged:
-            host.flagged[job] = reason
+            return
+        if job not in host.flagged:
             host.log.rationed(logging.WARNING, f"job {job} ({name}): ", reason)
             host.send(m.Flag(job, reason, warn=action == "warn"))
+        host.flagged[job] = reason
 
     def _escalate(self, host: Host, job: int, halt: Halt, now: float) -> None:
         if halt.answer_by and now > halt.answer_by:
