@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from tasklet_container import Container, Monitor, hung_after, run_every
+from tasklet_container import Abort, Container, Monitor, hung_after, run_every
 
 
 @dataclass
@@ -28,7 +28,8 @@ def prune(monitor: Monitor, settings: Settings) -> dict[str, int]:
         deleted = container.request("prune", ids=ids)
         pruned += deleted
         monitor.worked(deleted)
-    while container.request("tidy"):
+    container.request("tidy")
+    while container.request("reclaim"):
         monitor.check()
         monitor.status("Giving space back")
     return {"pruned": pruned}
@@ -37,6 +38,16 @@ def prune(monitor: Monitor, settings: Settings) -> dict[str, int]:
 def _archive(container: Container, ids: list[int], folder: Path) -> list[int]:
     """Returns the jobs that are now safe on disk."""
     jobs = container.request("export", ids=ids)
+    try:
+        _append(jobs, folder.expanduser())
+    except OSError as error:
+        raise Abort(
+            f"Pruning has stopped, as keep.archive ({folder}) cannot be written: {error.strerror}"
+        ) from None
+    return [job["id"] for job in jobs]
+
+
+def _append(jobs: list[object], folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"jobs-{datetime.now(UTC):%Y-%m-%d}.jsonl"
     with open(os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
@@ -46,4 +57,9 @@ def _archive(container: Container, ids: list[int], folder: Path) -> list[int]:
         file.write(msgspec.json.Encoder().encode_lines(jobs))
         file.flush()
         os.fsync(file.fileno())
-    return [job["id"] for job in jobs]
+    if not size:  # A new file's name must be on disk too.
+        entry = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(entry)
+        finally:
+            os.close(entry)

@@ -1,8 +1,9 @@
 """Finding and counting jobs, in a time that does not grow with the store."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 from typing import Any
 
 from msgspec import Struct, json
@@ -11,17 +12,20 @@ from ..model.jobs import STATES, JobState
 from ..model.secrets import mask
 from .catalog import Lane
 from .claims import ANY_PRIORITY
-from .database import Database
+from .database import Database, Row
 from .schema import BLOCKED
 from .transaction import TALLY
 
 NEWEST = 1 << 62
 #: A text search reads this many jobs, and says where to go on.
 SEARCHED_AT_ONCE = 5000
-_NEWEST_IN_LANE = (
-    "SELECT j.id FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = r.state"
-    " AND lane = r.lane AND rank = r.rank AND id < ? ORDER BY id DESC LIMIT ?]"
-)
+#: Up to this many jobs are sifted for an actor's. Past it, the actor's own are sifted for their state.
+_SIFTED = 5000
+_PART = "state INT, lane INT, rank INT"
+_newest_in_part = (
+    "SELECT {} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = r.state"
+    " AND lane = r.lane AND rank = r.rank AND id > ? AND id < ? ORDER BY id DESC LIMIT ?]"
+).format
 
 
 class Selection(Struct, frozen=True):
@@ -73,33 +77,57 @@ def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -
     filled = [(state, lane) for lane, counts in lanes.items() for state in states if counts[TALLY[state]]]
     if not filled:
         return []
+    above = 0
     if selection.batch is not None:
         last = db.value("SELECT last_job FROM batches WHERE id = ?", selection.batch) or 0
-        return _scan(db, lanes, states, selection.batch, min(before, last + 1), limit)
+        above, before = selection.batch, min(before, last + 1)
     if selection.actor is not None:
-        return _of_actor(db, selection.actor, filled, limit, before)
+        if sum(counts[at] for counts in lanes.values() for at in {TALLY[s] for s in states}) <= _SIFTED:
+            among = _merge(db, filled, _SIFTED, above, before)
+            sql = "SELECT id FROM jobs WHERE id IN [?] AND actor || '' = ? ORDER BY id DESC LIMIT ?"
+            return db.column(sql, db.ids(among), selection.actor, limit)
+        return _scan(db, lanes, states, above, before, limit, selection.actor)
     # With many lanes, the very newest jobs usually fill the page sooner than a look into each lane.
     if len(filled) > 20:
         top = min(before, (db.value("SELECT max(id) FROM jobs") or 0) + 1)
-        if len(found := _scan(db, lanes, states, top - 4 * limit - 1000, top, limit)) == limit:
+        if len(found := _scan(db, lanes, states, max(top - 4 * limit - 1000, above), top, limit)) == limit:
             return found
-    return _merge(db, filled, limit, before)
+    return _merge(db, filled, limit, above, before)
 
 
 def _scan(
-    db: Database, lanes: Collection[int], states: list[int], above: int, below: int, limit: int
+    db: Database, lanes: Collection[int], states: list[int], above: int, below: int, limit: int, *actor: str
 ) -> list[int]:
     return db.column(
-        "SELECT id FROM jobs WHERE id > ? AND id < ? AND lane + 0 IN [?] AND state + 0 IN [?]"
-        " ORDER BY id DESC LIMIT ?",
-        above, below, db.ids(list(lanes)), db.ids(states), limit,
+        f"SELECT id FROM jobs WHERE {'actor = ? AND' if actor else ''} id > ? AND id < ? AND lane + 0 IN [?]"
+        " AND state + 0 IN [?] ORDER BY id DESC LIMIT ?",
+        *actor, above, below, db.ids(list(lanes)), db.ids(states), limit,
     )  # fmt: skip
 
 
-def _merge(db: Database, filled: list[tuple[int, int]], limit: int, before: int) -> list[int]:
+def _merge(db: Database, filled: list[tuple[int, int]], limit: int, above: int, below: int) -> list[int]:
     parts = [(state, lane, rank) for state, lane in filled for rank in _ranks(db, state, lane)]
-    rows = db.each("state INT, lane INT, rank INT", parts, _NEWEST_IN_LANE, before, limit)
-    return nlargest(limit, (row[0] for row in rows))
+    sql = _newest_in_part("j.id, r.state, r.lane, r.rank")
+    return merged(lambda some, each: db.each(_PART, some, sql, above, below, each), parts, limit, newest=True)
+
+
+def merged(
+    read: Callable[[list[Row], int], list[Row]], parts: Sequence[Row], limit: int, newest: bool
+) -> list[int]:
+    """The newest or oldest ids of several parts of the index, without reading `limit` from each.
+
+    `read` gives up to so many from each of some parts, as rows of the id and then its part.
+    """
+    best, wanted = nlargest if newest else nsmallest, list(parts)
+    each, found = min(limit // max(len(parts), 1) + 5, limit), set[int]()
+    while True:
+        rows = read(wanted, each)
+        found = set(chosen := best(limit, found.union(row[0] for row in rows)))
+        # Only a part whose every row made it can have more that would.
+        taken = Counter(row[1:] for row in rows if row[0] in found)
+        if each == limit or not (wanted := [part for part, n in taken.items() if n == each]):
+            return chosen
+        each = min(max(2 * each, limit // len(wanted) + 5), limit)
 
 
 def _ranks(db: Database, state: int, lane: int) -> list[int]:
@@ -113,20 +141,10 @@ def _ranks(db: Database, state: int, lane: int) -> list[int]:
     )  # fmt: skip
 
 
-def _of_actor(db: Database, actor: str, filled: list[tuple[int, int]], limit: int, before: int) -> list[int]:
-    found: list[int] = []
-    while len(found) < limit and (page := _merge(db, filled, max(limit, 1000), before)):
-        found += db.column(
-            "SELECT id FROM jobs WHERE id IN [?] AND actor = ? ORDER BY id DESC", db.ids(page), actor
-        )
-        before = page[-1]
-    return found[:limit]
-
-
 def search(
     db: Database, selection: Selection, text: str, limit: int, before: int
 ) -> tuple[list[int], int | None]:
-    """Jobs that mention the text, and where to go on. Arguments are searched as they are shown: masked."""
+    """Jobs that mention the text, and where to go on. Values are searched as they are shown: masked."""
     page, needle, found = find(db, selection, SEARCHED_AT_ONCE, before), text.lower().encode(), []
     small = "CASE WHEN octet_length({0}) < 4096 THEN {0} END".format
     for job, tasklet, unique, asked_by, label, report, result, arguments in db.run(
@@ -134,17 +152,16 @@ def search(
         " FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC",
         db.ids(page),
     ):
-        plain = b"\n".join(
-            (f"{tasklet}\n{unique or ''}\n{asked_by}".encode(), label or b"", report or b"", result or b"")
-        )
-        if needle in plain.lower() or (
-            needle in (arguments or b"").lower()
-            and needle in json.encode(mask(json.decode(arguments))).lower()
-        ):
+        plain = f"{tasklet}\n{unique or ''}\n{asked_by}\n".encode() + (label or b"") + (report or b"")
+        if needle in plain.lower() or _shows(arguments, needle) or _shows(result, needle):
             found.append(job)
             if len(found) == limit:
                 return found, job
     return found, page[-1] if len(page) == SEARCHED_AT_ONCE else None
+
+
+def _shows(value: bytes | None, needle: bytes) -> bool:
+    return bool(value and needle in value.lower() and needle in json.encode(mask(json.decode(value))).lower())
 
 
 def batches(db: Database, limit: int, before: int) -> list[int]:
@@ -161,8 +178,8 @@ def newest_with_key(db: Database, key: str) -> int | None:
 def recent_runs(db: Database, lanes: list[tuple[int, list[int]]], limit: int) -> dict[int, list[Any]]:
     """For each lane, (id, state, started, finished) of its latest jobs in each state after queued."""
     parts = [(state, lane, 0) for lane, counts in lanes for state in range(2, 6) if counts[TALLY[state]]]
-    sql = _NEWEST_IN_LANE.replace("j.id FROM", "j.lane, j.id, j.state, j.started_at, j.finished_at FROM")
+    sql = _newest_in_part("j.lane, j.id, j.state, j.started_at, j.finished_at")
     found: dict[int, list[Any]] = {}
-    for row in db.each("state INT, lane INT, rank INT", parts, sql, NEWEST, limit):
+    for row in db.each(_PART, parts, sql, 0, NEWEST, limit):
         found.setdefault(row[0], []).append(row[1:])
     return found

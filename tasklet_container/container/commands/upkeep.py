@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ...config.container import Limits
 from ...store import listing, measures, retention, steering, views
 from ...store.database import Database
 from .call import Call, Count, Id, command
@@ -33,6 +34,21 @@ async def metrics(call: Call) -> dict[str, Any]:
         }
 
     return await call.read(read)
+
+
+@command("counts")
+async def counts(
+    call: Call, profile: str | None = None, tasklet: str | None = None, queue: str | None = None
+) -> dict[str, int]:
+    """The jobs on record in each state. The filters are those of `jobs`."""
+    selection = listing.Selection(profile, tasklet, queue=queue)
+    return listing.total(n for _, lane, n in await call.read(listing.tallies) if selection.covers(lane))
+
+
+@command("limits")
+async def limits(call: Call) -> Limits:
+    """The limits in force, in bytes, seconds and counts."""
+    return call.node.settings.limits
 
 
 @command("history")
@@ -71,7 +87,13 @@ async def prune(call: Call, ids: Annotated[list[Id], Meta(max_length=10_000)]) -
 
 
 @command("tidy")
-async def tidy(call: Call) -> bool:
-    """Drop records that no job needs, and give some space back to the disk. True while there is more."""
+async def tidy(call: Call) -> None:
+    """Drop the records that no job needs any more."""
     keep = call.node.settings.keep
-    return await call.node.engine.attempt(lambda tx: retention.tidy(tx, keep.succeeded))
+    await call.node.engine.attempt(lambda tx: retention.tidy(tx, keep.succeeded))
+
+
+@command("reclaim")
+async def reclaim(call: Call) -> bool:
+    """Give some free space back to the disk. True while there is more."""
+    return await call.node.engine.attempt(lambda tx: tx.db.reclaim())

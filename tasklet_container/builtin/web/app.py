@@ -1,0 +1,129 @@
+"""The routes, and what applies to all of them."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tasklet_container import ContainerError
+
+from . import actions, monitoring, pages, signing_in, triggers
+from .access import CHALLENGE, SignInNeeded, admit_owner, is_known_host
+from .refusals import as_refusal
+from .rendering import is_refresh, render
+from .site import Site, site_of
+from .wording import link
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_OWNERS_PAGES: dict[str, Endpoint] = {
+    "/": pages.overview,
+    "/tasklets": pages.tasklets,
+    "/tasklets/{profile}/{name:path}": pages.tasklet,
+    "/jobs": pages.jobs,
+    "/jobs/{id}": pages.job,
+    "/jobs/{id}/log": pages.log,
+    "/jobs/{id}/log.txt": pages.whole_log,
+    "/queues": pages.queues,
+    "/batches": pages.batches,
+    "/actors": pages.actors,
+    "/plugins": pages.plugins,
+    "/metrics": monitoring.metrics,
+}
+
+
+def make_app(site: Site) -> Starlette:
+    app = Starlette(
+        routes=[
+            Route("/healthz", monitoring.health),
+            Route("/trigger", triggers.trigger, methods=["POST"]),
+            Route("/trigger/{id:path}", triggers.trigger, methods=["POST"]),
+            Route("/sign-in", signing_in.sign_in, methods=["GET", "POST"]),
+            Route("/sign-out", signing_in.sign_out, methods=["POST"]),
+            Route("/actions/{action}", actions.act, methods=["POST"]),
+            Route("/tasklets/{profile}/{name:path}", actions.run_now, methods=["POST"]),
+            *(Route(path, _for_the_owner(page)) for path, page in _OWNERS_PAGES.items()),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ],
+        middleware=[Middleware(_Guard)],
+        exception_handlers={ContainerError: _refuse, HTTPException: _refuse, SignInNeeded: _ask_to_sign_in},
+    )
+    app.state.site = site
+    return app
+
+
+def _for_the_owner(page: Endpoint) -> Endpoint:
+    async def guarded(request: Request) -> Response:
+        admit_owner(request)
+        return await page(request)
+
+    return guarded
+
+
+def _is_from_a_person(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not is_refresh(request)
+
+
+async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
+    if not _is_from_a_person(request):
+        why = "Sign in, or send .tasklets/token as the header Authorization: Bearer TOKEN"
+        return _refuse_plainly(request, HTTPException(401, why, CHALLENGE))
+    wanted = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"])))
+    following = wanted.decode("latin-1") if request.method == "GET" and wanted != b"/" else None
+    return RedirectResponse(link("/sign-in", next=following), 303)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    refusal = as_refusal(error)
+    if _is_from_a_person(request) and not _is_trigger(request):
+        return render(request, "refusal", refusal.status_code, refusal=refusal)
+    return _refuse_plainly(request, refusal)
+
+
+def _is_trigger(request: Request) -> bool:
+    return f"{request.scope['path']}/".startswith("/trigger/")
+
+
+def _refuse_plainly(request: Request, refusal: HTTPException) -> Response:
+    if _is_trigger(request):
+        return triggers.refuse(request, refusal)
+    return PlainTextResponse(f"{refusal.detail}\n", refusal.status_code, refusal.headers)
+
+
+class _Guard:
+    """Checks the Host of each request, and adds the security headers to each response."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, app = Request(scope), self._app
+        caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
+            await send(message)
+
+        host = request.headers.get("host", "")
+        if scope["path"] != "/healthz" and not is_known_host(host, site_of(request).settings):
+            why = (
+                f"This server does not answer to {host[:100]!r}. Add it to web.allowed_hosts in tasklets.yaml"
+            )
+            app = _refuse_plainly(request, HTTPException(400, why))
+        await app(scope, receive, send_with_headers)

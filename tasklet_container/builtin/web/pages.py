@@ -1,0 +1,150 @@
+"""The pages. Each asks the container a few questions, and fills a template."""
+
+from asyncio import gather
+from collections.abc import Awaitable
+from typing import Any
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from tasklet_container import InvalidInput, NotFound, Unavailable
+
+from ...model.jobs import STATES
+from ...model.text import harmless
+from .chart import SPANS, chart
+from .forms import fields_of
+from .reading import query_number, whole_number
+from .rendering import is_refresh, render
+from .site import site_of
+
+PAGE = 50
+_FILTERS = ("profile", "tasklet", "queue", "actor")
+
+
+async def _if_available(answer: Awaitable[Any]) -> Any:
+    try:
+        return await answer
+    except Unavailable:
+        return None
+
+
+def _given(**parameters: Any) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if value not in (None, "")}
+
+
+async def overview(request: Request) -> Response:
+    """Shows what it can while the store is out of reach, which is when it is needed most."""
+    read = site_of(request).read
+    if (span := SPANS.get(request.query_params.get("span", "1h"))) is None:
+        raise InvalidInput(f"span must be one of {', '.join(SPANS)}")
+    status, counts, history, failed = await gather(
+        read("status"),
+        _if_available(read("counts")),
+        _if_available(read("history", minutes=span.minutes, count=span.bars)),
+        _if_available(read("jobs", states=["failed"], limit=5)),
+    )
+    return render(
+        request, "overview", status=status, counts=counts, chart=history and chart(history), span=span,
+        spans=SPANS, failed=failed["jobs"] if failed else [],
+    )  # fmt: skip
+
+
+async def tasklets(request: Request) -> Response:
+    pattern, skipped = request.query_params.get("q", "").strip(), query_number(request, "from") or 0
+    found = await site_of(request).read(
+        "list", **_given(pattern=pattern), recent=12, limit=skipped + PAGE + 1
+    )
+    shown, has_more = found[skipped : skipped + PAGE], len(found) > skipped + PAGE
+    return render(request, "tasklets", tasklets=shown, following=has_more and skipped + PAGE)
+
+
+async def tasklet(request: Request, typed: FormData | None = None, refusal: str | None = None) -> Response:
+    read, profile = site_of(request).read, request.path_params["profile"]
+    found = await read("info", profile=profile, tasklet=request.path_params["name"], recent=40)
+    latest = await read("jobs", profile=profile, tasklet=found["name"], limit=10)
+    typed = typed or FormData()
+    return render(
+        request, "tasklet", 400 if refusal else 200, tasklet=found, jobs=latest["jobs"],
+        fields=fields_of(found, typed), typed=typed, refusal=refusal,
+    )  # fmt: skip
+
+
+async def jobs(request: Request) -> Response:
+    read, query = site_of(request).read, request.query_params
+    state, text = query.get("state"), query.get("q", "").strip()
+    if state and state not in STATES:
+        raise InvalidInput(f"state must be one of {', '.join(STATES)}")
+    filters = _given(**{name: query.get(name, "").strip() for name in _FILTERS})
+    filters |= _given(batch=query_number(request, "batch"))
+    paging = _given(states=state and [state], text=text, before=query_number(request, "before"))
+    page: dict[str, Any] = {"jobs": [], "before": None}
+    counts = problem = None
+    try:
+        page = await read("jobs", **filters, **paging, limit=PAGE)
+        if filters.keys() == {"batch"} and not text:
+            counts = await read("batch", id=filters["batch"])
+        elif not (text or filters.keys() & {"batch", "actor"}):
+            counts = await read("counts", **filters)
+    except NotFound as error:
+        problem = str(error)
+    return render(
+        request, "jobs", 404 if problem else 200, **page, counts=counts, filters=filters, state=state,
+        text=text, states=STATES, problem=problem, job_id=(number := text.lstrip("#")).isdecimal() and number,
+    )  # fmt: skip
+
+
+def job_id(request: Request) -> int:
+    return whole_number(request.path_params["id"], "A job's id")
+
+
+async def job(request: Request) -> Response:
+    read, id = site_of(request).read, job_id(request)
+    found, runs = await gather(read("job", id=id), read("runs", id=id))
+    attempt = query_number(request, "attempt") or (runs[-1]["attempt"] if runs else None)
+    run = next((each for each in runs if each["attempt"] == attempt), None)
+    if attempt and not run:
+        raise NotFound(f"Job {id} has no attempt {attempt}")
+    # An open page has the start of the log already, and asks for the rest by itself.
+    log = {"text": "", "position": 0, "more": True, "done": False}
+    if attempt and not is_refresh(request):
+        log = await _stretch(request, attempt, 0)
+    return render(request, "job", job=found, runs=runs, run=run, log=log)
+
+
+async def log(request: Request) -> Response:
+    attempt, position = query_number(request, "attempt") or 1, query_number(request, "position") or 0
+    return JSONResponse(await _stretch(request, attempt, position))
+
+
+async def _stretch(request: Request, attempt: int, position: int) -> dict[str, Any]:
+    read = site_of(request).read
+    page = await read("follow", id=job_id(request), attempt=attempt, position=position, timeout=0)
+    done = page["done"] or page["attempt"] != attempt
+    more = page["more"] and not done
+    return {"text": harmless(page["text"]), "position": page["position"], "more": more, "done": done}
+
+
+async def whole_log(request: Request) -> Response:
+    text = await site_of(request).read("log", id=job_id(request), attempt=query_number(request, "attempt"))
+    return Response(text, media_type="text/plain")
+
+
+async def queues(request: Request) -> Response:
+    return render(request, "queues", queues=await site_of(request).read("queues"))
+
+
+async def batches(request: Request) -> Response:
+    before = _given(before=query_number(request, "before"))
+    found = await site_of(request).read("batches", **before, limit=PAGE + 1)
+    return render(
+        request, "batches", batches=found[:PAGE], before=len(found) > PAGE and found[PAGE - 1]["id"]
+    )
+
+
+async def actors(request: Request) -> Response:
+    return render(request, "actors", actors=await site_of(request).read("actors"))
+
+
+async def plugins(request: Request) -> Response:
+    return render(request, "plugins", profiles=(await site_of(request).read("status"))["profiles"])

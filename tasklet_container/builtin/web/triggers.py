@@ -1,0 +1,80 @@
+"""Starting a tasklet over HTTP."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tasklet_container import JobCancelled, JobFailed, Unavailable
+
+from .access import admit_trigger
+from .reading import read_body
+from .refusals import return_code
+from .site import Site, asker, site_of
+from .trigger_formats import Order, from_json, from_xml, to_xml
+
+
+async def trigger(request: Request) -> Response:
+    admit_trigger(request)
+    site = site_of(request)
+    ask = site.triggers
+    body = await read_body(request, (await ask("limits"))["size"], "limits.size")
+    id, query = request.path_params.get("id"), request.query_params.multi_items()
+    order = await ask.run(partial(from_xml, body) if id is None else partial(from_json, id, query, body))
+    # The wait is ours and not the command's, so that it holds no thread however long it lasts.
+    answer = await ask(
+        "trigger", id=order.id, parameters=order.parameters, sync=False, asked_by=asker(request, "trigger")
+    )
+    if not await _is_synchronous(site, order, answer["job"]):
+        return _respond(request, answer)
+    if (job := await _outwait(request, answer["job"]["id"])) is None:
+        why = f"The web plugin stopped before job {answer['job']['id']} ended. The job is kept: do not resend"
+        return _respond(request, answer | {"return_code": Unavailable.code, "error": why}, 503)
+    code = JobFailed.code if job["state"] != "succeeded" else 4 if job["warnings"] else 0
+    log = await ask("log", id=job["id"]) if order.verbose else None
+    return _respond(request, {"return_code": code, "job": job, "log": log})
+
+
+async def _is_synchronous(site: Site, order: Order, job: dict[str, Any]) -> bool:
+    if order.sync is not None:
+        return order.sync
+    tasklet = await site.triggers("info", profile=job["profile"], tasklet=job["tasklet"], recent=1)
+    return any(each["sync"] for each in tasklet["triggers"] if each["id"] == order.id)
+
+
+async def _outwait(request: Request, id: int) -> dict[str, Any] | None:
+    """The finished job, or None if the caller hangs up or the service ends first."""
+    site = site_of(request)
+
+    async def finished() -> dict[str, Any]:
+        job = await site.triggers.run(partial(site.container.job, id))
+        with suppress(JobFailed, JobCancelled):
+            await job
+        return job.fields
+
+    ending = asyncio.ensure_future(finished())
+    waits = (ending, asyncio.ensure_future(request.receive()), asyncio.ensure_future(site.closing.wait()))
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        return ending.result() if ending.done() else None
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+def refuse(request: Request, refusal: HTTPException) -> Response:
+    answer = {"return_code": return_code(refusal), "job": None, "log": None, "error": refusal.detail}
+    response = _respond(request, answer, refusal.status_code)
+    response.headers.update(refusal.headers or {})
+    return response
+
+
+def _respond(request: Request, answer: dict[str, Any], status: int = 200) -> Response:
+    if request.scope["path"] == "/trigger":
+        return Response(to_xml(answer), status, media_type="application/xml")
+    return Response(msgspec.json.encode(answer), status, media_type="application/json")

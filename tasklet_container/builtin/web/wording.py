@@ -1,0 +1,82 @@
+"""Values as the pages show them. Everything here is plain text, which the templates escape."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from ...model.durations import format_duration, format_size
+from ...model.secrets import mask
+from ...model.text import harmless
+
+LONGEST_VALUE = 50_000
+
+
+def link(path: str, /, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+def tasklet_link(profile: str, name: str) -> str:
+    return f"/tasklets/{quote(profile, safe='')}/{quote(name, safe='')}"
+
+
+def counted(n: int, thing: str) -> str:
+    return f"{n:,} {thing}{'s' * (n != 1)}"
+
+
+def _seconds(instant: str) -> float:
+    return datetime.fromisoformat(instant).timestamp()
+
+
+def relative(instant: str, now: float) -> str:
+    ahead = _seconds(instant) - now
+    if (span := abs(ahead)) < 1:
+        return "now"
+    unit = 1 if span < 60 else 60 if span < 36000 else 3600 if span < 864000 else 86400
+    words = format_duration(span // unit * unit)
+    return f"in {words}" if ahead > 0 else f"{words} ago"
+
+
+def elapsed(run: dict[str, Any], now: float) -> str:
+    """Of a job or a run; empty if it never started."""
+    if not run["started_at"]:
+        return ""
+    end = _seconds(run["finished_at"]) if run["finished_at"] else now
+    return duration(end - _seconds(run["started_at"]))
+
+
+def duration(seconds: float) -> str:
+    return format_duration(seconds) if seconds >= 0.001 else "<1ms"
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def pretty(value: Any) -> str:
+    text = json.dumps(mask(value), ensure_ascii=False)
+    if 80 < len(text) <= LONGEST_VALUE:
+        text = json.dumps(mask(value), ensure_ascii=False, indent=2)
+    return harmless(_shortened(text, LONGEST_VALUE))
+
+
+def brief(value: Any) -> str:
+    """Arguments or a payload in one line."""
+    pairs = mask(value).items() if isinstance(value, dict) else [(None, mask(value))]
+    words = (f"{f'{name}=' if name else ''}{json.dumps(item, ensure_ascii=False)}" for name, item in pairs)
+    return "" if value is None else harmless(_shortened(" ".join(words), 160))
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    "brief": brief,
+    "counted": counted,
+    "duration": duration,
+    "elapsed": elapsed,
+    "harmless": harmless,
+    "number": lambda n: f"{n:,.0f}" if n == int(n) else f"{n:,.1f}",
+    "pretty": pretty,
+    "relative": relative,
+    "size": format_size,
+}
