@@ -1,6 +1,6 @@
 """How far each schedule has come, and the slots that made no job."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..model.jobs import iso
@@ -14,16 +14,23 @@ Position = tuple[float, float, int]
 
 
 def keep_only(
-    tx: Transaction, profile: str, plugin: str, wanted: dict[tuple[str, str], Position]
+    tx: Transaction,
+    profile: str,
+    plugin: str,
+    wanted: Mapping[tuple[str, str], Position],
+    spare: bool = False,
 ) -> dict[tuple[str, str], tuple[int, Position]]:
-    """Make a plugin's cursors match `wanted`, by tasklet and schedule. Existing ones keep their position."""
+    """Make a plugin's cursors match `wanted`, by tasklet and schedule. Existing ones keep their position.
+
+    With `spare`, none is dropped.
+    """
     rows = tx.db.run(
         "SELECT tasklet, schedule, id, anchor, latest, fired FROM cursors WHERE profile = ?"
         " AND substr(tasklet, 1, ?) = ?",
         profile, len(plugin) + 1, f"{plugin}.",
     )  # fmt: skip
     found = {row[:2]: (row[2], row[3:]) for row in rows}
-    if gone := [found.pop(key)[0] for key in found.keys() - wanted.keys()]:
+    if not spare and (gone := [found.pop(key)[0] for key in found.keys() - wanted.keys()]):
         tx.db.run("DELETE FROM cursors WHERE id IN [?]", tx.db.ids(gone))
         tx.db.run("DELETE FROM passes WHERE cursor_id IN [?]", tx.db.ids(gone))
     if new := [key for key in wanted if key not in found]:
@@ -31,7 +38,8 @@ def keep_only(
         tx.db.each(
             "id INT, tasklet TEXT, schedule TEXT, anchor REAL, latest REAL, fired INT",
             [(found[key][0], *key, *wanted[key]) for key in new],
-            "INSERT INTO cursors (id, tasklet, schedule, anchor, latest, fired, profile) SELECT r.*, ? FROM r",
+            "INSERT INTO cursors (id, tasklet, schedule, anchor, latest, fired, profile)"
+            " SELECT r.*, ? FROM r",
             profile,
         )
     return found
@@ -89,8 +97,8 @@ def records(db: Database, ids: Collection[int], passes: int) -> dict[int, dict[s
             "passed": [],
         }
         for which, fired, skipped, missed, job, slot in db.run(
-            "SELECT c.id, fired, skipped, missed, last_job, coalesce(scheduled_for, submitted_at) FROM cursors c"
-            " LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
+            "SELECT c.id, fired, skipped, missed, last_job, coalesce(scheduled_for, submitted_at)"
+            " FROM cursors c LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
             db.ids(ids),
         )
     }

@@ -33,7 +33,7 @@ async def list_tasklets(
     recent: Count = 1,
     limit: Count = 10_000,
 ) -> list[dict[str, Any]]:
-    """Tasklets with their schedules, counts and `recent` latest jobs. `pattern` is a glob, or a part of the name."""
+    """Tasklets with their schedules, counts and `recent` latest jobs. `pattern` is a glob, or a part."""
     if profile:
         await profile_named(call, profile)
     await call.node.changed.until(lambda: call.node.has_imported, 2)
@@ -84,10 +84,11 @@ async def _describe(call: Call, takers: list[Taker], recent: int, passes: int) -
                 | {
                     "profile": taker.profile, "file": node.home.shown(taker.tasklet.file),
                     "signature": signature(taker.tasklet), "suspended": control.suspended,
-                    "schedules": [_schedule(entry, records.get(entry.id, {}), control) for entry in shown[key]],
+                    "schedules": [_schedule(each, records.get(each.id, {}), control) for each in shown[key]],
                     "schedule_count": len(entries[key]), "schedule_source": source,
                     "schedule_problem": node.scheduler.problems.get(key),
-                    "counts": listing.total(counts for _, counts in lanes[key]), "usual_seconds": taker.seconds,
+                    "counts": listing.total(counts for _, counts in lanes[key]),
+                    "usual_seconds": taker.seconds,
                     "recent": [
                         {"id": job, "state": STATES[TALLY[state]], "started_at": iso(started),
                          "seconds": finished and started and max(finished - started, 0)}
@@ -104,7 +105,8 @@ def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[st
     spec = entry.schedule.spec
     return structs.asdict(spec) | record | {
         "kwargs": mask(spec.kwargs), "words": entry.schedule.words, "zone": entry.schedule.zone_name,
-        "source": entry.source, "next_run": None if control.suspended else iso(entry.due),
+        "source": entry.source, "missed_policy": spec.missed,
+        "next_run": None if control.suspended else iso(entry.due),
     }  # fmt: skip
 
 

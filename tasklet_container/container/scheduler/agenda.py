@@ -79,18 +79,20 @@ def entries_of(
     return list(entries.values())
 
 
-def install(tx: Transaction, profile: str, plugin: str, entries: Sequence[Entry]) -> list[float | None]:
-    """Give a plugin's entries their stored cursors, and drop its other cursors. Returns when each is due."""
+def install(
+    tx: Transaction, profile: str, plugin: str, entries: Sequence[Entry], spare: bool = False
+) -> dict[Entry, float | None]:
+    """Give a plugin's entries their cursors, and drop or `spare` its others. Returns when each is due."""
     keys = [(entry.taker.tasklet.name, entry.schedule.key) for entry in entries]
     fresh = {key: start_cursor(entry.schedule, tx.now) for key, entry in zip(keys, entries, strict=True)}
-    stored = cursors.keep_only(tx, profile, plugin, dict(fresh))
-    due, moved = [], []
+    stored = cursors.keep_only(tx, profile, plugin, fresh, spare)
+    due, moved = {}, []
     for key, entry in zip(keys, entries, strict=True):
         entry.id, position = stored[key]
         cursor = resume_cursor(entry.schedule, Cursor(*position), tx.now)
         if cursor != position:
             moved.append((entry.id, *cursor, None))
-        due.append(next_slot(entry.schedule, cursor))
+        due[entry] = next_slot(entry.schedule, cursor)
     cursors.move(tx, moved)
     return due
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from heapq import heappop, heappush
 from time import monotonic, time
 from typing import TYPE_CHECKING
 
-from ...model.errors import InvalidInput
-from ...model.tasklets import ScheduleSpec
-from ...store.catalog import TaskletKey
 from ...store.transaction import Transaction
-from ..dispatch.takers import Taker
-from ..tasks import Alarm, spawn
+from ..tasks import Alarm
 from . import agenda
-from .agenda import Entry, Source
+from .agenda import Entry
+from .in_force import Chosen, InForce, install
 
 if TYPE_CHECKING:
     from ..node import Node
@@ -27,13 +24,10 @@ LEAD, LEAD_FOR_EACH, LONGEST_LEAD = 0.006, 0.00008, 0.2
 CLOCK_STEP = 1.0
 
 
-class Scheduler:
+class Scheduler(InForce):
     def __init__(self, node: Node) -> None:
+        super().__init__(node.settings, node.engine.now)
         self._node = node
-        self.calendars = agenda.calendars_of(node.settings)
-        self.entries: dict[TaskletKey, list[Entry]] = {}
-        #: Why a schedule that an operator set is not in force.
-        self.problems: dict[TaskletKey, str] = {}
         self._of_plugin: dict[tuple[str, str], list[Entry]] = {}
         #: By instant, and by whether they are fired ahead of it.
         self._waiting: dict[tuple[float, bool], set[Entry]] = {}
@@ -42,51 +36,32 @@ class Scheduler:
         self._alarm = Alarm(self._ring)
         self._offset = time() - monotonic()
 
-    def entries_of(self, taker: Taker, specs: Sequence[ScheduleSpec], source: Source) -> list[Entry]:
-        node = self._node
-        return agenda.entries_of(
-            taker, specs, source, node.settings.timezone, self.calendars, node.engine.now()
-        )
-
-    async def put(
-        self, profile: str, plugin: str, declared: dict[Taker, list[Entry]], early: set[str]
-    ) -> None:
-        """Put a plugin's schedules in force: operators' where they have set some, else the declared."""
+    async def put(self, profile: str, plugin: str, declared: Chosen, early: set[str]) -> None:
+        """Put a plugin's schedules in force. Until that is done, listings go on showing the old ones."""
         engine = self._node.engine
         controls = await engine.insist(lambda tx: tx.catalog.controls)
-        chosen: dict[TaskletKey, list[Entry]] = {}
-        for taker, entries in declared.items():
-            self.problems.pop(taker.key, None)
-            if taker.key in controls and (specs := controls[taker.key].schedules) is not None:
-                try:
-                    entries = await asyncio.to_thread(self.entries_of, taker, specs, "command")
-                except InvalidInput as error:
-                    entries, self.problems[taker.key] = (
-                        [],
-                        f"the schedule set by command is not in force: {error}",
-                    )
-            chosen[taker.key] = entries
-        everything = [entry for entries in chosen.values() for entry in entries]
-
-        def install(tx: Transaction) -> list[float | None]:
-            due = agenda.install(tx, profile, plugin, everything)
-            for (_, name), entries in chosen.items():
-                if name in early and entries:
-                    agenda.run_early(tx, entries[0])
-            return due
-
+        if any(taker.key in controls for taker in declared):
+            chosen = await asyncio.to_thread(self.choose, declared, controls)
+        else:
+            chosen = self.choose(declared, controls)
+        self._halt(profile, plugin)
+        due = await engine.insist(lambda tx: install(tx, profile, plugin, chosen, early))
         self.remove(profile, plugin)
-        due = await engine.insist(install)
-        self.entries |= {key: entries for key, entries in chosen.items() if entries}
-        self._of_plugin[profile, plugin] = everything
-        self._places |= dict.fromkeys(everything)
-        self._place(dict(zip(everything, due, strict=True)))
+        self.entries |= {taker.key: entries for taker, entries in chosen.items() if entries}
+        self._of_plugin[profile, plugin] = list(due)
+        self._places |= dict.fromkeys(due)
+        self._place(due)
+
+    def _halt(self, profile: str, plugin: str) -> None:
+        for entry in self._of_plugin.get((profile, plugin), ()):
+            if entry in self._places:
+                self._unplace(entry)
+                del self._places[entry]
 
     def remove(self, profile: str, plugin: str) -> None:
         """Its cursors stay in the store, so that slots are caught up when it is back."""
+        self._halt(profile, plugin)
         for entry in self._of_plugin.pop((profile, plugin), ()):
-            self._unplace(entry)
-            del self._places[entry]
             self.entries.pop(entry.taker.key, None)
 
     def _unplace(self, entry: Entry) -> None:
@@ -141,13 +116,16 @@ class Scheduler:
     def _apply(self, entries: list[Entry], work: Callable[[Transaction], dict[Entry, float | None]]) -> None:
         def done(future: asyncio.Future[dict[Entry, float | None]]) -> None:
             self._place(due := future.result())
-            # Another node, with other code, has dropped these cursors.
-            for provider in {
-                entry.taker.provider for entry in entries if entry not in due and entry in self._places
-            }:
-                spawn(provider.publish())
+            for entry in entries:
+                if entry not in due and entry in self._places:
+                    self._reinstate(entry)
 
         self._node.engine.insist(work).add_done_callback(done)
+
+    def _reinstate(self, entry: Entry) -> None:
+        """A node with other code has dropped its cursor. Dropping that node's in turn would silence both."""
+        profile, plugin = entry.taker.profile, entry.taker.tasklet.plugin
+        self._apply([entry], lambda tx: agenda.install(tx, profile, plugin, [entry], spare=True))
 
     def _clock_stepped_back(self) -> bool:
         offset = self._node.engine.now() - monotonic()
