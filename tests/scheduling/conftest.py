@@ -1,0 +1,1 @@
+from tests.tools.kit import sandbox_of  # noqa: F401
