@@ -1,0 +1,1 @@
+"""Commands for writing, shipping and deploying plugins, which need no running container."""

@@ -1,0 +1,141 @@
+"""`tasklets debug`: one tasklet on this process's main thread, with the terminal left to it."""
+
+import asyncio
+import logging
+import os
+import pdb
+import sys
+from bdb import BdbQuit
+from collections.abc import MutableMapping
+from contextlib import nullcontext, redirect_stdout
+from time import time
+from typing import Any, ClassVar
+
+import msgspec
+
+from ...authoring.runnable import Runnable
+from ...config.container import load_container_settings
+from ...container.discovery.scan import Found, discover
+from ...container.supervisor.lifecycle import holds_start
+from ...host import importer, loading
+from ...host.runs import HostRun
+from ...model import messages as m
+from ...model.arguments import Binder
+from ...model.context import current_run
+from ...model.encoding import encode
+from ...model.errors import InvalidInput, JobFailed, LoadError, NotFound, did_you_mean
+from ...model.jobs import Ending, Outcome
+from ...model.plugins import Snapshot
+from .. import output
+from ..context import Context
+from .inspection import Inspection
+
+
+class _DebugRun(HostRun):
+    _values: ClassVar[dict[str, Any]] = {}
+
+    def write(self, text: str) -> None:
+        output.note(self.clean(text).removesuffix("\n"))
+
+    def open_values(self) -> MutableMapping[str, Any]:
+        return self._values
+
+
+def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: bool) -> int:
+    home, cwd = context.home, os.getcwd()
+    inspection = Inspection(home, load_container_settings(home), profile)
+    found = discover(home, profile, inspection.settings)
+    plugin = _plugin_of(tasklet, inspection, found)
+    code = asyncio.run(inspection.code_of(plugin, found.extensions))
+    settings, limits = inspection.settings.settings.get(plugin.name, {}), inspection.container.limits
+    secrets = inspection.secrets
+    HostRun.setup = m.Load(home.root, profile, settings, secrets, limits.size, limits.depth, limits.log)
+    os.environ.update(inspection.environment)
+    os.chdir(home.root)
+    importer.install(code)
+    with redirect_stdout(sys.stderr) if context.json else nullcontext(), asyncio.Runner() as runner:
+        runnables = _load(code, settings, pdb)
+        logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+        if (chosen := runnables.get(f"{plugin.name}.{tasklet.rpartition('.')[2]}")) is None:
+            raise _unknown(tasklet, profile, list(runnables))
+        binder = Binder(chosen.description)
+        arguments = encode(binder.bind(*binder.split_words(arg), cwd), "the arguments")
+        others = [each for each in runnables.values() if each is not chosen]
+        for each in others:
+            if holds_start(each.description) and _run(each, b"{}", runner, pdb).error:
+                raise JobFailed(f"The start-up tasklet {each.description.name} failed")
+        ending = _run(chosen, arguments, runner, pdb)
+        for each in others:
+            if each.description.on_stop:
+                _run(each, b"{}", runner, pdb)
+    return _report(context, chosen.description.name, ending)
+
+
+def _plugin_of(name: str, inspection: Inspection, found: Found) -> Snapshot:
+    plugin, dot, _ = name.partition(".")
+    for broken in (plugin if dot else "", *inspection.settings.extensions):
+        if broken in found.broken:
+            raise found.broken[broken]
+    if dot and plugin not in found.plugins:
+        raise NotFound(
+            f"Profile {inspection.profile} has no plugin {plugin!r}{did_you_mean(plugin, found.plugins)}"
+        )
+    plugins = [found.plugins[plugin]] if dot else list(found.plugins.values())
+    if len(plugins) == 1:
+        return plugins[0]
+    loads = asyncio.run(inspection.load_all(plugins, found.extensions))
+    known = [full for each in loads if not isinstance(each, LoadError) for full in each.takers]
+    matches = [full for full in known if full.partition(".")[2] == name]
+    if len(matches) > 1:
+        raise InvalidInput(f"{name!r} could be {' or '.join(matches)}; give the full name")
+    if not matches:
+        errors = [each for each in (*loads, *found.broken.values()) if isinstance(each, LoadError)]
+        unknown = _unknown(name, inspection.profile, known)
+        raise NotFound("\n".join([str(unknown), *(f"A plugin failed to load: {each}" for each in errors)]))
+    return found.plugins[matches[0].partition(".")[0]]
+
+
+def _unknown(name: str, profile: str, known: list[str]) -> NotFound:
+    hint = did_you_mean(name, known if "." in name else (full.partition(".")[2] for full in known))
+    return NotFound(f"Profile {profile} has no tasklet {name[:100]!r}{hint}")
+
+
+def _load(code: m.Code, settings: dict[str, Any], post_mortem: bool) -> dict[str, Runnable]:
+    try:
+        return loading.load(code, settings).tasklets
+    except LoadError as error:
+        cause = _DebugRun(0, 0, 1, "").clean(error.cause)
+        if post_mortem and error.__cause__:
+            output.note(cause)
+            pdb.post_mortem(error.__cause__.__traceback__)
+        raise LoadError(cause, error.file, error.line) from None
+
+
+def _run(runnable: Runnable, arguments: bytes, runner: asyncio.Runner, post_mortem: bool) -> Ending:
+    run, started = _DebugRun(0, 0, 1, runnable.description.name), time()
+    current_run.set(run)
+    try:
+        value = runnable.call(arguments, run)
+        return run.returned(runner.run(value) if runnable.is_async else value, started, time())
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt | BdbQuit):
+            run.stop = m.Stop(0, Outcome.CANCELLED, "interrupted")
+            return run.returned(None, started, time())
+        trace = error.__traceback__
+        ending = run.raised(error.with_traceback(trace and trace.tb_next), started, time())
+        if post_mortem and ending.outcome is Outcome.FAILED:
+            pdb.post_mortem(trace)
+        return ending
+
+
+def _report(context: Context, name: str, ending: Ending) -> int:
+    result, error = msgspec.json.decode(ending.result or b"null"), msgspec.to_builtins(ending.error)
+    if ending.outcome is not Outcome.SUCCEEDED:
+        output.note(f"{name} {ending.outcome}{f': {ending.error.message}' if ending.error else ''}")
+    text = result if isinstance(result, str) else msgspec.json.format(ending.result or b"null").decode()
+    context.show(
+        {"tasklet": name, "outcome": ending.outcome.value, "result": result, "error": error,
+         "warnings": list(ending.warnings)},
+        [] if result is None else [text],
+    )  # fmt: skip
+    return JobFailed.code if ending.outcome is not Outcome.SUCCEEDED else 4 if ending.warnings else 0

@@ -1,0 +1,250 @@
+"""Backups. Whichever database it came from, a backup is a SQLite store in gzip, whose checksum guards it.
+
+So one of an older format is brought up to date by the ordinary migrations.
+"""
+
+import gzip
+import os
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import accumulate
+from tempfile import TemporaryDirectory
+from time import strftime, time
+from typing import NamedTuple
+
+from ..model.errors import InvalidInput, Unavailable
+from . import owners, schema
+from .database import Database, Row, StoreAway, StoreError, open_database
+from .transaction import Transaction
+from .writer import Writer
+
+_PAGE_ROWS, _PAGE_BYTES = 2000, 4 << 20
+_SQLITE_MARK = b"SQLite format 3\0"
+#: The other tables follow from these, or from the plugins.
+_PRECIOUS = ("jobs", "kept_values", "controls", "actors", "seen_files")
+
+
+class Restored(NamedTuple):
+    jobs: int
+    #: Where the store that was replaced can be found.
+    kept: str | None
+
+
+def write(db: Database, path: str) -> int:
+    """Back up one moment of the store. Returns how many jobs it has."""
+    folder = os.path.dirname(os.path.abspath(path))
+    with TemporaryDirectory(prefix=".backup-", dir=folder) as scratch:
+        plain, packed = os.path.join(scratch, "store.db"), os.path.join(scratch, "store.gz")
+        _snapshot(db, plain)
+        with closing(open_database(plain)) as copy:
+            jobs = _jobs(copy)
+        with (
+            open(plain, "rb") as source,
+            open(os.open(packed, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
+            gzip.GzipFile("store.db", "wb", 1, file) as target,
+        ):
+            shutil.copyfileobj(source, target)
+        _put_in_place(packed, path)
+    return jobs
+
+
+def _snapshot(db: Database, path: str) -> None:
+    if not (tables := db.tables()):
+        raise InvalidInput(f"The store {db.label} is empty: no container has used it yet")
+    found = schema.stored_version(db, tables)
+    if not db.shared:
+        db.run("VACUUM INTO ?", path)
+        return
+    if found < schema.version():
+        raise StoreError(
+            f"The store {db.label} has the older format {found}. Back it up with the version of "
+            "tasklet-container that wrote it, or start a container once to upgrade it."
+        )
+    with closing(open_database(path)) as copy:
+        schema.prepare(copy)
+        copy.run("PRAGMA journal_mode = OFF")
+        db.begin_reading()
+        try:
+            copy.begin()
+            _copy(db, copy)
+            copy.commit()
+        finally:
+            db.rollback()
+
+
+def _copy(source: Database, target: Database) -> None:
+    """Replace every row. One of the two is SQLite, which can tell the tables' layout."""
+    for table in schema.TABLES:
+        layout = (target if source.shared else source).run(
+            "SELECT name, type, pk FROM pragma_table_info(?) ORDER BY pk", table
+        )
+        columns = ", ".join(f"{name} {kind.removesuffix('EGER')}" for name, kind, _ in layout)
+        names = ", ".join(name for name, _, _ in layout)
+        target.run(f"DELETE FROM {table}")
+        for rows in _pages(source, table, layout):
+            target.each(columns, rows, f"INSERT INTO {table} ({names}) SELECT * FROM r")
+
+
+def _pages(db: Database, table: str, layout: list[Row]) -> Iterator[list[Row]]:
+    """In the order of the key, which comes last in each row."""
+    names, keys = ", ".join(row[0] for row in layout), [name for name, _, place in layout if place]
+    if not keys:
+        yield db.run(f"SELECT {names} FROM {table}")
+        return
+    size = " + ".join(
+        ["0", *(f"coalesce(octet_length({name}), 0)" for name, kind, _ in layout if kind == "BLOB")]
+    )
+    key, last = ", ".join(keys), Row()
+    while True:
+        after = f"WHERE ({key}) > ({', '.join('?' * len(keys))})" if last else ""
+        page = f"FROM {table} {after} ORDER BY {key} LIMIT ?"
+        if not (sizes := db.column(f"SELECT {size} {page}", *last, _PAGE_ROWS)):
+            return
+        count = max(sum(total <= _PAGE_BYTES for total in accumulate(sizes)), 1)
+        yield (rows := db.run(f"SELECT {names} {page}", *last, count))
+        last = rows[-1][-len(keys) :]
+
+
+def restore(path: str, address: str, state: str, force: bool) -> Restored:
+    """The caller holds the home's lock. `state` is its state folder, where a replaced store is kept."""
+    with TemporaryDirectory(prefix="restore-", dir=state) as scratch:
+        plain = os.path.join(scratch, "store.db")
+        _unpack(path, plain)
+        keep = os.path.join(state, f"replaced-{strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+        with closing(_opened(path, plain)) as staged:
+            jobs = _jobs(staged)
+            if not os.path.isabs(address):
+                _end_lives(staged, shared=True)
+                with closing(open_database(address)) as db:
+                    return Restored(jobs, _replace_rows(staged, db, keep, force))
+            _end_lives(staged, shared=False)
+        return Restored(jobs, _replace_file(plain, address, keep, force))
+
+
+def _unpack(path: str, plain: str) -> None:
+    try:
+        with gzip.open(path) as source, open(os.open(plain, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as target:
+            if source.read(len(_SQLITE_MARK)) != _SQLITE_MARK:
+                raise gzip.BadGzipFile("it holds no store")
+            target.write(_SQLITE_MARK)
+            shutil.copyfileobj(source, target)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInput(
+            f"{path} is not a whole backup made by `tasklets store backup` ({error})"
+        ) from None
+
+
+def _opened(path: str, plain: str) -> Database:
+    db = None
+    try:
+        db = open_database(plain)
+        schema.stored_version(db, db.tables())
+        schema.prepare(db)
+    except StoreError as error:
+        if db:
+            db.close()
+        raise InvalidInput(str(error).replace(plain, f"in {path}")) from None
+    return db
+
+
+def _end_lives(staged: Database, shared: bool) -> None:
+    """Whoever held claims in the backup is not coming back for them."""
+
+    def work(tx: Transaction) -> None:
+        for owner in tx.db.column("SELECT id FROM owners"):
+            owners.release(tx, owner, "the store was restored from a backup")
+        # Only a shared store records on which machine a trigger's files were seen.
+        here = f"{os.uname().nodename}/"
+        old, new = ("/", here) if shared else (here, "/")
+        tx.db.run(
+            "UPDATE OR REPLACE seen_files SET watcher = ? || substr(watcher, ?)"
+            " WHERE substr(watcher, 1, ?) = ?",
+            new, len(old) + 1, len(old), old,
+        )  # fmt: skip
+
+    Writer(staged, time, 0).transact(work)
+
+
+def _replace_rows(staged: Database, db: Database, keep: str, force: bool) -> str | None:
+    if db.tables():
+        _refuse_if_in_use(db)
+    kept = _keep_copy(db, keep, force)
+    schema.prepare(db)
+    db.begin()
+    try:
+        _refuse_if_in_use(db)  # Again under the lock, without which no node can join.
+        _copy(staged, db)
+        db.commit(sync=True)
+    finally:
+        db.rollback()
+    return kept
+
+
+def _refuse_if_in_use(db: Database) -> None:
+    schema.stored_version(db, db.tables())
+    if live := [
+        node["name"] for node in owners.nodes(db, db.value(f"SELECT {db.clock}")) if not node["silent"]
+    ]:
+        raise Unavailable(
+            f"The store {db.label} is in use by {', '.join(live)}. Stop every node first; "
+            "one that was killed counts until its lease is over."
+        )
+
+
+def _keep_copy(db: Database, keep: str, force: bool) -> str | None:
+    if not (tables := db.tables()):
+        return None
+    schema.stored_version(db, tables)
+    if not any(db.run(f"SELECT 1 FROM {table} LIMIT 1") for table in _PRECIOUS if table in tables):
+        return None
+    if not force:
+        raise InvalidInput(
+            f"The store {db.label} holds data ({_jobs(db):,} jobs). With --force it is replaced, "
+            "and a backup of it is kept."
+        )
+    write(db, f"{keep}.backup")
+    return f"{keep}.backup"
+
+
+def _replace_file(plain: str, store: str, keep: str, force: bool) -> str | None:
+    kept = None
+    try:
+        if os.path.exists(store):
+            with closing(open_database(store)) as db:
+                kept = _keep_copy(db, keep, force)
+                db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    except StoreAway:
+        raise
+    except StoreError as error:
+        if not force:
+            raise StoreError(f"{error}\nWith --force it is moved aside, and the backup restored.") from None
+        os.rename(store, kept := f"{keep}.db")
+    # A log that is left behind would be replayed into the new file.
+    for suffix in ("-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            if suffix == "-wal" and os.path.getsize(store + suffix):
+                os.rename(store + suffix, f"{keep}.db{suffix}")
+            else:
+                os.remove(store + suffix)
+    _put_in_place(plain, store)
+    return kept
+
+
+def _put_in_place(file: str, path: str) -> None:
+    _sync(file)
+    os.replace(file, path)
+    _sync(os.path.dirname(os.path.abspath(path)))
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _jobs(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM jobs"))
