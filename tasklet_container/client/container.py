@@ -90,7 +90,8 @@ class Container:
         """Get one or, with `create`, get or create it. With `exclusive` or no id, it is a new one."""
         fields = self.request(
             "actor", id=id, plugin=plugin, profile=profile or (self._profile if plugin else None),
-            create=create, exclusive=exclusive, values=values, idle=None if idle is None else to_seconds(idle),
+            create=create, exclusive=exclusive, values=values,
+            idle=None if idle is None else to_seconds(idle),
         )  # fmt: skip
         return Actor(self, fields)
 

@@ -24,6 +24,8 @@ class Watcher:
         self._numbers = count(1)
         self._pending: dict[int, tuple[bytes, Future[Any]]] = {}
         self._unsent = bytearray()
+        #: Cancelled waits that the container still serves on this connection.
+        self._abandoned = 0
         self._lock = threading.Lock()
         self._bell, self._clapper = socket.socketpair()
         self._clapper.setblocking(False)
@@ -39,10 +41,18 @@ class Watcher:
         with self._lock:
             self._pending[number] = line, future
             self._unsent += line
+        future.add_done_callback(lambda _: self._abandon(number))
         self.ring()
         if self._links.closed:
             self._fail(Unavailable(_CLOSED))
         return future
+
+    def _abandon(self, number: int) -> None:
+        with self._lock:
+            if self._pending.pop(number, None) is None:
+                return
+            self._abandoned += 1
+        self.ring()
 
     def ring(self) -> None:
         with suppress(OSError):
@@ -72,9 +82,11 @@ class Watcher:
         sock.setblocking(False)
         with self._lock:
             self._unsent = bytearray(b"".join(line for line, _ in self._pending.values()))
+            self._abandoned = 0
         received, poller = bytearray(), select.poll()
         poller.register(self._bell, select.POLLIN)
-        while not self._links.closed:
+        # Only a new connection makes the container forget a wait. It costs a resend of all the others.
+        while not self._links.closed and self._abandoned <= len(self._pending) // 8:
             poller.register(sock, select.POLLIN | (select.POLLOUT if self._unsent else 0))
             for descriptor, events in poller.poll():
                 if descriptor == self._bell.fileno():
@@ -93,7 +105,7 @@ class Watcher:
 
     def _settle(self, reply: dict[str, Any]) -> None:
         with self._lock:
-            if reply["id"] not in self._pending:  # Failed already, by a close.
+            if reply["id"] not in self._pending:  # Cancelled, or failed by a close.
                 return
             _, future = self._pending.pop(reply["id"])
         with suppress(InvalidStateError):

@@ -138,6 +138,17 @@ def jobs_ahead(db: Database, job_id: int) -> int:
     return int(min(queued - 1, job_id - head) if head <= job_id else queued - 1)
 
 
+def jobs_ahead_in_locks(db: Database, job_id: int, most: int = 10_000) -> int:
+    """The longest line before a job that waits for nothing but its locks. Zero for any other job."""
+    rows = db.run(f"SELECT ties, blockers FROM jobs WHERE id = ? AND state + 0 = {BLOCKED}", job_id)
+    for ties, blockers in rows:
+        count = "SELECT count(*) FROM (SELECT 1 FROM locks WHERE name = ? AND turn < ? LIMIT ?) capped"
+        lines = [db.value(count, name, job_id, most) for name in blocking.read_ties(ties or b"{}").locks]
+        if sum(map(bool, lines)) == blockers:
+            return int(max(lines))
+    return 0
+
+
 def runs(db: Database, job_id: int) -> list[dict[str, Any]]:
     """Every attempt at a job, oldest first."""
     attempts(db, job_id)

@@ -37,8 +37,13 @@ def test_a_queued_job_says_what_it_waits_for_and_about_how_long(container, marks
     first, second = marks.submit("single", "a"), marks.submit("single", "b")
     assert first.waiting_for == "a thread of pool single (1 of 1 busy)"
     assert second.waiting_for.endswith("behind 1 job") and second.estimate >= first.estimate >= 0
-    assert marks.submit("note", "c", lock=name).waiting_for == f"lock {name}, held by job {blocker.id}"
-    assert marks.submit("note", "d", after=blocker).waiting_for == f"job {blocker.id}"
+    batch = container.tasklet("single").options(lock=name).submit_many([(marks.name, "c")] * 200)
+    line = batch.jobs()
+    assert line[0].waiting_for == f"lock {name}, held by job {blocker.id}"
+    assert line[-1].estimate > line[0].estimate
+    batch.cancel()
+    follower = marks.submit("note", "d", after=blocker, lock=name)
+    assert (follower.waiting_for, follower.estimate) == (f"job {blocker.id}", None)
     delayed = marks.submit("note", "e", delay="1h")
     assert delayed.waiting_for.startswith("its delay to end") and 3400 < delayed.estimate <= 3600
     delayed.suspend()

@@ -14,6 +14,15 @@ def test_a_waiting_run_gives_up_its_thread_of_the_pool(container):
     assert container.tasklet("gathers").submit(5).result(30) == 10
 
 
+def test_a_run_that_cancels_its_await_no_longer_counts_as_waiting(shared_rig, container, name):
+    job = container.tasklet("gives_up").submit(name)
+    until(lambda: shared_rig.started(job)["note"] == "waiting for another job")
+    Marks(shared_rig, f"{name}-cancel").open()
+    until(lambda: shared_rig.started(job)["note"] is None)
+    Marks(shared_rig, f"{name}-end").open()
+    job.result(30)
+
+
 def test_a_fan_out_of_waiting_parents_ends_without_a_thread_for_each(local_rig):
     local_rig.plugin(
         "fan",

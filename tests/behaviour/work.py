@@ -104,6 +104,13 @@ WORK = """
         job = monitor.container.tasklet("echo").options(lock=marks).submit()
         job.add_done_callback(lambda done: mark(marks, done.state))
 
+    @tasklet
+    async def gives_up(marks: str, monitor):
+        waiting = asyncio.ensure_future(monitor.container.tasklet("echo").options(delay="1h").submit())
+        for gate in ("cancel", "end"):
+            await asyncio.to_thread(pause, f"{marks}-{gate}", monitor)
+            waiting.cancel()
+
     @tasklet(concurrency=2)
     def nest(depth: int, monitor):
         return depth and 1 + monitor.container.tasklet("nest").call(depth - 1)

@@ -11,16 +11,22 @@ from .call import Call
 
 
 async def explained(call: Call, find: Callable[[Database], list[JobView]]) -> list[JobView]:
-    def read(db: Database) -> tuple[list[JobView], list[tuple[JobView, int]], set[str]]:
+    def read(db: Database) -> tuple[list[JobView], list[tuple[JobView, int]], set[str], int]:
         jobs = find(db)
         ready = [
             (job, views.jobs_ahead(db, job.id))
             for job in jobs
             if job.state == "queued" and not job.waiting_for
         ]
-        return jobs, ready, queues.suspended(db) if ready else set()
+        # Counting a lock's line is too slow to do for a whole listing.
+        in_line = views.jobs_ahead_in_locks(db, jobs[0].id) if len(jobs) == 1 and jobs[0].waiting_for else 0
+        return jobs, ready, queues.suspended(db) if ready else set(), in_line
 
-    jobs, ready, suspended = await call.read(read)
+    jobs, ready, suspended, in_line = await call.read(read)
+    if in_line:
+        taker = call.node.dispatcher.takers.by_key.get((jobs[0].profile or "", jobs[0].tasklet or ""))
+        if taker and taker.seconds is not None:
+            jobs[0].estimate = round((in_line - 0.5) * taker.seconds, 3)
     for job, ahead in ready:
         if job.queue in suspended:
             job.waiting_for = f"queue {job.queue} to be resumed"
