@@ -6,7 +6,7 @@ import sys
 import time
 
 from ..client import wire
-from ..model.errors import Unavailable
+from ..model.errors import ContainerError, Unavailable
 from ..model.home import Home
 from . import output, quick_json
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from .output import Line
 
-#: How long a restart may take, in seconds.
+#: How long an outage may last, in seconds.
 PATIENCE = 60
 
 
@@ -27,6 +27,12 @@ class HungUp(wire.NotRunning):
 
 class Silent(Unavailable):
     """The container's process is there, but frozen or swamped."""
+
+
+def error_answer(error: ContainerError) -> dict[str, Any]:
+    """What `--json` prints for it. The kind is one of the public error classes."""
+    kind = next(each for each in type(error).__mro__ if each.__module__ == ContainerError.__module__)
+    return {"error": {"kind": kind.__name__, "message": str(error)}, "return_code": error.code}
 
 
 class Context:
@@ -67,18 +73,28 @@ class Context:
         return self.request(method, profile=self.profile, **parameters)
 
     def insist(self, method: str, say: Callable[[Line], None] = output.note, **parameters: Any) -> Any:
-        """Ask again and again through a restart, so the request must be safe to repeat."""
+        """Ask again through a restart or the store's outage, so the request must be safe to repeat."""
         give_up = None
         while True:
             try:
                 return self.request(method, **parameters)
-            except wire.NotRunning:
+            except Unavailable as error:
                 if give_up is None:
                     give_up = time.monotonic() + PATIENCE
-                    say(output.styled("The container has stopped; waiting for it to start again", output.DIM))
+                    stopped = "The container has stopped; waiting for it to start again"
+                    why = stopped if isinstance(error, wire.NotRunning) else f"Trying again: {error}"
+                    say(output.styled(why, output.DIM))
                 elif time.monotonic() > give_up:
                     raise
                 time.sleep(0.05)
+
+    def report(self, error: ContainerError) -> int:
+        """Show an error, and give its return code."""
+        if self.json:
+            self.show(error_answer(error), ())
+        else:
+            output.note(output.styled(str(error), output.RED))
+        return error.code
 
     def show(self, answer: object, lines: Iterable[Line]) -> None:
         """Print the answer with `--json`, and else the lines."""

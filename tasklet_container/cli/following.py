@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..client.wire import NotRunning
+from ..model.errors import Unavailable
 from .output import DIM, RED, YELLOW, note, styled
 
 TYPE_CHECKING = False
@@ -22,7 +24,10 @@ def follow_job(
     place: Answer = {"attempt": attempt}
     held = ""
     while True:
-        page = context.insist("follow", say, id=id, timeout=pace, **place)
+        try:
+            page = context.insist("follow", say, id=id, timeout=pace, **place)
+        except NotRunning as error:
+            raise Unavailable(f"Gave up waiting for job {id}, which stays on record. {error}") from None
         text, is_over = held + page["text"], page["done"] or page["attempt"] != place["attempt"]
         whole = len(text) if is_over else text.rfind("\n") + 1
         yield page["job"], place["attempt"], text[:whole]

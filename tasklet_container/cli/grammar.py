@@ -6,7 +6,7 @@ from __future__ import annotations
 class Parameter:
     """The handler gets its value by `keyword`: the name in lower case, with `_` for `-`, and `from_`.
 
-    `number` asks for a whole number. `completes` names what completion offers, a key of `completion.SOURCES`.
+    `number` asks for a whole number in a range. `completes` is a key of `completion.SOURCES`.
     """
 
     def __init__(
@@ -14,7 +14,7 @@ class Parameter:
         name: str,
         help: str,
         *,
-        number: bool = False,
+        number: range | None = None,
         choices: tuple[str, ...] = (),
         completes: str | None = None,
         default: object = None,

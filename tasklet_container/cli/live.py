@@ -7,6 +7,7 @@ import time
 
 from ..model.errors import Unavailable
 from . import output
+from .context import error_answer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def watch(context: Context, fetch: Callable[[], Any], view: Callable[[Any], Iter
                 answer = fetch()
                 lines = list(view(answer))
             except Unavailable as error:
-                answer, lines = None, [output.styled(str(error), output.RED)]
+                answer, lines = error_answer(error), [output.styled(str(error), output.RED)]
     except KeyboardInterrupt:
         pass
     finally:

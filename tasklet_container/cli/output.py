@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
     from typing import TextIO
 
-    #: Text, or pieces of text of which some are `Styled`.
-    Line = str | Sequence[str]
+#: Text, or pieces of text of which some are `Styled`.
+Line = str | list[str] | tuple[str, ...]
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 

@@ -64,6 +64,8 @@ class Reading:
         return found
 
     def _read(self, word: str) -> None:
+        if word.encode(errors="replace").decode() != word:
+            self._refuse(f"{word[:100]!r} is not UTF-8 text")
         if self.pending and not word.startswith("--"):
             self._set(self.pending, word)
         elif self.verbatim:
@@ -81,8 +83,8 @@ class Reading:
             self.verbatim = True
         elif option is None:
             hint = did_you_mean(spelling, self.known_options)
-            if not hint and self.command and any(each.many for each in self.command.arguments):
-                hint = "; give a parameter as NAME=VALUE, and put -- before a value that starts with a dash"
+            if self.command and any(each.many for each in self.command.arguments):
+                hint += "\nGive a parameter as NAME=VALUE, and put -- before a value that starts with a dash."
             self._refuse(f"There is no option {spelling[:100]}{hint}")
         elif isinstance(option, Flag) and equals:
             self._refuse(f"{spelling} takes no value")
@@ -182,9 +184,14 @@ def _converted(parameter: Parameter, word: str) -> object:
         raise InvalidInput(
             f"{parameter.spelling} must be one of {', '.join(parameter.choices)}, got {word[:100]!r}{hint}"
         )
-    if parameter.number and not is_number(word):
+    if (allowed := parameter.number) is None:
+        return word
+    if not is_number(word):
         raise InvalidInput(f"{parameter.spelling} must be a whole number, got {word[:100]!r}")
-    return int(word) if parameter.number else word
+    if (number := int(word)) not in allowed:
+        bound = f"at least {allowed[0]:,}" if number < allowed[0] else f"at most {allowed[-1]:,}"
+        raise InvalidInput(f"{parameter.spelling} must be {bound}, got {number}")
+    return number
 
 
 def named_values(words: list[str]) -> dict[str, str]:

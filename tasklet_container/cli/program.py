@@ -33,13 +33,13 @@ def execute(program: str, words: list[str], home: str | None = None) -> int:
     try:
         return _perform(reading, context)
     except ContainerError as error:
-        return report(error, context)
+        return context.report(error)
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
         raise
     except OSError as error:
-        return report(Unavailable(str(error)), context)
+        return context.report(Unavailable(str(error)))
 
 
 def _perform(reading: Reading, context: Context) -> int:
@@ -60,12 +60,3 @@ def _perform(reading: Reading, context: Context) -> int:
     module, _, function = command.handler.partition(":")
     handler = getattr(__import__(f"{__package__}.{module}", fromlist=[function]), function)
     return handler(context, **values) or 0
-
-
-def report(error: ContainerError, context: Context) -> int:
-    if context.json:
-        kind = next(each for each in type(error).__mro__ if each.__module__ == ContainerError.__module__)
-        context.show({"error": {"kind": kind.__name__, "message": str(error)}, "return_code": error.code}, ())
-    else:
-        output.note(output.styled(str(error), output.RED))
-    return error.code

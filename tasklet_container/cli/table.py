@@ -16,9 +16,10 @@ COMMON = {
     )
 }
 
+_POSITIVE, _COUNT = range(1, 1 << 62), range(1, 10_001)
 _TASKLET = Argument("TASKLET", "plugin.function, or the function alone if unique", completes="tasklet")
 _QUEUE = Argument("QUEUE", "the queue's name", completes="queue")
-_QUEUE_JOB = Option("--job ID", "only this job of the queue", number=True)
+_QUEUE_JOB = Option("--job ID", "only this job of the queue", number=_POSITIVE)
 _SCHEDULE = Argument("SCHEDULE", "an interval (15m), a cron line in quotes, or an instant (2027-03-01 09:00)")
 _STATE = Option(
     "--state S",
@@ -27,11 +28,11 @@ _STATE = Option(
     many=True,
 )
 _PAGE = (
-    Option("--limit N", "how many to show", number=True, default=20),
-    Option("--before ID", "only jobs older than this one", number=True),
+    Option("--limit N", "how many to show", number=_COUNT, default=20),
+    Option("--before ID", "only jobs older than this one", number=_POSITIVE),
 )
 _JOB_OPTIONS = (
-    Option("--priority N", "a lower number goes first", number=True),
+    Option("--priority N", "a lower number goes first", number=range(-1_000_000, 1_000_001)),
     Option("--delay D", "start no sooner than this from now, such as 5m"),
     Option("--unique KEY", "if an unfinished job has this key, use that job"),
     Option("--lock L", "jobs with one lock run one at a time, in order"),
@@ -43,7 +44,7 @@ _SLOT_OPTIONS = (
     Option("--calendar NAME", "the calendar in tasklets.yaml that says which days are working days"),
     Option("--start TIME", "no slot before this"),
     Option("--until TIME", "no slot after this"),
-    Option("--times N", "end after this many runs", number=True),
+    Option("--times N", "end after this many runs", number=_POSITIVE),
 )
 #: Both programs take this, and `tell` needs no profile for it.
 COMPLETION = Command(
@@ -92,7 +93,7 @@ TELL = (
         "handlers.jobs:jobs",
         Option("--tasklet T", "only this tasklet's; may be a glob", completes="tasklet"),
         _STATE,
-        Option("--batch ID", "only this batch's", number=True),
+        Option("--batch ID", "only this batch's", number=_POSITIVE),
         Option("--search TEXT", "only those that mention this text"),
         *_PAGE,
     ),
@@ -100,16 +101,16 @@ TELL = (
         "job",
         "Show a job and each attempt at it",
         "handlers.jobs:job",
-        Argument("ID", "the job", number=True),
+        Argument("ID", "the job", number=_POSITIVE),
     ),
     Command(
         "log",
         "Print a job's log, or the profile's",
         "handlers.logs:log",
-        OptionalArgument("ID", "the job; without one, the profile's latest lines", number=True),
+        OptionalArgument("ID", "the job; without one, the profile's latest lines", number=_POSITIVE),
         Flag("--follow", "go on until the job ends, or until Ctrl-C"),
-        Option("--attempt N", "which attempt's; by default the latest", number=True),
-        Option("--limit N", "how many of the profile's lines", number=True, default=100),
+        Option("--attempt N", "which attempt's; by default the latest", number=_POSITIVE),
+        Option("--limit N", "how many of the profile's lines", number=_COUNT, default=100),
     ),
     Command(
         "cancel",
@@ -117,16 +118,16 @@ TELL = (
         "handlers.jobs:cancel",
         OptionalArgument("TARGET", "a job's id, or a tasklet", completes="tasklet"),
         Flag("--all", "every unfinished job of the profile"),
-        Option("--batch ID", "a batch's unfinished jobs", number=True),
+        Option("--batch ID", "a batch's unfinished jobs", number=_POSITIVE),
         Flag("--force", "stop runs that ignore the request"),
     ),
     Command(
         "retry",
         "Queue failed jobs again",
         "handlers.jobs:retry",
-        OptionalArgument("ID", "a failed or cancelled job", number=True),
+        OptionalArgument("ID", "a failed or cancelled job", number=_POSITIVE),
         Option("--tasklet PATTERN", "the failed jobs of these tasklets", completes="tasklet"),
-        Option("--batch ID", "a batch's failed jobs", number=True),
+        Option("--batch ID", "a batch's failed jobs", number=_POSITIVE),
     ),
     Command(
         "suspend", "Pause a tasklet's schedules, queues and service", "handlers.tasklets:suspend", _TASKLET
@@ -163,7 +164,7 @@ TELL = (
         "Change how many threads a pool has",
         "handlers.profiles:resize",
         Argument("POOL", "such as on_demand or scheduled", completes="pool"),
-        Argument("SIZE", "the number of threads", number=True),
+        Argument("SIZE", "the number of threads", number=_COUNT),
     ),
     Command("load", "Start the profile", "handlers.profiles:load"),
     Command("unload", "Stop the profile; its jobs wait", "handlers.profiles:unload"),
@@ -209,7 +210,7 @@ TASKLETS = (
         "handlers.preview:next_slots",
         _SCHEDULE,
         Option("--from TIME", "count from here; by default now"),
-        Option("--count N", "how many slots", number=True, default=5),
+        Option("--count N", "how many slots", number=_COUNT, default=5),
         *_SLOT_OPTIONS,
     ),
     Command(

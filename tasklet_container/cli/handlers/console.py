@@ -19,7 +19,7 @@ from .. import completion, output
 from ..context import Context
 from ..following import follow_log, log_line
 from ..help import command_list
-from ..program import execute, report
+from ..program import execute
 from ..table import TELL
 from ..views.words import hint
 
@@ -73,7 +73,7 @@ class _Console(Completer):
                 except KeyboardInterrupt:
                     continue
                 except ContainerError as error:
-                    report(error, self._context)
+                    self._context.report(error)
 
     def _read(self, session: PromptSession[str]) -> list[str]:
         with patch_stdout(raw=True):

@@ -51,5 +51,10 @@ def init(context: Context, dir: str | None) -> None:
         lines.append("Your .gitignore is unchanged. Add .tasklets/ to it: that folder holds the token.")
     lines += ["", "Drop a .py file into profiles/default/, or go on with:"]
     lines += [] if os.path.samefile(home.root, ".") else [f"  cd {shlex.quote(home.root)}"]
-    lines += ["  tasklets new hello", "  tasklets start --detach", "  tell default list"]
+    lines += [
+        "  tasklets new hello",
+        "  tasklets install hello",
+        "  tasklets start --detach",
+        "  tell default list",
+    ]
     context.show({"home": home.root, "created": created}, lines)

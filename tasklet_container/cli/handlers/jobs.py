@@ -40,7 +40,7 @@ def _exactly_one(choices: str, *given: object) -> None:
 
 def cancel(context: Context, target: str | None, all: bool, batch: int | None, force: bool) -> None:
     _exactly_one("a job's id, a tasklet, --batch ID or --all", target, batch, all or None)
-    if target is None or not is_number(target):
+    if target is None or not is_number(target) or target.startswith("-"):
         answer = context.ask("cancel", tasklet=target, batch=batch, all=all, force=force)
         context.show(answer, [f"Cancelled {plural(answer['count'], 'job')}"])
         return

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from ...config.container import ContainerSettings, load_container_settings
-from ...model.errors import InvalidInput, Unavailable
+from ...model.errors import Unavailable
 from ...model.specs import make_spec
 from ...schedules.calendars import Calendar
 from ...schedules.schedule import Schedule
@@ -17,8 +17,6 @@ from ...schedules.zones import find_zone, to_instant
 from ..context import Context
 from ..output import BOLD, styled, table
 from ..views import words
-
-MOST = 10_000
 
 
 def _settings(context: Context) -> ContainerSettings:
@@ -32,8 +30,6 @@ def _settings(context: Context) -> ContainerSettings:
 
 
 def next_slots(context: Context, schedule: str, from_: str | None, count: int, **options: Any) -> None:
-    if not 1 <= count <= MOST:
-        raise InvalidInput(f"--count must be from 1 to {MOST:,}, got {count}")
     settings, spec = _settings(context), make_spec(schedule, **options)
     calendars = {name: Calendar(**structs.asdict(each)) for name, each in settings.calendars.items()}
     zone = find_zone(spec.tz or settings.timezone)

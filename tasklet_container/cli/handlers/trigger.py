@@ -92,8 +92,8 @@ def _post(url: str, path: str, token: str, parameters: dict[str, str]) -> dict[s
     except (ValueError, RecursionError):
         answer = None
     match answer:
-        case {"return_code": int(), "job": {"id": int(), "finished_at": _}}:
-            return dict(answer)
         case {"return_code": code, "error": why}:
             raise (InvalidInput if code == InvalidInput.code else Unavailable)(str(why))
+        case {"return_code": int(), "job": {"id": int(), "finished_at": _}}:
+            return dict(answer)
     raise Unavailable(f"{place} did not take the trigger: {response.status} {response.reason}")

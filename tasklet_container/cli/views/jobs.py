@@ -105,6 +105,8 @@ def ending(job: Answer) -> Line:
     """How a job ended, for whoever waited for it."""
     name = f"Job {job['id']}"
     if error := job["error"]:
+        if error["message"].startswith(error["outcome"]) and not error["type"]:
+            return styled(f"{name} {error['message']}", RED)
         attempts = f" after {job['attempts']} attempts" if job["attempts"] > 1 else ""
         return styled(f"{name} {error['outcome']}{attempts}: ", RED), cause(error)
     warned = f" with {words.plural(len(job['warnings']), 'warning')}" if job["warnings"] else ""

@@ -109,13 +109,14 @@ def schedules(tasklet: Answer) -> Iterator[Line]:
         yield f"Its declared schedules are turned off. Undo that with: {undo}"
     for each in tasklet["schedules"]:
         last = each.get("last_job") and f"{words.moment(each['last_run'])}, job {each['last_job']}"
+        runs = words.plural(each.get("fired", 0), "run")
         yield styled(f"Runs {each['words']}", BOLD), f" ({_source(each)})"
         yield from fields(
             (
                 ("Next", _next(tasklet, each, exact=True)), ("Last", last or "never"),
                 ("Arguments", as_json(each["kwargs"]) if each["kwargs"] else ""),
                 ("Policy", f"missed={each['missed_policy']}, overlap={each['overlap']}"),
-                ("Slots", ", ".join(filter(None, (f"{each.get('fired', 0):,} run", _passed_over(each))))),
+                ("So far", ", ".join(filter(None, (runs, _passed_over(each))))),
                 *((passed["kind"].title(), _stretch(passed)) for passed in each.get("passed", ())),
             ),
             "  ",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from datetime import datetime
 
 from ...model.durations import format_duration, format_size
 from ..output import CYAN, DIM, GREEN, RED, YELLOW, styled
@@ -38,6 +37,8 @@ def duration(seconds: float | None) -> str:
 
 
 def _epoch(instant: str) -> float:
+    from datetime import datetime  # `tell status` has no use for it.
+
     return datetime.fromisoformat(instant).timestamp()
 
 
