@@ -22,13 +22,13 @@ class Clock:
     @property
     def next_timer(self) -> float:
         """On the wall clock."""
-        return self.wall + (min(self._timers.values(), default=inf) - self.monotonic)
+        return self.wall + (min(self._timers.copy().values(), default=inf) - self.monotonic)
 
     def run_to(self, instant: float) -> None:
         if instant > self.wall:
             self.monotonic += instant - self.wall
             self.wall = instant
-        for future, due in list(self._timers.items()):
+        for future, due in self._timers.copy().items():
             if due <= self.monotonic + _SLACK:
                 self.monotonic = max(self.monotonic, due)
                 future.set_result(None)

@@ -65,8 +65,8 @@ class FakeTimeRun(HostRun):
             self.ending = ending
             self._turn.notify_all()
 
-    def _await_pause(self, others: int = 0) -> None:
-        self._turn.wait_for(lambda: self.ending or len(self._pauses) > others)
+    def _await_pause(self) -> None:
+        self._turn.wait_for(lambda: self.ending or self._pauses)
         if self.beat != self._beat_seen:
             self._beat_seen, self.progressed_at = self.beat, self.clock.monotonic
 

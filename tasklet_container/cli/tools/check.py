@@ -64,7 +64,7 @@ def check(context: Context, profile: str | None) -> int:
         {"ok": not report.problems, "plugins": report.plugins, "problems": report.problems},
         [
             *output.table((), rows),
-            *([output.styled(each["message"], output.RED)] for each in report.problems),
+            *(output.styled(each["message"], output.RED) for each in report.problems),
             f"{counted(len(report.plugins), 'plugin')} loaded, {counted(len(report.problems), 'problem')}",
         ],
     )
