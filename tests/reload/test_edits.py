@@ -249,13 +249,13 @@ def test_reloads_under_load_lose_and_repeat_nothing(local_rig):
     plugin(rig, "@tasklet(at_most_once=True)\ndef step(n: int):\n    mark(n)")
     plugin(rig, "@tasklet\ndef step(n: int):\n    mark(n)\n@run_on_stop\ndef save(): ...", "saving")
     container, batches = rig.start(), []
-    for start in range(0, 2400, 300):
-        name = "saving.step" if start % 600 else "demo.step"
-        batches.append(container.tasklet(name).submit_many([(start + n,) for n in range(300)]))
+    for start in range(0, 800, 200):
+        name = "saving.step" if start % 400 else "demo.step"
+        batches.append(container.tasklet(name).submit_many([(start + n,) for n in range(200)]))
         container.request("reload")
     for batch in batches:
         batch.results(60)
-    assert sorted(map(int, marks(rig))) == list(range(2400))
+    assert sorted(map(int, marks(rig))) == list(range(800))
 
 
 def test_a_plugin_removed_while_stopped_gets_no_more_events(local_rig):

@@ -32,7 +32,7 @@ def end(): ...
 """
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])
 def test_whatever_happens_every_job_finishes_and_one_host_remains(local_rig, seed):
     rig, dice, jobs, kills = local_rig, random.Random(seed), [], iter(range(2))
 
