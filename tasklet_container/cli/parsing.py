@@ -104,9 +104,9 @@ class Reading:
         name = f"{self.group} {word}".lstrip()
         if self.command:
             self.arguments.append(word)
-        elif word == "help" and (self.program == "tasklets" or self.profile is not None):
+        elif word == "help":
             self.common["--help"] = ""
-        elif self.needs_profile:
+        elif self.needs_profile and not ("--help" in self.common and word in self.commands):
             self.profile = word
         elif name in self.commands:
             self.command = self.commands[name]

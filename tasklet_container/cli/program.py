@@ -14,6 +14,9 @@ INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for death by SIGINT 
 
 
 def launch(program: str) -> int:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # Closed, as by `>&-`.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if (line := os.environ.get("TASKLETS_COMPLETE")) is not None:

@@ -103,6 +103,11 @@ def test_users_text_cannot_drive_a_terminal_but_a_piped_result_is_exact(demo):
             assert r"\x1b]0;title\x07 [bold]" in terminal.text, words
 
 
+def test_it_runs_with_its_output_closed(demo):
+    command = ["sh", "-c", '"$0" default run warns >&- 2>&-', PROGRAMS / "tell"]
+    assert subprocess.run(command, cwd=demo.home, env=demo.env).returncode == 4
+
+
 def test_a_closed_pipe_ends_it_quietly(demo):
     job = demo.client.tasklet("chatty").submit()
     job.result()

@@ -48,6 +48,11 @@ def test_every_command_has_help_that_names_its_parameters(capsys):
         assert all(each.name in shown for each in command.parameters) and command.summary in shown
 
 
+def test_help_is_a_word_too_and_needs_no_profile(capsys):
+    assert execute("tell", ["help", "run"]) == 0
+    assert capsys.readouterr().out.startswith("Usage: tell PROFILE run TASKLET")
+
+
 def test_negative_numbers_and_words_after_two_dashes_are_values():
     found = values("tell", "default run add -5 -.5 - --priority -3 -- --detach -x")
     assert (found["arg"], found["priority"], found["detach"]) == (
