@@ -69,6 +69,7 @@ class Engine:
         self.catalog = Catalog()
         self.catalog_changed = Pulse()
         self.trouble: str | None = None
+        self._failing_since: float | None = None
         self._round_began: float | None = None
         self._longest_round = 0.0
         self._skew = 0.0
@@ -108,8 +109,8 @@ class Engine:
         return self._add(work, False, float("inf"), True)
 
     def attempt(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
-        """Not synced, and given up like a client's write."""
-        return self._add(work, False, monotonic() + PATIENCE, True)
+        """Not synced, and given up once the store has been away for as long as a client would wait."""
+        return self._add(work, False, (self._failing_since or monotonic()) + PATIENCE, True)
 
     def _add(
         self, work: Callable[[Transaction], T], sync: bool, deadline: float, again: bool
@@ -174,7 +175,7 @@ class Engine:
         if isinstance(tx, Exception):
             return self._fail(writes, riders, tx)
         if self.trouble:
-            self.trouble = self.writer.db.shortage()
+            self.trouble, self._failing_since = self.writer.db.shortage(), None
             if not self.trouble:
                 _log.info("The store is back")
         self.catalog = tx.catalog
@@ -214,15 +215,17 @@ class Engine:
         for rider in riders:
             rider.failed()
         now, kept = monotonic(), []
+        self._failing_since = self._failing_since or now
         for write in writes:
             write.is_uncertain |= isinstance(error, CommitUnknown) and write.error is None
             write.error = None
+        for write in writes + self._pending:
             if now < write.deadline and (write.repeatable or not write.is_uncertain):
                 kept.append(write)
             elif not write.future.done():
                 doubt = ". The request may or may not have taken effect." * write.is_uncertain
                 write.future.set_exception(StoreError(self.trouble + doubt))
-        self._pending[:0] = kept
+        self._pending = kept
         if isinstance(error, LeaseLost):
             self.on_lease_lost()
         self._loop.call_later(RETRY_EVERY, self._start)

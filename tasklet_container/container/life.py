@@ -121,7 +121,8 @@ class Life:
         return lapsed
 
     def _kill_runs(self) -> None:
-        hosts = [host for host in self._node.supervisor.hosts if host.runs or host.actor]
+        # Any host but a main one holds an actor, or is starting for a job that has been claimed.
+        hosts = [host for host in self._node.supervisor.hosts if host.runs or host.role != "main"]
         if any(not host.killed_for for host in hosts):
             _log.error("The lease could not be renewed in time, so this node stops its runs")
         for host in hosts:

@@ -12,6 +12,7 @@ from ..model.home import Home
 from ..store import queues
 from ..store.database import StoreError
 from ..store.writer import Writer
+from .crowding import prune_if_crowded
 from .dispatch.dispatcher import Dispatcher
 from .engine import PATIENCE, Engine
 from .life import Life
@@ -74,6 +75,7 @@ class Node:
             self.engine.poke()
         elif self.engine.writer.measures and self.engine.round_age < self._pace:
             self.engine.insist(self.engine.writer.measures.save)
+            self.engine.insist(lambda tx: prune_if_crowded(tx, self.settings.keep.jobs))
         if monotonic() > self._clean_at:
             self._clean_at = monotonic() + CLEAN_INSTALLS_EVERY
             from .discovery.requirements import remove_unused
@@ -103,7 +105,7 @@ class Node:
     async def _stop(self) -> None:
         try:
             await self.profiles.stop("the container stopped", self.settings.limits.stop)
-            if not await within(ended := self.engine.write(self.life.end, repeatable=True), 2 * PATIENCE):
+            if not await within(ended := self.engine.attempt(self.life.end), 2 * PATIENCE):
                 ended.cancel()
                 raise StoreError("the store does not answer")
             ended.result()

@@ -71,6 +71,7 @@ INDEXES = (
     "INDEX jobs_by_state ON jobs (state, lane, rank, id)",
     "INDEX jobs_by_wake ON jobs (wake_at) WHERE wake_at IS NOT NULL",
     "INDEX jobs_by_key ON jobs (unique_key, id) WHERE unique_key IS NOT NULL",
+    "INDEX jobs_by_actor ON jobs (actor, id) WHERE actor IS NOT NULL",
     "INDEX tasklets_listening ON tasklets (listens)",
     "UNIQUE INDEX cursors_by_tasklet ON cursors (profile, tasklet, schedule)",
 )

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 #: What the container may gain between the two samples. SQLite's page caches alone fill up to 24 MB.
@@ -73,7 +74,7 @@ def broken_promises(seen):
             tag for tag in seen.jobs.keys() | jobs_run if max(len(seen.jobs.get(tag, ())), jobs_run[tag]) > 1
         ],
         "no runs of one job, lock or service overlap": seen.lines("overlap"),
-        "a lock keeps its order": [pair for pair in zip(turns, turns[1:], strict=False) if pair[0] > pair[1]],
+        "a lock keeps its order": [pair for pair in pairwise(turns) if pair[0] > pair[1]],
         "at_most_once starts once": [
             tag for tag, kind in seen.acknowledged.items() if kind == "once" and runs[tag] > 1
         ],

@@ -113,10 +113,10 @@ def report(seen, struck):
     yield "ends: " + ", ".join(
         f"{end} {n:,}" for end, n in Counter(j.outcome or j.state for j in jobs).most_common()
     )
-    yield f"runs: {len(runs):,}, of which {len(runs) - len({job for _, job in runs}):,} were retries or repeats"
+    yield f"runs: {len(runs):,}, with {len(runs) - len({job for _, job in runs}):,} retries and repeats"
     yield f"schedule slots: {len(+seen.slots):,}"
-    yield f"memory, half way and at the end: {seen.warm.memory / 2**20:.1f} MB, {seen.last.memory / 2**20:.1f} MB"
-    yield f"descriptors, half way and at the end: {seen.warm.descriptors}, {seen.last.descriptors}"
+    for moment, usage in (("half way", seen.warm), ("at the end", seen.last)):
+        yield f"container {moment}: {usage.memory / 2**20:.1f} MB, {usage.descriptors} descriptors"
     for promise, cases in broken_promises(seen).items():
         yield f"BROKEN  {promise}: {len(cases):,}, such as {cases[:3]}" if cases else f"kept    {promise}"
 

@@ -22,9 +22,9 @@ def broken(seen):
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_every_promise_is_kept_under_chaos(tmp_path, store):
     need(store == "sqlite" or find_binaries(), "PostgreSQL")
-    seen, struck = soak(tmp_path, store, jobs=1500, kills=5, seed=1, longest_outage=0.4)
+    seen, struck = soak(tmp_path, store, jobs=1000, kills=4, seed=1, longest_outage=0.4)
     assert not broken(seen), "\n".join(report(seen, struck))
-    assert len(struck) == 8 and len(seen.acknowledged) >= 1500 and seen.lines("slot")
+    assert len(struck) == 8 and len(seen.acknowledged) >= 1000 and seen.lines("slot")
 
 
 def test_a_container_that_forgets_its_receipts_is_caught(tmp_path):

@@ -111,6 +111,6 @@ def test_a_password_is_in_no_output(make_rig, proxy):
         until(lambda: node.client.status()["store"]["trouble"]),
         node.run("tasklets", "status", "--json").stdout,
     ]
-    shown += [node.tell("jobs").stderr, node.log]
+    shown += [node.tell("jobs").stderr, until(lambda: "ERROR" in node.log and node.log)]
     for text in shown:
         assert f"127.0.0.1:{proxy.port}" in text and "hunter2" not in text

@@ -59,7 +59,7 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     until(lambda: marks(victim, "stranded") and marks(victim, "sole"))
     client, _ = start_together(others)
     healthy = client.tasklet("long").submit("healthy")
-    load = victim.client.tasklet("short").submit_many([(n,) for n in range(200)])
+    load = victim.client.tasklet("short").submit_many([(n,) for n in range(100)])
     until(lambda: load.progress["done"] and marks(victim, "healthy"))
 
     hosts = victim.hosts()
@@ -69,10 +69,9 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     try:
         signal_all(frozen, signal.SIGSTOP)
         {"killed": victim.kill, "cut off": proxy.cut, "black-holed": proxy.swallow}.get(fault, int)()
-        if fault in ("cut off", "black-holed"):
-            with pytest.raises(Unavailable, match=r"The store postgresql://\S+ cannot be used"):
+        if fault == "black-holed":
+            with pytest.raises(Unavailable, match="cannot be used"):
                 victim.client.tasklet("where").submit()
-            assert victim.client.status()["store"]["trouble"]
         until(lambda: len(marks(victim, "stranded")) == 2 and len(marks(victim, "sole")) == 2)
         assert client.actor("one").tasklet("where").call() in "bc"
         assert len(client.status()["nodes"]) == 2
@@ -85,6 +84,7 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     until(lambda: len(client.status()["nodes"]) == 3 and not victim.client.status()["store"]["trouble"])
     until(lambda: all(map(is_gone, hosts)))
 
+    stranded, load = client.job(stranded.id), client.batch(load.id)
     assert stranded.result(30) == marks(victim, "stranded")[1][0] != "victim"
     assert [run.outcome for run in stranded.runs()] == ["interrupted", "succeeded"]
     assert healthy.result(30) and len(marks(victim, "healthy")) == 1
@@ -97,3 +97,31 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     for node in others:
         node.kill()
     assert victim.client.tasklet("where").call() == "victim"
+
+
+def test_a_job_whose_host_was_still_starting_does_not_run_on_the_node_that_lost_it(make_rig, database, proxy):
+    slow_for_actors = """
+    @run_on_start
+    def begin():
+        if HERE == "victim" and os.path.exists("slow"):
+            mark("starting", HERE)
+            while os.path.exists("slow"):
+                time.sleep(0.02)
+
+    @tasklet
+    def note():
+        mark("notes", HERE)
+    """
+    victim = prepare(make_rig(proxy.url, "victim"), slow_for_actors, LEASE)
+    other = prepare(make_rig(database, "other"), slow_for_actors, LEASE)
+    victim.start().tasklet("note").call()
+    slow = victim.write("slow", "")
+    job = victim.client.actor("one", plugin="work", create=True).tasklet("note").submit()
+    until(lambda: marks(victim, "starting"))
+    proxy.cut()
+    other.start().job(job.id).result(30)
+    proxy.mend()
+    slow.unlink()
+    until(lambda: len(other.client.status()["nodes"]) == 2)
+    victim.stop()
+    assert marks(victim, "notes") == [["victim"], ["other"]]

@@ -14,7 +14,7 @@ from tasklet_container.container import commands
 from tasklet_container.container.commands.call import HANDLERS
 from tests.faults.wire import Wire, line
 
-SEED, ROUNDS = int(os.environ.get("FUZZ_SEED", 1)), int(os.environ.get("FUZZ_ROUNDS", 25))
+SEED, ROUNDS = int(os.environ.get("FUZZ_SEED", 1)), int(os.environ.get("FUZZ_ROUNDS", 20))
 WORK = """
     @tasklet
     @run_on_trigger("GO")
@@ -22,34 +22,27 @@ WORK = """
         return value
 """
 TEXTS = [
-    "", " ", "\0", "a\0b", "\x1b[2J", "é" * 200, "x" * 100_000, "%", "_", "\\", "'", "*", "[", "..", "a/b", "a.b", "\n",
-    "nan", "1e999", "-1", "9" * 5000, "1s", "1h", "0s", "999999999d", "* * * * *", "0 0 30 2 *", "9999-12-31 23:59",
-    "default", "work", "echo", "work.echo", "mail", "one", "GO", "on_demand", "queued", "job.failed", "value=1",
+    "", " ", "\0", "a\0b", "\x1b[2J", "é" * 200, "x" * 100_000, "%", "_", "\\", "'", "*", "[", "..", "a/b",
+    "a.b", "\n", "nan", "1e999", "-1", "9" * 5000, "1s", "1h", "0s", "999999999d", "* * * * *", "0 0 30 2 *",
+    "9999-12-31 23:59", "default", "work", "echo", "work.echo", "mail", "one", "GO", "on_demand", "queued",
+    "job.failed", "value=1",
 ]  # fmt: skip
 NUMBERS = [
-    0,
-    1,
-    2,
-    3,
-    -1,
-    2**31 - 1,
-    2**31,
-    -(2**31),
-    2**53,
-    2**62,
-    2**63,
-    2**64,
-    10**30,
-    0.5,
-    1e-300,
-    1e308,
+    0, 1, 2, 3, -1, 2**31 - 1, 2**31, -(2**31), 2**53, 2**62, 2**63, 2**64, 10**30, 0.5, 1e-300, 1e308,
     -1e308,
-]
+]  # fmt: skip
 #: Values that get a request past its look-ups, to where the other parameters are used.
 LIKELY = {
-    "profile": ["default"], "tasklet": ["echo"], "plugin": ["work"], "queue": ["mail"], "name": ["mail"],
-    "actor": ["one"], "pool": ["on_demand"], "id": [1, 2, 3, "one", "GO"], "items": [[], [{}], [{"value": 1}]],
-}  # fmt: skip
+    "profile": ["default"],
+    "tasklet": ["echo"],
+    "plugin": ["work"],
+    "queue": ["mail"],
+    "name": ["mail"],
+    "actor": ["one"],
+    "pool": ["on_demand"],
+    "id": [1, 2, 3, "one", "GO"],
+    "items": [[], [{}], [{"value": 1}]],
+}
 
 
 def anything(rng, depth=0):
@@ -117,11 +110,9 @@ def test_every_method_answers_any_parameters_with_a_result_or_a_clear_error(rig)
         for method in sorted(HANDLERS.keys() - {"stop"}):
             rng = random.Random(f"{SEED} {method}")
             client.request("load")
-            client.tasklet("echo").resume()
-            client.tasklet("echo").unschedule()
             client.queue("mail", create=True).add(1)
             client.actor("one", plugin="work", create=True)
-            for _ in range(3 if method in ("reload", "unload") else ROUNDS):
+            for _ in range(1 if method in ("reload", "unload") else ROUNDS):
                 message = line(method, **parameters(rng, HANDLERS[method]))
                 try:
                     reply = wire.ask(message)

@@ -118,8 +118,9 @@ def test_the_port_is_on_loopback_and_opens_to_the_token_alone(rig):
     ]
     token, submit = rig.read(".tasklets/token").strip(), line("submit", tasklet="echo", args=["stranger"])
     for greeting in [
-        b"", line("login"), line("login", token=""), line("login", token=token[:-1]), line("login", token=None),
-        line("login", token="é"), line("ping", token=token), b"POST / HTTP/1.1\r\n\r\n", b"x" * 5000,
+        b"", line("login"), line("login", token=""), line("login", token=token[:-1]),
+        line("login", token="é"), line("login", token=None), line("ping", token=token),
+        b"POST / HTTP/1.1\r\n\r\n", b"x" * 5000,
     ]:  # fmt: skip
         with Wire(rig, rig.port) as wire:
             wire.sendall(greeting + submit)
@@ -137,7 +138,7 @@ def test_the_port_is_on_loopback_and_opens_to_the_token_alone(rig):
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 def test_another_user_can_read_and_run_nothing(rig):
     state = rig.home / ".tasklets"
-    # The interpreter may lie where that user cannot reach it, so the program gives up root once it has loaded.
+    # The interpreter may lie out of that user's reach, so the program gives up root once it has loaded.
     program = """if True:
         import os, socket, sys
         os.setgroups([]), os.setgid(65534), os.setuid(65534)
