@@ -1,12 +1,16 @@
+import json
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tasklet_container import ClaimLost, Defer, InvalidInput, NotFound, connect
+from tasklet_container.client import wire
+from tasklet_container.client.links import request_line
+from tasklet_container.model.home import Home
 from tests.support.rig import until
 
 CLAIMANT = """
@@ -86,6 +90,19 @@ def test_a_blocked_claim_gets_a_job_that_comes_while_other_work_goes_on(containe
     for claim in claims:
         claim.result().complete()
     assert inbox.counts.succeeded == 6
+
+
+def test_a_claim_that_found_nothing_beside_another_write_is_asked_again(shared_rig, container, inbox):
+    added = {"queue": inbox.name, "topic": "other"}
+    claim = {"queue": inbox.name, "topic": "mine", "session": container.session.id, "timeout": 30}
+    with closing(wire.open_socket(Home(str(shared_rig.home)))) as sock:
+        # Sent together, they share one transaction.
+        sock.sendall(
+            request_line(1, "queue.add", added) + request_line(2, "claim", claim | {"sender": inbox.name})
+        )
+        wire.read_line(sock)
+        job = inbox.add(topic="mine")
+        assert json.loads(wire.read_line(sock))["result"]["job"]["id"] == job.id
 
 
 def test_a_suspended_queue_or_job_is_not_given_out(inbox):

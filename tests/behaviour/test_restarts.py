@@ -1,11 +1,16 @@
 import asyncio
 import queue
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from tasklet_container import JobFailed, Unavailable, connect
 from tasklet_container.client import wire
+from tasklet_container.store import owners
+from tasklet_container.store.database import open_database
+from tasklet_container.store.writer import Writer
 from tests.behaviour.work import Marks, start
 from tests.support.rig import until
 
@@ -103,3 +108,34 @@ def test_a_client_gives_up_when_the_container_stays_away(local_rig):
         ):
             with pytest.raises(Unavailable, match="tasklets start"):
                 use()
+
+
+def test_a_job_on_its_way_to_a_host_is_dropped_once_its_node_has_lost_the_claim(make_rig, postgres):
+    rig = make_rig(postgres.new_database())
+    code = """
+        ran = []
+
+        @run_on_stop
+        def linger(monitor):
+            if ran:
+                Path("stopping").write_text("yes")
+                monitor.sleep("1h")
+
+        @tasklet
+        def work(monitor):
+            ran.append(monitor.attempt)
+            with open("marks", "a") as file:
+                print(monitor.attempt, file=file)
+        """
+    rig.plugin("slow", code)
+    work = rig.start().actor(plugin="slow").tasklet("work")
+    work.call()
+    rig.client.request("reload", plugin="slow")
+    job = work.submit()
+    until(lambda: rig.read("stopping") and job.refresh().state == "running")
+    with closing(open_database(rig.store)) as db:
+        [node] = db.column("SELECT id FROM owners")
+        Writer(db, time.time, 10).transact(lambda tx: owners.release(tx, node, "it seemed dead"))
+    job.result(30)
+    work.call()
+    assert Marks(rig).seen == ["1", str(job.attempts), "1"] and job.attempts > 1

@@ -103,6 +103,7 @@ WORK = """
     def calls_back(marks: str, monitor):
         job = monitor.container.tasklet("echo").options(lock=marks).submit()
         job.add_done_callback(lambda done: mark(marks, done.state))
+        asyncio.run(monitor.container.tasklet("echo").acall())  # By now the container has seen the callback.
 
     @tasklet
     async def gives_up(marks: str, monitor):

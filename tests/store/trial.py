@@ -171,7 +171,8 @@ class Trial:
         for taker in self.takers.by_key.values():
             taker.seconds = self.random.choice((None, 1e-6, 0.0013, 1))
         ready, latest = {job.id: job for job in model.ready()}, {}
-        for parcel in Plan(tx, Offer(owner, "n", self.takers, dict(free), {})).parcels:
+        plan = Plan(tx, Offer(owner, "n", self.takers, dict(free), {}))
+        for parcel in plan.parcels:
             self.seen["shared hand-over"] += len(parcel.tickets) > 1
             for _, job_id, lane, claim, attempt, arguments, *_ in parcel.tickets:
                 assert job_id in ready, f"job {job_id} was claimed, but was not ready"
@@ -191,6 +192,8 @@ class Trial:
                 pool = self.pools[TASKLETS[name].pool or "on_demand"]
                 if model.room(name) <= 0:
                     self.seen["held by a limit"] += 1
+                    if (rate := TASKLETS[name].rate) and free[pool]:
+                        assert plan.limits.again_at <= tx.now + rate[1], f"nothing will wake job {job.id}"
                 elif job.actor:
                     assert model.actors[job.actor] not in (None, owner), f"job {job.id} was left"
                 else:

@@ -68,6 +68,8 @@ class Dispatcher:
             self.in_transit.difference_update(ticket[m.JOB] for ticket in tickets)
             if any(ticket[m.JOB] in self._cancelled for ticket in tickets):
                 host = None
+        if parcel.owner != self._node.engine.writer.owner:  # The lease was lost while its host was starting.
+            host = None
         if host and not pinned and not all(taker.tasklet.name in host.takers for taker, _ in takers.values()):
             host = None
         if host is None or host.exited.done() or host.killed_for:
@@ -102,7 +104,7 @@ class Dispatcher:
                 ticket = (0, -next(self._numbers), 0, 0, 1, _NO_ARGUMENTS, None, None)
             turn = None
             if ticket:
-                parcel = Parcel(taker.provider, None)
+                parcel = Parcel(taker.provider, None, node.engine.writer.owner)
                 parcel.add(taker, ticket[m.LANE], False, [ticket])
                 is_wanted = purpose == "stop" or host.retiring is None
                 turn = self.hand_over(host if is_wanted else None, parcel, pinned=True)

@@ -29,10 +29,12 @@ class Offer(NamedTuple):
 class Parcel:
     """Claimed jobs for one thread."""
 
-    __slots__ = ("actor", "pool", "provider", "room", "suspect", "takers", "tickets")
+    __slots__ = ("actor", "owner", "pool", "provider", "room", "suspect", "takers", "tickets")
 
-    def __init__(self, provider: Provider, pool: Pool | None) -> None:
+    def __init__(self, provider: Provider, pool: Pool | None, owner: int) -> None:
         self.provider, self.pool = provider, pool
+        #: The node's life that claimed them.
+        self.owner = owner
         self.tickets: list[Ticket] = []
         #: By the lane of their tickets, and with whether that is a queue's.
         self.takers: dict[int, tuple[Taker, bool]] = {}
@@ -121,7 +123,7 @@ class Plan:
                 if not free:
                     break
                 free -= 1
-                self.parcels.append(parcel := Parcel(taker.provider, pool))
+                self.parcels.append(parcel := Parcel(taker.provider, pool, self._offer.owner))
                 if at_once > 1:
                     open_parcels[taker.provider] = parcel
             ahead = bisect_left(waiting, heads[0]) if heads else len(waiting)
@@ -167,7 +169,7 @@ class Plan:
         tx.memory.ready -= takers.keys() - {row[1] for row in ready}
         for job, lane, actor, life, node in ready:
             if node in (None, owner) and self.limits.allowance(taker := takers[lane], lane):
-                self.parcels.append(parcel := Parcel(taker.provider, None))
+                self.parcels.append(parcel := Parcel(taker.provider, None, owner))
                 parcel.actor = actor, life
                 parcel.add(taker, lane, False, [claims.in_full(tx, job)[0]])
                 actors.set_owner(tx, actor, owner)
