@@ -27,8 +27,15 @@ WORK = """
         mark("short", n)
         return os.urandom(8).hex()
 """
+#: A batch's transaction lasts for this many seconds, or until the table `gate` has a row.
 SLOW_BATCHES = """
-    CREATE FUNCTION slow() RETURNS trigger AS 'BEGIN PERFORM pg_sleep({}); RETURN NEW; END' LANGUAGE plpgsql;
+    CREATE TABLE gate ();
+    CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        WHILE NOT EXISTS (SELECT FROM gate) AND clock_timestamp() < statement_timestamp() + '{}s' LOOP
+            PERFORM pg_sleep(0.05);
+        END LOOP;
+        RETURN NEW;
+    END $$;
     CREATE TRIGGER slow BEFORE INSERT ON batches FOR EACH ROW EXECUTE FUNCTION slow()
 """
 
@@ -107,12 +114,13 @@ def test_a_transaction_that_outlasts_every_lease_costs_no_run_and_no_claim(make_
 def test_a_node_frozen_inside_a_transaction_does_not_hold_up_the_others(make_rig, database):
     frozen, other = nodes = [prepare(make_rig(database, name), WORK, "1m") for name in "ab"]
     start_together(nodes)
-    sql(database, SLOW_BATCHES.format(1))
+    sql(database, SLOW_BATCHES.format(60))
     with ThreadPoolExecutor() as pool:
         batch = pool.submit(frozen.client.tasklet("short").submit_many, [(1,)])
         until(lambda: sql(database, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
         frozen.process.send_signal(signal.SIGSTOP)
         try:
+            sql(database, "INSERT INTO gate DEFAULT VALUES")
             assert other.client.tasklet("short").submit(2).result(30)
         finally:
             frozen.process.send_signal(signal.SIGCONT)

@@ -81,7 +81,7 @@ def test_a_full_disk_is_ridden_out(local_rig):
 def test_stop_works_on_a_locked_store_and_a_start_waits_for_it(local_rig):
     local_rig.plugin("work", WORK)
     local_rig.settings("limits: {stop: 5s}")
-    job = local_rig.start().tasklet("note").options(delay="2s").submit("kept")
+    job = local_rig.start().tasklet("note").options(delay="1h").submit("kept")
     hosts = local_rig.hosts()
     with ThreadPoolExecutor() as pool, locked(local_rig):
         local_rig.stop()
@@ -90,7 +90,8 @@ def test_stop_works_on_a_locked_store_and_a_start_waits_for_it(local_rig):
         until(lambda: "locked by another program" in local_rig.read("stderr.txt"))
         pool.shutdown(wait=False)
     starting.result()
-    job.result(30)
+    job.cancel()
+    job.retry().result(30)
     assert local_rig.read("marks") == "kept\n"
 
 
