@@ -18,7 +18,7 @@ from .transaction import TALLY
 
 NEWEST = 1 << 62
 #: A text search reads this many jobs, and says where to go on.
-SEARCHED_AT_ONCE = 5000
+SEARCHED_AT_ONCE = 2000
 #: Up to this many jobs are sifted for an actor's. Past it, the actor's own are sifted for their state.
 _SIFTED = 5000
 _PART = "state INT, lane INT, rank INT"

@@ -10,7 +10,11 @@ from .transaction import Transaction
 
 #: Upper bounds of the duration histogram, in seconds.
 BUCKETS = (0.001, 0.01, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 900, 3600)
-HISTORY_MINUTES = 31 * 24 * 60
+#: In minutes: how long history is kept, and how long by the minute and not by the hour.
+_KEPT, _KEPT_IN_DETAIL = 31 * 24 * 60, 25 * 60
+_ADD_TO_HISTORY = (
+    "INSERT INTO history {} ON CONFLICT (minute, profile, outcome) DO UPDATE SET n = history.n + excluded.n"
+).format
 
 
 class Measures:
@@ -46,13 +50,13 @@ class Measures:
             tx.db.each(
                 "lane INT, name TEXT, value REAL",
                 [(*key, value) for key, value in values.items()],
-                f"INSERT INTO measures SELECT * FROM r WHERE true ON CONFLICT (lane, name) DO UPDATE SET value = {merged}",
+                "INSERT INTO measures SELECT * FROM r WHERE true"
+                f" ON CONFLICT (lane, name) DO UPDATE SET value = {merged}",
             )
         tx.db.each(
             "minute INT, profile TEXT, outcome TEXT, n INT",
             [(int(tx.now // 60), profile, str(outcome), n) for (profile, outcome), n in history.items()],
-            "INSERT INTO history SELECT * FROM r WHERE true"
-            " ON CONFLICT (minute, profile, outcome) DO UPDATE SET n = history.n + excluded.n",
+            _ADD_TO_HISTORY("SELECT * FROM r WHERE true"),
         )
         for gathered in (self._runs, self._seconds, self._latest):
             gathered.clear()
@@ -92,3 +96,13 @@ def history(db: Database, now: float, step: int, count: int, profile: str | None
     ):  # fmt: skip
         points[stretch - first]["outcomes"][outcome] = int(n)
     return points
+
+
+def thin_history(tx: Transaction) -> None:
+    """Folds old minutes into their hours, so that a week's chart reads little more than a day's."""
+    db, now = tx.db, int(tx.now // 60)
+    db.run("DELETE FROM history WHERE minute < ?", now - _KEPT)
+    old = "FROM history WHERE minute < ? AND minute % 60 > 0"
+    hours = f"SELECT minute / 60 * 60, profile, outcome, sum(n) {old} GROUP BY 1, 2, 3"
+    db.run(_ADD_TO_HISTORY(hours), now - _KEPT_IN_DETAIL)
+    db.run(f"DELETE {old}", now - _KEPT_IN_DETAIL)

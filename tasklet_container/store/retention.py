@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Collection
+from contextlib import closing
 from heapq import nsmallest
 from itertools import chain
 from math import inf
@@ -9,11 +10,10 @@ from typing import Any
 
 from msgspec import json, structs
 
-from . import listing, logs, receipts, views
+from . import listing, logs, measures, receipts, views
 from .catalog import Lane
-from .database import Database
+from .database import Database, open_database
 from .listing import NEWEST
-from .measures import HISTORY_MINUTES
 from .schema import CANCELLED, FAILED, SUCCEEDED
 from .transaction import TALLY, Transaction
 
@@ -23,10 +23,10 @@ _LARGE_BATCH = 1000
 _FINISHED = "succeeded + failed + cancelled"
 _UNDER_WAY = "scope < 0 AND queued + running > 0"
 _OLDEST_IN_PART = (
-    "SELECT j.id, r.state, r.lane, r.above, r.below FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs o"
-    " WHERE o.state = r.state AND o.lane = r.lane AND rank = 0 AND o.id > r.above AND o.id < r.below"
-    " AND finished_at < ? AND NOT EXISTS (SELECT 1 FROM tallies WHERE scope = -o.batch AND queued + running > 0)"
-    " ORDER BY id LIMIT ?]"
+    "SELECT j.id, r.state, r.lane, r.above, r.below FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id"
+    " FROM jobs o WHERE o.state = r.state AND o.lane = r.lane AND rank = 0 AND o.id > r.above"
+    " AND o.id < r.below AND finished_at < ? AND NOT EXISTS"
+    " (SELECT 1 FROM tallies WHERE scope = -o.batch AND queued + running > 0) ORDER BY id LIMIT ?]"
 )
 
 
@@ -137,7 +137,7 @@ def export(db: Database, ids: list[int]) -> list[dict[str, Any]]:
 def tidy(tx: Transaction, batch_age: float) -> None:
     db = tx.db
     db.run("DELETE FROM receipts WHERE at < ?", tx.now - receipts.KEPT_FOR)
-    db.run("DELETE FROM history WHERE minute < ?", int(tx.now // 60) - HISTORY_MINUTES)
+    measures.thin_history(tx)
     tx.flush()
     empty = db.column(
         "DELETE FROM batches AS b WHERE (last_job > id OR submitted_at < ?) AND NOT EXISTS"
@@ -145,3 +145,9 @@ def tidy(tx: Transaction, batch_age: float) -> None:
         tx.now - batch_age,
     )
     db.run("DELETE FROM tallies WHERE scope IN [?]", db.ids([-batch for batch in empty]))
+
+
+def shrink_file(path: str) -> None:
+    """A SQLite file gives up its freed end only at a checkpoint, which an idle store never reaches."""
+    with closing(open_database(path)) as db:
+        db.run("PRAGMA wal_checkpoint(PASSIVE)")

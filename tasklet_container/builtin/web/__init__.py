@@ -15,6 +15,7 @@ async def serve(monitor: Monitor, settings: Settings) -> None:
     """Serve the web admin, triggers, health and metrics over HTTP."""
     # Imported here, so that the container need not wait for them to call the plugin loaded.
     from .app import make_app
+    from .rendering import compile_templates
     from .server import Server, listen, url_of
     from .site import Site
 
@@ -27,6 +28,7 @@ async def serve(monitor: Monitor, settings: Settings) -> None:
         try:
             monitor.values["url"] = url
             monitor.log(f"The web admin is at {url}. Sign in with: tasklets web")
+            await site.read.run(compile_templates)
             await asyncio.shield(serving)
         finally:
             site.closing.set()

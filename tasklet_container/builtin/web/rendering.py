@@ -23,6 +23,12 @@ _templates.globals.update(link=wording.link, tasklet_link=wording.tasklet_link, 
 _LONGEST_NOTICE = 300
 
 
+def compile_templates() -> None:
+    """Spares each page's first visitor the wait."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def is_refresh(request: Request) -> bool:
     """Whether a page that is already open asks for its present state."""
     return "x-refresh" in request.headers

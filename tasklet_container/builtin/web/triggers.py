@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tasklet_container import JobCancelled, JobFailed, Unavailable
+from tasklet_container import ContainerError, JobCancelled, JobFailed, Unavailable
 
 from .access import admit_trigger
 from .reading import read_body
@@ -30,14 +30,16 @@ async def trigger(request: Request) -> Response:
     answer = await ask(
         "trigger", id=order.id, parameters=order.parameters, sync=False, asked_by=asker(request, "trigger")
     )
-    if not await _is_synchronous(site, order, answer["job"]):
-        return _respond(request, answer)
-    if (job := await _outwait(request, answer["job"]["id"])) is None:
-        why = f"The web plugin stopped before job {answer['job']['id']} ended. The job is kept: do not resend"
+    try:
+        if await _is_synchronous(site, order, answer["job"]):
+            job = await _outwait(request, answer["job"]["id"])
+            code = JobFailed.code if job["state"] != "succeeded" else 4 if job["warnings"] else 0
+            log = await ask("log", id=job["id"]) if order.verbose else None
+            answer = {"return_code": code, "job": job, "log": log}
+    except ContainerError as error:
+        why = f"Job {answer['job']['id']} was accepted, so do not resend. Its end is not known: {error}"
         return _respond(request, answer | {"return_code": Unavailable.code, "error": why}, 503)
-    code = JobFailed.code if job["state"] != "succeeded" else 4 if job["warnings"] else 0
-    log = await ask("log", id=job["id"]) if order.verbose else None
-    return _respond(request, {"return_code": code, "job": job, "log": log})
+    return _respond(request, answer)
 
 
 async def _is_synchronous(site: Site, order: Order, job: dict[str, Any]) -> bool:
@@ -47,8 +49,8 @@ async def _is_synchronous(site: Site, order: Order, job: dict[str, Any]) -> bool
     return any(each["sync"] for each in tasklet["triggers"] if each["id"] == order.id)
 
 
-async def _outwait(request: Request, id: int) -> dict[str, Any] | None:
-    """The finished job, or None if the caller hangs up or the service ends first."""
+async def _outwait(request: Request, id: int) -> dict[str, Any]:
+    """The finished job. The wait also ends when the caller hangs up, or the service stops."""
     site = site_of(request)
 
     async def finished() -> dict[str, Any]:
@@ -61,7 +63,9 @@ async def _outwait(request: Request, id: int) -> dict[str, Any] | None:
     waits = (ending, asyncio.ensure_future(request.receive()), asyncio.ensure_future(site.closing.wait()))
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        return ending.result() if ending.done() else None
+        if not ending.done():
+            raise Unavailable("the web plugin is stopping")
+        return ending.result()
     finally:
         for wait in waits:
             wait.cancel()

@@ -1,5 +1,6 @@
 """Commands for metrics, charts and retention."""
 
+import asyncio
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -96,4 +97,8 @@ async def tidy(call: Call) -> None:
 @command("reclaim")
 async def reclaim(call: Call) -> bool:
     """Give some free space back to the disk. True while there is more."""
-    return await call.node.engine.attempt(lambda tx: tx.db.reclaim())
+    engine = call.node.engine
+    has_more: bool = await engine.attempt(lambda tx: tx.db.reclaim())
+    if not (has_more or engine.shared):
+        await asyncio.to_thread(retention.shrink_file, call.node.home.store)
+    return has_more

@@ -47,7 +47,7 @@ async function refresh() {
   const before = actions;
   const answer = await fetch(location.href, { headers: { "X-Refresh": "1" } });
   const text = await answer.text();
-  if (answer.status === 401) return location.assign(`/sign-in?${new URLSearchParams({ next: location.pathname + location.search })}`);
+  if (answer.status === 401) location.assign(`/sign-in?${new URLSearchParams({ next: location.pathname + location.search })}`);
   if (!answer.headers.get("Content-Type").startsWith("text/html")) throw new Error(text);
   if (before === actions && !paused) show(text);
 }
@@ -67,10 +67,19 @@ async function followLog() {
   }
 }
 
+// One request searches a bounded stretch of jobs, so the page goes on until it has found some.
+async function searchOn() {
+  while (document.getElementById("searching") && !paused) {
+    history.replaceState(null, "", document.getElementById("older").href);
+    await refresh();
+  }
+}
+
 async function keepLive() {
   const began = performance.now();
   if (!paused && !document.hidden) {
     try {
+      await searchOn();
       await refresh();
       await followLog();
       if (!paused) showState("Live");
@@ -143,4 +152,4 @@ localise(main);
 showTicks();
 announce(notice.textContent);
 for (const log of main.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
-setTimeout(keepLive, EVERY);
+setTimeout(keepLive, document.getElementById("searching") ? 0 : EVERY);
