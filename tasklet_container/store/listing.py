@@ -21,11 +21,8 @@ NEWEST = 1 << 62
 SEARCHED_AT_ONCE = 2000
 #: Up to this many jobs are sifted for an actor's. Past it, the actor's own are sifted for their state.
 _SIFTED = 5000
-_PART = "state INT, lane INT, rank INT"
-_newest_in_part = (
-    "SELECT {} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = r.state"
-    " AND lane = r.lane AND rank = r.rank AND id > ? AND id < ? ORDER BY id DESC LIMIT ?]"
-).format
+#: A part of the index `jobs_by_state`, as a row of `r`.
+PART = "state INT, lane INT, rank INT, above INT, below INT"
 
 
 class Selection(Struct, frozen=True):
@@ -82,11 +79,11 @@ def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -
         last = db.value("SELECT last_job FROM batches WHERE id = ?", selection.batch) or 0
         above, before = selection.batch, min(before, last + 1)
     if selection.actor is not None:
-        if sum(counts[at] for counts in lanes.values() for at in {TALLY[s] for s in states}) <= _SIFTED:
-            among = _merge(db, filled, _SIFTED, above, before)
-            sql = "SELECT id FROM jobs WHERE id IN [?] AND actor || '' = ? ORDER BY id DESC LIMIT ?"
-            return db.column(sql, db.ids(among), selection.actor, limit)
-        return _scan(db, lanes, states, above, before, limit, selection.actor)
+        if sum(counts[at] for counts in lanes.values() for at in {TALLY[s] for s in states}) > _SIFTED:
+            return _of_actor(db, (selection.actor, above, before), filled, limit)
+        among = _merge(db, filled, _SIFTED, above, before)
+        sql = "SELECT id FROM jobs WHERE id IN [?] AND actor || '' = ? ORDER BY id DESC LIMIT ?"
+        return db.column(sql, db.ids(among), selection.actor, limit)
     # With many lanes, the very newest jobs usually fill the page sooner than a look into each lane.
     if len(filled) > 20:
         top = min(before, (db.value("SELECT max(id) FROM jobs") or 0) + 1)
@@ -95,20 +92,53 @@ def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -
     return _merge(db, filled, limit, above, before)
 
 
+def _stretch(db: Database, key: str, direction: str) -> str:
+    """SQL that picks and orders the ids between `r.above` and `r.below` under one key of an index.
+
+    Given `=`, PostgreSQL may walk the primary key through every job for its order. Given pairs, SQLite
+    does not seek by id.
+    """
+    if db.shared:
+        between = f"({key}, id) > (r.{key}, r.above) AND ({key}, id) < (r.{key}, r.below)"
+        return f"{between} ORDER BY {key} {direction}, id {direction}"
+    return f"{key} = r.{key} AND id > r.above AND id < r.below ORDER BY id {direction}"
+
+
+def first_in_part(db: Database, columns: str, direction: str, condition: str = "true") -> str:
+    """A query for the first few jobs of each `PART`. In `condition` the job is `o`."""
+    return (
+        f"SELECT {columns} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs o WHERE {condition}"
+        f" AND state = r.state AND lane = r.lane AND {_stretch(db, 'rank', direction)} LIMIT ?]"
+    )
+
+
 def _scan(
-    db: Database, lanes: Collection[int], states: list[int], above: int, below: int, limit: int, *actor: str
+    db: Database, lanes: Collection[int], states: list[int], above: int, below: int, limit: int
 ) -> list[int]:
     return db.column(
-        f"SELECT id FROM jobs WHERE {'actor = ? AND' if actor else ''} id > ? AND id < ? AND lane + 0 IN [?]"
-        " AND state + 0 IN [?] ORDER BY id DESC LIMIT ?",
-        *actor, above, below, db.ids(list(lanes)), db.ids(states), limit,
+        "SELECT id FROM jobs WHERE id > ? AND id < ? AND lane + 0 IN [?] AND state + 0 IN [?]"
+        " ORDER BY id DESC LIMIT ?",
+        above, below, db.ids(list(lanes)), db.ids(states), limit,
     )  # fmt: skip
 
 
+def _of_actor(db: Database, stretch: Row, filled: list[tuple[int, int]], limit: int) -> list[int]:
+    states, lanes = (", ".join(map(str, sorted(set(each)))) for each in zip(*filled, strict=True))
+    rows = db.each(
+        "actor TEXT, above INT, below INT",
+        [stretch],
+        "SELECT j.id FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE actor IS NOT NULL"
+        f" AND state + 0 IN ({states}) AND lane + 0 IN ({lanes})"
+        f" AND {_stretch(db, 'actor', 'DESC')} LIMIT ?]",
+        limit,
+    )
+    return sorted((row[0] for row in rows), reverse=True)
+
+
 def _merge(db: Database, filled: list[tuple[int, int]], limit: int, above: int, below: int) -> list[int]:
-    parts = [(state, lane, rank) for state, lane in filled for rank in _ranks(db, state, lane)]
-    sql = _newest_in_part("j.id, r.state, r.lane, r.rank")
-    return merged(lambda some, each: db.each(_PART, some, sql, above, below, each), parts, limit, newest=True)
+    parts = [(state, lane, rank, above, below) for state, lane in filled for rank in _ranks(db, state, lane)]
+    sql = first_in_part(db, "j.id, r.*", "DESC")
+    return merged(lambda some, each: db.each(PART, some, sql, each), parts, limit, newest=True)
 
 
 def merged(
@@ -177,9 +207,11 @@ def newest_with_key(db: Database, key: str) -> int | None:
 
 def recent_runs(db: Database, lanes: list[tuple[int, list[int]]], limit: int) -> dict[int, list[Any]]:
     """For each lane, (id, state, started, finished) of its latest jobs in each state after queued."""
-    parts = [(state, lane, 0) for lane, counts in lanes for state in range(2, 6) if counts[TALLY[state]]]
-    sql = _newest_in_part("j.lane, j.id, j.state, j.started_at, j.finished_at")
+    parts = [
+        (state, lane, 0, 0, NEWEST) for lane, counts in lanes for state in range(2, 6) if counts[TALLY[state]]
+    ]
+    sql = first_in_part(db, "j.lane, j.id, j.state, j.started_at, j.finished_at", "DESC")
     found: dict[int, list[Any]] = {}
-    for row in db.each(_PART, parts, sql, 0, NEWEST, limit):
+    for row in db.each(PART, parts, sql, limit):
         found.setdefault(row[0], []).append(row[1:])
     return found

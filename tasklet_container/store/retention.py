@@ -22,11 +22,8 @@ _EXPORTED_AT_ONCE = 8 << 20
 _LARGE_BATCH = 1000
 _FINISHED = "succeeded + failed + cancelled"
 _UNDER_WAY = "scope < 0 AND queued + running > 0"
-_OLDEST_IN_PART = (
-    "SELECT j.id, r.state, r.lane, r.above, r.below FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id"
-    " FROM jobs o WHERE o.state = r.state AND o.lane = r.lane AND rank = 0 AND o.id > r.above"
-    " AND o.id < r.below AND finished_at < ? AND NOT EXISTS"
-    " (SELECT 1 FROM tallies WHERE scope = -o.batch AND queued + running > 0) ORDER BY id LIMIT ?]"
+_PRUNABLE = (
+    "finished_at < ? AND NOT EXISTS (SELECT 1 FROM tallies WHERE scope = -o.batch AND queued + running > 0)"
 )
 
 
@@ -58,16 +55,17 @@ def expired(db: Database, now: float, succeeded: float, failed: float, most: int
     filled = [(state, lane) for lane, _, counts in lanes for state in ages if counts[TALLY[state]]]
     spared, stretches = _last_jobs(db, lanes, filled), _between_large_batches(db)
 
+    sql = listing.first_in_part(db, "j.id, r.*", "ASC", _PRUNABLE)
+
     def oldest(states: Collection[int], below: int, finished_before: float, n: int) -> list[int]:
         parts = [
-            (state, lane, first, min(last, below))
+            (state, lane, 0, first, min(last, below))
             for state, lane in filled
             for first, last in stretches
             if state in states and first < below
         ]
-        columns = "state INT, lane INT, above INT, below INT"
         found = listing.merged(
-            lambda some, each: db.each(columns, some, _OLDEST_IN_PART, finished_before, each),
+            lambda some, each: db.each(listing.PART, some, sql, finished_before, each),
             parts,
             n + len(spared),
             newest=False,
@@ -92,8 +90,8 @@ def _last_jobs(
     for lane, job in db.each(
         "state INT, lane INT",
         [(state, lane) for state, lane in filled if lane in tasklet_of],
-        "SELECT lane, (SELECT id FROM jobs j WHERE j.state = r.state AND j.lane = r.lane AND rank = 0"
-        " ORDER BY id DESC LIMIT 1) FROM r",
+        "SELECT lane, (SELECT id FROM jobs j WHERE j.state = r.state AND j.lane = r.lane"
+        " ORDER BY rank DESC, id DESC LIMIT 1) FROM r",
     ):
         last[tasklet_of[lane]] = max(job or 0, last.get(tasklet_of[lane], 0))
     return set(last.values())

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from tasklet_container import InvalidInput
 
-from ...model.durations import format_size
+from ...model.text import format_size
 
 ARRIVES_WITHIN = 60
 LARGEST_FORM = 1 << 20

@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from ...model.durations import format_duration, format_size
 from ...model.secrets import mask
-from ...model.text import harmless
+from ...model.text import format_duration, format_size, harmless
 
 LONGEST_VALUE = 50_000
 
