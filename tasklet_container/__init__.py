@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     )
     from .authoring.hooks import hookimpl
     from .authoring.monitor import Monitor
+    from .client.actors import Actor
     from .client.container import Container, connect
+    from .client.jobs import Batch, Job
+    from .client.queues import Queue
     from .model.errors import (
         ClaimLost,
         ContainerError,
@@ -33,12 +36,13 @@ if TYPE_CHECKING:
     from .model.tasklets import Event
 
 __all__ = [
-    "Abort", "Cancelled", "ClaimLost", "Container", "ContainerError", "Defer", "Event", "InvalidInput",
-    "JobCancelled", "JobFailed", "Monitor", "NotFound", "Unavailable", "connect", "hookimpl", "hung_after",
-    "run_at", "run_cron", "run_every", "run_on_event", "run_on_file", "run_on_queue", "run_on_start",
-    "run_on_stop", "run_on_trigger", "service", "tasklet",
+    "Abort", "Actor", "Batch", "Cancelled", "ClaimLost", "Container", "ContainerError", "Defer", "Event",
+    "InvalidInput", "Job", "JobCancelled", "JobFailed", "Monitor", "NotFound", "Queue", "Unavailable",
+    "connect", "hookimpl", "hung_after", "run_at", "run_cron", "run_every", "run_on_event", "run_on_file",
+    "run_on_queue", "run_on_start", "run_on_stop", "run_on_trigger", "service", "tasklet",
 ]  # fmt: skip
 
+_CLIENT = ("connect", "Container", "Job", "Batch", "Queue", "Actor")
 _MODULES = (
     "model.errors",
     "model.signals",
@@ -53,7 +57,7 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     if name in __all__:
-        for path in ("client.container",) if name in ("connect", "Container") else _MODULES:
+        for path in ("client.container",) if name in _CLIENT else _MODULES:
             if (value := getattr(import_module(f"{__name__}.{path}"), name, None)) is not None:
                 globals()[name] = value
                 return value

@@ -40,7 +40,7 @@ def imports_of(package):
 
 
 def test_every_package_has_its_row():
-    assert {path.stem for path in ROOT.iterdir() if path.stem[0] != "_" and path.name != "py.typed"} == set(DEPTH)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(DEPTH)
 
 
 @pytest.mark.parametrize("package", sorted(DEPTH))

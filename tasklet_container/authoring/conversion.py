@@ -27,10 +27,11 @@ import msgspec
 from msgspec.structs import replace
 
 from ..model.checks import Misfit, apply_at, make_check, to_json, unchanged_types
-from ..model.durations import format_duration, to_seconds
+from ..model.durations import to_seconds
 from ..model.errors import InvalidInput
 from ..model.secrets import mask, mask_text, secrets_in
 from ..model.tasklets import Parameter, Shape
+from ..model.text import format_duration
 
 NO_DEFAULT = object()
 

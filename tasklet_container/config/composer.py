@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 from msgspec.structs import replace
 
-from ..model.durations import format_size
 from ..model.errors import InvalidInput, LoadError
+from ..model.text import format_size
 from .nodes import Node
 from .variables import expand
 

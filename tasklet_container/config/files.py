@@ -3,7 +3,7 @@
 import os
 import stat
 
-from ..model.durations import format_size
+from ..model.text import format_size
 
 
 def read_file(path: str, limit: int) -> bytes:

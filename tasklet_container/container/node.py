@@ -6,9 +6,9 @@ import os
 from time import monotonic, time
 
 from ..config.container import ContainerSettings
-from ..model.durations import format_size
 from ..model.errors import ContainerError
 from ..model.home import Home
+from ..model.text import format_size
 from ..store import queues
 from ..store.database import StoreError
 from ..store.writer import Writer

@@ -4,8 +4,6 @@ import re
 from datetime import timedelta
 
 from .errors import InvalidInput
-from .text import format_duration as format_duration
-from .text import format_size as format_size
 
 Duration = float | str | timedelta
 

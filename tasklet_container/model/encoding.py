@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from .durations import format_size
 from .errors import InvalidInput
+from .text import format_size
 
 LONGEST_NAME = 500
 

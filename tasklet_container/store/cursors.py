@@ -26,7 +26,7 @@ def keep_only(
     """
     rows = tx.db.run(
         "SELECT tasklet, schedule, id, anchor, latest, fired FROM cursors WHERE profile = ?"
-        " AND substr(tasklet, 1, ?) = ?",
+        " AND substr(tasklet, 1, CAST(? AS INTEGER)) = ?",
         profile, len(plugin) + 1, f"{plugin}.",
     )  # fmt: skip
     found = {row[:2]: (row[2], row[3:]) for row in rows}

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import json
 
-from ..model.durations import format_size
 from ..model.messages import Beat, LogChunk
+from ..model.text import format_size
 from .database import Database
 from .transaction import Transaction
 

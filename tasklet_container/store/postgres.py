@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from .database import CommitUnknown, Database, Row, StoreError
-from .postgres_session import SILENCE, LockTimeout, Session
+from .postgres_session import SILENCE, LockTimeout, RefusedEarlier, Session
 
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
 _TYPES = {"KEY": "BIGINT PRIMARY KEY", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA", "CLUSTERED": ""}
@@ -44,13 +44,29 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         self._url, self._session = url, Session(url)
-        self._execute = self._session.execute
+        #: Within a write transaction, statements that give no rows wait for the next one that does.
+        self._defers = False
+        #: Until the next commit they do not, so that a refused value is blamed on the right write.
+        self._one_by_one = False
         self.label, self.types = self._session.label, _TYPES
         self._name = os.urandom(8).hex()
         self._closed = threading.Event()
 
     def run(self, sql: str, *parameters: Any) -> list[Row]:
-        return self._execute(_translate(sql), parameters)
+        return self._perform(sql, parameters)
+
+    def _perform(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> list[Row]:
+        if self._defers and not _gives_rows(sql):
+            self._session.send(_translate(sql), parameters, extra_time)
+            return []
+        return self._execute(_translate(sql), parameters, extra_time)
+
+    def _execute(self, sql: str, parameters: Sequence[Any] | None = None, extra_time: float = 0) -> list[Row]:
+        try:
+            return self._session.execute(sql, parameters, extra_time)
+        except RefusedEarlier:
+            self._one_by_one = True
+            raise
 
     def each(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
         if not rows:
@@ -60,8 +76,7 @@ class Postgres(Database):
         if text is None or (len(text) > _MOST_BYTES and len(rows) > 1):
             halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
             return [row for half in halves for row in self.each(columns, half, sql, *parameters)]
-        statement = _translate(_with_rows(columns, sql))
-        return self._execute(statement, (text.decode(), *parameters), len(text) / _SLOWEST)
+        return self._perform(_with_rows(columns, sql), (text.decode(), *parameters), len(text) / _SLOWEST)
 
     def ids(self, ids: Collection[int]) -> str:
         return f"{{{msgspec.json.encode(ids).decode()[1:-1]}}}"
@@ -71,6 +86,7 @@ class Postgres(Database):
         while True:
             try:
                 self._execute(_BEGIN)
+                self._defers = not self._one_by_one
                 return
             except LockTimeout:
                 self.rollback()
@@ -87,12 +103,17 @@ class Postgres(Database):
             self._execute(begin)  # The server had closed the connection while it was idle.
 
     def commit(self, sync: bool = False, notify: bool = False) -> None:
+        self._defers = self._one_by_one = False
         try:
             self._execute(f"NOTIFY tasklets, '{self._name}'; COMMIT" if notify else "COMMIT")
+        except (RefusedEarlier, LockTimeout):
+            raise
         except StoreError as error:
             raise CommitUnknown(str(error)) from None
 
     def rollback(self) -> None:
+        self._defers = False
+        self._session.drop_unsent()
         if self._session.is_open:
             with suppress(StoreError):  # The end of the connection rolls back too.
                 self._execute("ROLLBACK")
@@ -131,6 +152,11 @@ class Postgres(Database):
     def close(self) -> None:
         self._closed.set()
         self._session.close()
+
+
+@lru_cache(maxsize=1000)
+def _gives_rows(sql: str) -> bool:
+    return "RETURNING" in sql or not re.search(r"(^|\) )(INSERT|UPDATE|DELETE) ", sql)
 
 
 @lru_cache(maxsize=1000)

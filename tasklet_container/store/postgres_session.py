@@ -18,11 +18,14 @@ from psycopg import errors
 
 from ..model.errors import InvalidInput
 from .database import Row, StoreAway, StoreError
+from .postgres_pipeline import Pipeline
 
 #: Seconds without an answer before a statement is looked up.
 SILENCE = 3.0
 #: Marks this process's connections, so that others can see whether it still shows signs of life.
 APPLICATION = f"tasklets {os.urandom(6).hex()}"
+#: How many statements may wait to be sent, and their size as seconds on a poor network.
+_MOST_UNSENT, _LONGEST_UNSENT = 50, 0.5
 _TROUBLE = (
     psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError, errors.InsufficientPrivilege,
     errors.UndefinedTable,
@@ -54,13 +57,19 @@ class LockTimeout(StoreAway):
     """The connection is still good, but its transaction must be rolled back."""
 
 
+class RefusedEarlier(StoreAway):
+    """The server refused a value, in one of several statements that were sent together."""
+
+
 class Session:
     def __init__(self, url: str, is_look_up: bool = False) -> None:
         self._url, self._is_look_up = url, is_look_up
         self._options = _options(url)
         user, host, port, name = (self._options.get(key, "") for key in ("user", "host", "port", "dbname"))
         self.label = f"postgresql://{user}{'@' * bool(user)}{host}{':' * bool(port)}{port}/{name}"
-        self._cursor: psycopg.RawCursor[Row] | None = None
+        self._pipeline: Pipeline | None = None
+        self._unsent: list[tuple[str, Sequence[Any]]] = []
+        self._extra_time = 0.0
         self._socket: socket.socket | None = None
         self._backend = 0
         #: When the statement in flight is overdue.
@@ -69,19 +78,34 @@ class Session:
 
     @property
     def is_open(self) -> bool:
-        return self._cursor is not None
+        return self._pipeline is not None
+
+    def send(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> None:
+        """Let a statement whose answer is not needed travel with the next one."""
+        if len(self._unsent) < _MOST_UNSENT and self._extra_time + extra_time < _LONGEST_UNSENT:
+            self._unsent.append((sql, parameters))
+            self._extra_time += extra_time
+        else:
+            self.execute(sql, parameters, extra_time)
+
+    def drop_unsent(self) -> None:
+        self._unsent, self._extra_time = [], 0.0
 
     def execute(self, sql: str, parameters: Sequence[Any] | None = None, extra_time: float = 0) -> list[Row]:
+        """Without `parameters`, `sql` may hold several statements."""
+        statements, self._unsent = self._unsent, []
+        was_deferring, extra_time, self._extra_time = bool(statements), extra_time + self._extra_time, 0.0
+        statements += [(each, ()) for each in sql.split(";")] if parameters is None else [(sql, parameters)]
         try:
-            cursor, plain = self._cursor or self._connect(), parameters is None
+            pipeline = self._pipeline or self._connect()
             self._due = monotonic() + SILENCE + extra_time
             try:
-                cursor.execute(sql, parameters, prepare=False if plain else None, binary=not plain)
+                return pipeline.run(statements)
             finally:
                 self._due = None
-            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
         except (psycopg.DataError, errors.ProgramLimitExceeded) as error:
-            raise InvalidInput(f"The store cannot hold that value: {_first_line(error)}") from None
+            refusal = RefusedEarlier if was_deferring else InvalidInput
+            raise refusal(f"The store cannot hold that value: {_first_line(error)}") from None
         except errors.LockNotAvailable:
             raise LockTimeout(f"The store {self.label} is locked by another program") from None
         except _TROUBLE as error:
@@ -90,14 +114,13 @@ class Session:
     def notices(self, timeout: float) -> list[str]:
         """The payloads of the next notifications, or none when the time is up."""
         try:
-            connection = (self._cursor or self._connect()).connection
-            return [notice.payload for notice in connection.notifies(timeout=timeout, stop_after=1)]
+            return (self._pipeline or self._connect()).notices(timeout)
         except _TROUBLE as error:
             raise self._failure(error) from None
 
-    def _connect(self) -> psycopg.RawCursor[Row]:
-        connection = psycopg.connect(**self._options, autocommit=True, prepare_threshold=1)
-        cursor = self._cursor = psycopg.RawCursor(connection)
+    def _connect(self) -> Pipeline:
+        connection = psycopg.connect(**self._options, autocommit=True)
+        pipeline = self._pipeline = Pipeline(connection)
         self._socket, self._severed = socket.socket(fileno=os.dup(connection.fileno())), False
         _watch(self)
         self.execute(_SETUP)
@@ -107,7 +130,7 @@ class Session:
                 (self._backend, APPLICATION),
             )
         [(self._backend,)] = self.execute("SELECT pg_backend_pid()")
-        return cursor
+        return pipeline
 
     def _failure(self, error: Exception) -> StoreError:
         cause = "the server does not answer" if self._severed else _first_line(error)
@@ -136,10 +159,10 @@ class Session:
 
     def close(self) -> None:
         _watched.discard(self)
-        if self._cursor and self._socket:
-            self._cursor.connection.close()
+        if self._pipeline and self._socket:
+            self._pipeline.connection.close()
             self._socket.close()
-        self._cursor = self._socket = None
+        self._pipeline = self._socket = None
         self._severed = False
 
 

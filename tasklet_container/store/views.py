@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, json
 
-from ..model.durations import format_duration
 from ..model.errors import NotFound
 from ..model.jobs import NULL, STATES, JobView, Outcome, Progress, Report, iso
 from ..model.secrets import mask
+from ..model.text import format_duration
 from . import blocking
 from .database import Database, Row
 from .schema import BLOCKED, READY, RUNNING

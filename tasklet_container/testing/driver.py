@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from ..container.commands import table
-from ..model.durations import format_duration
 from ..model.encoding import encode
 from ..model.errors import Unavailable
 from ..model.jobs import FINISHED
 from ..model.signals import Cancelled
+from ..model.text import format_duration
 from .engine import Engine
 from .node import Node
 from .runs import FakeTimeRun, output_in_logs

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import pytest
 
-from tasklet_container.model.durations import LONGEST, format_duration, to_bytes, to_rate, to_seconds
+from tasklet_container.model.durations import LONGEST, to_bytes, to_rate, to_seconds
 from tasklet_container.model.errors import InvalidInput
+from tasklet_container.model.text import format_duration
 from tasklet_container.schedules.cursor import advance, start_cursor
 from tests.schedules.support import NOW, build
 

@@ -4,8 +4,8 @@ import os
 from contextlib import closing
 
 from ...config.container import load_container_settings
-from ...model.durations import format_size
 from ...model.errors import InvalidInput, Unavailable
+from ...model.text import format_size
 from ...store import backup
 from ...store.database import open_database
 from ..context import Context

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ...model.durations import format_duration, format_size
+from ...model.text import format_duration, format_size
 from ..output import CYAN, DIM, GREEN, RED, YELLOW, styled
 
 TYPE_CHECKING = False

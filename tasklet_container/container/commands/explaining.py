@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ...model.durations import format_duration
 from ...model.jobs import JobView
+from ...model.text import format_duration
 from ...store import queues, views
 from ...store.database import Database
 from ..node import Node

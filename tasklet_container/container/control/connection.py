@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from ...model.durations import format_size
 from ...model.errors import ContainerError, InvalidInput
 from ...model.signals import Cancelled
+from ...model.text import format_size
 from ..channel import Channel
 from ..commands import table
 from ..node import Node

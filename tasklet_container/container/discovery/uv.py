@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...model.durations import format_duration
 from ...model.errors import LoadError
 from ...model.secrets import mask_text
+from ...model.text import format_duration
 from ..supervisor.lifeline import on_exit, start_tied
 from ..tasks import within
 from .metadata import OWN_DISTRIBUTION

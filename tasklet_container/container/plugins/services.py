@@ -7,9 +7,9 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from ...model.durations import format_duration
 from ...model.jobs import Outcome
 from ...model.policy import backoff
+from ...model.text import format_duration
 
 if TYPE_CHECKING:
     from ..node import Node

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from ...model.durations import format_duration
 from ...model.tasklets import Tasklet
+from ...model.text import format_duration
 
 #: Progress reaches the container a little late.
 _BEAT_DELAY = 0.2

@@ -7,10 +7,10 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ...model import messages as m
-from ...model.durations import format_duration
 from ...model.errors import LoadError
 from ...model.jobs import Outcome
 from ...model.tasklets import Tasklet
+from ...model.text import format_duration
 from ..dispatch.takers import Taker
 from ..tasks import spawn, within
 from .autopsy import thread_in_dump
