@@ -10,13 +10,13 @@ from starlette.responses import Response
 
 from tasklet_container import InvalidInput, NotFound
 
+from ...model.reporting import counted
 from . import pages
 from .access import owners_form
 from .forms import arguments_from
 from .reading import whole_number
 from .rendering import local_path, redirect
 from .site import asker, site_of
-from .wording import counted
 
 Ask = Callable[..., Awaitable[Any]]
 

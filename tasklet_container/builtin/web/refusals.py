@@ -13,5 +13,5 @@ def as_refusal(error: Exception) -> HTTPException:
     return HTTPException(next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error))
 
 
-def return_code(refusal: HTTPException) -> int:
+def refusal_code(refusal: HTTPException) -> int:
     return Unavailable.code if refusal.status_code >= 500 else InvalidInput.code

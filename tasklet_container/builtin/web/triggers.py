@@ -12,9 +12,10 @@ from starlette.responses import Response
 
 from tasklet_container import ContainerError, JobCancelled, JobFailed, Unavailable
 
+from ...model.reporting import return_code
 from .access import admit_trigger
 from .reading import read_body
-from .refusals import return_code
+from .refusals import refusal_code
 from .site import Site, asker, site_of
 from .trigger_formats import Order, from_json, from_xml, to_xml
 
@@ -33,7 +34,7 @@ async def trigger(request: Request) -> Response:
     try:
         if await _is_synchronous(site, order, answer["job"]):
             job = await _outwait(request, answer["job"]["id"])
-            code = JobFailed.code if job["state"] != "succeeded" else 4 if job["warnings"] else 0
+            code = return_code(job["state"], bool(job["warnings"]))
             log = await ask("log", id=job["id"]) if order.verbose else None
             answer = {"return_code": code, "job": job, "log": log}
     except ContainerError as error:
@@ -72,7 +73,7 @@ async def _outwait(request: Request, id: int) -> dict[str, Any]:
 
 
 def refuse(request: Request, refusal: HTTPException) -> Response:
-    answer = {"return_code": return_code(refusal), "job": None, "log": None, "error": refusal.detail}
+    answer = {"return_code": refusal_code(refusal), "job": None, "log": None, "error": refusal.detail}
     response = _respond(request, answer, refusal.status_code)
     response.headers.update(refusal.headers or {})
     return response

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from ...model.reporting import counted, duration
 from ...model.secrets import mask
 from ...model.text import format_duration, format_size, harmless
 
@@ -19,10 +20,6 @@ def link(path: str, /, **query: Any) -> str:
 
 def tasklet_link(profile: str, name: str) -> str:
     return f"/tasklets/{quote(profile, safe='')}/{quote(name, safe='')}"
-
-
-def counted(n: int, thing: str) -> str:
-    return f"{n:,} {thing}{'s' * (n != 1)}"
 
 
 def _seconds(instant: str) -> float:
@@ -44,10 +41,6 @@ def elapsed(run: dict[str, Any], now: float) -> str:
         return ""
     end = _seconds(run["finished_at"]) if run["finished_at"] else now
     return duration(end - _seconds(run["started_at"]))
-
-
-def duration(seconds: float) -> str:
-    return format_duration(seconds) if seconds >= 0.001 else "<1ms"
 
 
 def _shortened(text: str, most: int) -> str:

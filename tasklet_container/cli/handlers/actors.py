@@ -1,5 +1,6 @@
 """`tasklets actor`."""
 
+from ...model.reporting import duration
 from ..context import Context
 from ..output import table
 from ..views import words
@@ -9,7 +10,7 @@ def list_actors(context: Context) -> None:
     found = context.request("actors")
     rows = [
         (each["id"], each["profile"], each["plugin"], words.state("stopping" if each["stopping"] else "open"),
-         each["unfinished"], words.relative(each["used_at"]), words.duration(each["idle"]), each["pid"],
+         each["unfinished"], words.relative(each["used_at"]), duration(each["idle"]), each["pid"],
          each["node"])
         for each in found
     ]  # fmt: skip

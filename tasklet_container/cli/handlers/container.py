@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 
 from ...model.errors import Unavailable
+from ...model.reporting import counted
 from .. import live, output
 from ..context import Context, HungUp, Silent
 from ..views import words
@@ -23,7 +24,7 @@ def stop(context: Context, force: bool) -> None:
     if not force:
         profiles = context.request("status", within=STATUS_WITHIN)["profiles"]
         if busy := sum(not run["service"] for profile in profiles for run in profile["runs"]):
-            output.note(words.hint(f"Waiting for {words.plural(busy, 'run')}; --force does not wait"))
+            output.note(words.hint(f"Waiting for {counted(busy, 'run')}; --force does not wait"))
     process = _lock_holder(context)
     try:
         context.request("stop", within=_OBEYS_WITHIN if force else None, force=force)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...model.errors import InvalidInput
+from ...model.reporting import counted
 from ..parsing import is_number
 from ..views import jobs as view
-from ..views.words import plural
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def cancel(context: Context, target: str | None, all: bool, batch: int | None, f
     _exactly_one("a job's id, a tasklet, --batch ID or --all", target, batch, all or None)
     if target is None or not is_number(target) or target.startswith("-"):
         answer = context.ask("cancel", tasklet=target, batch=batch, all=all, force=force)
-        context.show(answer, [f"Cancelled {plural(answer['count'], 'job')}"])
+        context.show(answer, [f"Cancelled {counted(answer['count'], 'job')}"])
         return
     before = find_job(context, int(target))
     answer = context.request("cancel", ids=[before["id"]], force=force)
@@ -59,4 +59,4 @@ def retry(context: Context, id: int | None, tasklet: str | None, batch: int | No
     _exactly_one("a job's id, --tasklet PATTERN or --batch ID", id, tasklet, batch)
     ids = None if id is None else [find_job(context, id)["id"]]
     answer = context.ask("retry", ids=ids, tasklet=tasklet, batch=batch)
-    context.show(answer, [f"Queued {f'job {id}' if ids else plural(answer['count'], 'job')} again"])
+    context.show(answer, [f"Queued {f'job {id}' if ids else counted(answer['count'], 'job')} again"])

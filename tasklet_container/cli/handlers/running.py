@@ -7,7 +7,8 @@ import signal
 import sys
 from time import monotonic
 
-from ...model.errors import ContainerError, JobError, Unavailable
+from ...model.errors import ContainerError, Unavailable
+from ...model.reporting import duration, return_code
 from .. import output
 from ..context import HungUp
 from ..following import follow_job
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from ..context import Context
     from ..views.words import Answer
 
-WARNED = 4
 #: Seconds between looks at a job that does not change, and between lines about its progress in a pipe.
 _PACE, _PIPE_PACE = 0.25, 5.0
 
@@ -47,7 +47,7 @@ def run(
     finally:
         signal.signal(signal.SIGINT, before)
         reporter.footer.draw("")
-    code = JobError.code if job["state"] != "succeeded" else WARNED if job["warnings"] else 0
+    code = return_code(job["state"], bool(job["warnings"]))
     if code or reporter.footer.is_live:
         output.note(view.ending(job))
     show_result(context, job, job)
@@ -159,9 +159,9 @@ class _Reporter:
         progress, elapsed = words.progress_words(job["progress"]), monotonic() - self._since
         if self.footer.is_live:
             bar, share = words.bar(job["progress"]), words.share(job["progress"])
-            times = f"  {words.duration(int(elapsed))}" if elapsed >= 1 else ""
+            times = f"  {duration(int(elapsed))}" if elapsed >= 1 else ""
             if share and share < 1 and elapsed >= 2:
-                times += f", about {words.duration(int(elapsed * (1 - share) / share) + 1)} left"
+                times += f", about {duration(int(elapsed * (1 - share) / share) + 1)} left"
             self.footer.draw(
                 (bar, " " * bool(bar), progress or f"Job {job['id']} is running", words.hint(times))
             )

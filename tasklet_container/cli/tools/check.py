@@ -11,11 +11,11 @@ from ...container.plugins import builtins
 from ...container.plugins.fitting import strays
 from ...model.errors import InvalidInput, LoadError
 from ...model.home import Home
+from ...model.reporting import counted
 from ...model.tasklets import Tasklet
 from .. import output
 from ..context import Context
 from .inspection import Inspection
-from .words import counted
 
 
 class _Report:

@@ -15,6 +15,7 @@ import msgspec
 
 from ...authoring.runnable import Runnable
 from ...config.container import load_container_settings
+from ...container.commands.names import full_name, no_such_tasklet
 from ...container.discovery.scan import Found, discover
 from ...container.supervisor.lifecycle import holds_start
 from ...host import importer, loading
@@ -23,9 +24,10 @@ from ...model import messages as m
 from ...model.arguments import Binder
 from ...model.context import current_run
 from ...model.encoding import encode
-from ...model.errors import InvalidInput, JobFailed, LoadError, NotFound, did_you_mean
+from ...model.errors import JobFailed, LoadError, NotFound, did_you_mean
 from ...model.jobs import Ending, Outcome
 from ...model.plugins import Snapshot
+from ...model.reporting import return_code
 from .. import output
 from ..context import Context
 from .inspection import Inspection
@@ -57,7 +59,7 @@ def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: boo
         runnables = _load(code, settings, pdb)
         logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
         if (chosen := runnables.get(f"{plugin.name}.{tasklet.rpartition('.')[2]}")) is None:
-            raise _unknown(tasklet, profile, list(runnables))
+            raise no_such_tasklet(profile, tasklet, runnables)
         binder = Binder(chosen.description)
         arguments = encode(binder.bind(*binder.split_words(arg), cwd), "the arguments")
         others = [each for each in runnables.values() if each is not chosen]
@@ -73,9 +75,9 @@ def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: boo
 
 def _plugin_of(name: str, inspection: Inspection, found: Found) -> Snapshot:
     plugin, dot, _ = name.partition(".")
-    for broken in (plugin if dot else "", *inspection.settings.extensions):
-        if broken in found.broken:
-            raise found.broken[broken]
+    for needed in (plugin if dot else "", *inspection.settings.extensions):
+        if needed in found.broken:
+            raise found.broken[needed]
     if dot and plugin not in found.plugins:
         raise NotFound(
             f"Profile {inspection.profile} has no plugin {plugin!r}{did_you_mean(plugin, found.plugins)}"
@@ -85,19 +87,11 @@ def _plugin_of(name: str, inspection: Inspection, found: Found) -> Snapshot:
         return plugins[0]
     loads = asyncio.run(inspection.load_all(plugins, found.extensions))
     known = [full for each in loads if not isinstance(each, LoadError) for full in each.takers]
-    matches = [full for full in known if full.partition(".")[2] == name]
-    if len(matches) > 1:
-        raise InvalidInput(f"{name!r} could be {' or '.join(matches)}; give the full name")
-    if not matches:
-        errors = [each for each in (*loads, *found.broken.values()) if isinstance(each, LoadError)]
-        unknown = _unknown(name, inspection.profile, known)
-        raise NotFound("\n".join([str(unknown), *(f"A plugin failed to load: {each}" for each in errors)]))
-    return found.plugins[matches[0].partition(".")[0]]
-
-
-def _unknown(name: str, profile: str, known: list[str]) -> NotFound:
-    hint = did_you_mean(name, known if "." in name else (full.partition(".")[2] for full in known))
-    return NotFound(f"Profile {profile} has no tasklet {name[:100]!r}{hint}")
+    if match := full_name(name, known):
+        return found.plugins[match.partition(".")[0]]
+    errors = [each for each in (*loads, *found.broken.values()) if isinstance(each, LoadError)]
+    broken = "".join(f"\nA plugin failed to load: {each}" for each in errors)
+    raise no_such_tasklet(inspection.profile, name, known, broken)
 
 
 def _load(code: m.Code, settings: dict[str, Any], post_mortem: bool) -> dict[str, Runnable]:
@@ -138,4 +132,4 @@ def _report(context: Context, name: str, ending: Ending) -> int:
          "warnings": list(ending.warnings)},
         [] if result is None else [text],
     )  # fmt: skip
-    return JobFailed.code if ending.outcome is not Outcome.SUCCEEDED else 4 if ending.warnings else 0
+    return return_code(ending.outcome, bool(ending.warnings))

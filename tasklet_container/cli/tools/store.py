@@ -5,11 +5,11 @@ from contextlib import closing
 
 from ...config.container import load_container_settings
 from ...model.errors import InvalidInput, Unavailable
+from ...model.reporting import counted
 from ...model.text import format_size
 from ...store import backup
 from ...store.database import open_database
 from ..context import Context
-from .words import counted
 
 
 def back_up(context: Context, file: str, force: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...model.reporting import counted, duration
 from ..output import BOLD, RED, YELLOW, clipped, fields, one_line, styled, table
 from . import words
 
@@ -33,7 +34,7 @@ def waiting(job: Answer) -> str:
     if not (reason := job["waiting_for"]):
         return ""
     is_timed = ", in " in reason  # A delay or a backoff says itself when it ends.
-    estimate = f" (about {words.duration(job['estimate'])})" if job["estimate"] and not is_timed else ""
+    estimate = f" (about {duration(job['estimate'])})" if job["estimate"] and not is_timed else ""
     return f"waiting for {reason}{estimate}"
 
 
@@ -109,7 +110,7 @@ def ending(job: Answer) -> Line:
             return styled(f"{name} {error['message']}", RED)
         attempts = f" after {job['attempts']} attempts" if job["attempts"] > 1 else ""
         return styled(f"{name} {error['outcome']}{attempts}: ", RED), cause(error)
-    warned = f" with {words.plural(len(job['warnings']), 'warning')}" if job["warnings"] else ""
+    warned = f" with {counted(len(job['warnings']), 'warning')}" if job["warnings"] else ""
     return (
         styled(f"{name} {job['state']}{warned} in {_took(job)}", YELLOW)
         if warned

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ...model.reporting import duration
 from ..output import BOLD, RED, YELLOW, fields, is_terminal, styled, table
 from . import words
 
@@ -70,7 +71,7 @@ def _runs(profiles: list[Answer]) -> Iterator[Line]:
         ("JOB", "PROFILE", "TASKLET", "RUNNING", "", "PROGRESS", "NOTE"),
         [
             (run["job"], profile["name"] if len(profiles) > 1 else "", run["tasklet"],
-             words.duration(run["seconds"]), words.bar(run["progress"]) if draws else "",
+             duration(run["seconds"]), words.bar(run["progress"]) if draws else "",
              words.progress_words(run["progress"]), _run_note(run))
             for profile in profiles
             for run in profile["runs"]
@@ -99,7 +100,7 @@ def _hosts(profile: Answer) -> Iterator[tuple[object, ...]]:
                 _plugin_state(plugin) if plugin and host["state"] == "serving" else words.state(host["state"])
             )
             note = f"actor {host['actor']}" if host["actor"] else plugin and plugin["note"]
-            yield name, state, host["pid"], *words.usage(host), words.duration(host["seconds"]), note
+            yield name, state, host["pid"], *words.usage(host), duration(host["seconds"]), note
 
 
 def _loaded(profile: Answer) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from ...model.arguments import shape_words
+from ...model.reporting import counted, duration
 from ...model.tasklets import Parameter
 from ..output import BOLD, RED, YELLOW, Line, clipped, fields, styled, table
 from . import words
@@ -62,7 +63,7 @@ def _rows(tasklet: Answer) -> Iterator[tuple[str, ...]]:
         for each in tasklet["schedules"][:_LISTED]
     ]
     if tasklet["schedule_count"] > _LISTED:
-        runs.append((f"and {words.plural(tasklet['schedule_count'] - _LISTED, 'more schedule')}", ""))
+        runs.append((f"and {counted(tasklet['schedule_count'] - _LISTED, 'more schedule')}", ""))
     if (starts := _starts(tasklet)) or not runs:
         by_hand = "by hand (unscheduled by command)" if _is_turned_off(tasklet) else "by hand"
         runs.append((", ".join(starts) or by_hand, styled("suspended" * tasklet["suspended"], YELLOW)))
@@ -98,7 +99,7 @@ def _parameter(each: Parameter) -> tuple[str, ...]:
 
 def _hang_limit(limit: Answer) -> str:
     how = " without progress" * limit["without_progress"] + ", with only a warning" * limit["warn_only"]
-    return f"{words.duration(limit['after'])}{how}"
+    return f"{duration(limit['after'])}{how}"
 
 
 def schedules(tasklet: Answer) -> Iterator[Line]:
@@ -109,7 +110,7 @@ def schedules(tasklet: Answer) -> Iterator[Line]:
         yield f"Its declared schedules are turned off. Undo that with: {undo}"
     for each in tasklet["schedules"]:
         last = each.get("last_job") and f"{words.moment(each['last_run'])}, job {each['last_job']}"
-        runs = words.plural(each.get("fired", 0), "run")
+        runs = counted(each.get("fired", 0), "run")
         yield styled(f"Runs {each['words']}", BOLD), f" ({_source(each)})"
         yield from fields(
             (
@@ -122,7 +123,7 @@ def schedules(tasklet: Answer) -> Iterator[Line]:
             "  ",
         )  # fmt: skip
     if more := tasklet["schedule_count"] - len(tasklet["schedules"]):
-        yield f"and {words.plural(more, 'more schedule')}"
+        yield f"and {counted(more, 'more schedule')}"
 
 
 def _stretch(passed: Answer) -> str:
@@ -131,7 +132,7 @@ def _stretch(passed: Answer) -> str:
 
 
 def details(tasklet: Answer) -> Iterator[Line]:
-    rate, retries, backoff = tasklet["rate"], tasklet["retries"], words.duration(tasklet["backoff"])
+    rate, retries, backoff = tasklet["rate"], tasklet["retries"], duration(tasklet["backoff"])
     yield (
         styled(tasklet["name"], BOLD),
         tasklet["signature"],
@@ -145,17 +146,17 @@ def details(tasklet: Answer) -> Iterator[Line]:
             ("Pool", tasklet["pool"]), ("Priority", tasklet["priority"]),
             ("Retries", f"{retries}, with backoff from {backoff}" if retries else ""),
             ("Concurrency", tasklet["concurrency"]),
-            ("Rate", rate and f"{rate[0]} in {words.duration(rate[1])}"),
+            ("Rate", rate and f"{rate[0]} in {duration(rate[1])}"),
             ("Lock", tasklet["lock"]), ("At most once", "yes" * tasklet["at_most_once"]),
             ("Hung after", tasklet["hung_after"] and _hang_limit(tasklet["hung_after"])),
             ("Jobs", words.counts(tasklet["counts"])),
-            ("Usually takes", words.duration(tasklet["usual_seconds"])),
+            ("Usually takes", duration(tasklet["usual_seconds"])),
         )
     )  # fmt: skip
     yield from spaced(table(("PARAMETER", "TYPE", "DEFAULT", ""), map(_parameter, parameters_of(tasklet))))
     yield from spaced(schedules(tasklet))
     recent = [
-        (job["id"], words.state(job["state"]), words.clock(job["started_at"]), words.duration(job["seconds"]))
+        (job["id"], words.state(job["state"]), words.clock(job["started_at"]), duration(job["seconds"]))
         for job in tasklet["recent"]
     ]
     yield from spaced(table(("JOB", "STATE", "STARTED", "TOOK"), recent))

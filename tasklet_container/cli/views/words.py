@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 
-from ...model.text import format_duration, format_size
+from ...model.reporting import duration
+from ...model.text import format_size
 from ..output import CYAN, DIM, GREEN, RED, YELLOW, styled
 
 TYPE_CHECKING = False
@@ -24,16 +25,6 @@ _BAR = 20
 
 def state(word: str) -> str:
     return styled(word, _STYLES.get(word, YELLOW))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return format_duration(max(seconds, 0)) if seconds >= 0.001 else "<1ms"
 
 
 def _epoch(instant: str) -> float:

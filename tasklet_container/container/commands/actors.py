@@ -14,7 +14,7 @@ from ...store import actors, descriptions, values
 from ...store.database import Database
 from ...store.transaction import Transaction
 from .call import Call, Timeout, command
-from .names import loaded_profile, plugin_named
+from .names import actor_id, loaded_profile, plugin_named
 from .waiting import outwait
 
 
@@ -42,27 +42,30 @@ async def actor(
 ) -> dict[str, Any]:
     """Get an actor or, with `create`, get or create it. With `exclusive` it must be new. No id makes one."""
     node = call.node
+    for what, given in (("plugin", plugin), ("profile", profile)):
+        if given is not None:
+            check_name(given, f"a {what}'s name")
     if not (create or exclusive or id is None):
         return _with_hosts(
-            call, [await call.read(lambda db: actors.matching(db, id or "", profile, plugin))]
+            call, [await call.read(lambda db: actors.matching(db, actor_id(id or ""), profile, plugin))]
         )[0]
     if plugin is None:
         raise InvalidInput("Name the plugin that the actor is to run")
-    home = await loaded_profile(call, profile or "default")
-    if plugin not in home.plugins and (home.name, plugin) not in await call.read(descriptions.plugins):
+    loaded = await loaded_profile(call, profile or "default")
+    if plugin not in loaded.plugins and (loaded.name, plugin) not in await call.read(descriptions.plugins):
         await node.profiles.scan()
-        plugin_named(home, plugin)
-    if (known := home.plugins.get(plugin)) and known.error and not known.version and not node.engine.shared:
+        plugin_named(loaded, plugin)
+    if (known := loaded.plugins.get(plugin)) and known.error and not known.version and not node.engine.shared:
         raise Unavailable(f"Plugin {plugin} failed to load: {known.error}")
-    name = check_name(id, "an actor's id") if id is not None else _uuid()
+    name = _uuid() if id is None else actor_id(id)
     seconds, first = to_seconds(idle) if idle is not None else None, _encoded(call, values or {})
 
     def open_actor(tx: Transaction) -> dict[str, Any]:
         if not actors.describe(tx.db, name):
-            actors.create(tx, name, home.name, plugin, seconds, node.settings.limits.actors, first)
+            actors.create(tx, name, loaded.name, plugin, seconds, node.settings.limits.actors, first)
         elif exclusive:
             raise InvalidInput(f"Actor {name!r} already exists")
-        actors.use(tx, name, home.name, plugin)
+        actors.use(tx, name, loaded.name, plugin)
         return actors.describe(tx.db, name)[0]
 
     found = await call.write(open_actor)
@@ -80,7 +83,7 @@ def _uuid() -> str:
 async def stop(call: Call, id: str, force: bool = False, timeout: Timeout = None) -> bool:
     """It takes no more jobs, and ends after those it has; `force` cancels them. True once it is gone."""
     node, deadline = call.node, None if timeout is None else monotonic() + timeout
-    await call.write(lambda tx: actors.stop(tx, id, force))
+    await call.write(lambda tx: actors.stop(tx, actor_id(id), force))
     if (host := node.supervisor.host_of(call.caller)) and host.actor == id:
         timeout, deadline = 0, 0  # Its own job cannot wait for its end.
     while True:
@@ -104,7 +107,7 @@ def _encoded(call: Call, given: dict[str, Any]) -> dict[str, bytes]:
 
 def _scope(db: Database, profile: str, plugin: str | None, actor: str | None) -> str:
     if actor is not None:
-        actors.require(db, actor)
+        actors.require(db, actor_id(actor))
         return values.of_actor(actor)
     if plugin is None:
         raise InvalidInput("Name the plugin or the actor whose values these are")

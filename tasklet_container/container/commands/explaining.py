@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ...model.jobs import JobView
+from ...model.reporting import counted
 from ...model.text import format_duration
 from ...store import queues, views
 from ...store.database import Database
@@ -70,7 +71,7 @@ def _explain(node: Node, job: JobView, ahead: int) -> tuple[str, float | None]:
     tasklet, pool = taker.tasklet, taker.pool(job.origin)
     width = min(pool.size if pool else 1, tasklet.concurrency or 1 << 30)
     estimate = None if taker.seconds is None else round((ahead // width + 0.5) * taker.seconds, 3)
-    before = f", behind {ahead:,} job{'s' * (ahead != 1)}" if ahead else ""
+    before = f", behind {counted(ahead, 'job')}" if ahead else ""
     running = [run for host in plugin.all_hosts for job_id, run in host.runs.items() if run[1].key == key]
     if tasklet.concurrency and len(running) >= tasklet.concurrency:
         return f"its concurrency limit of {tasklet.concurrency}{before}", estimate

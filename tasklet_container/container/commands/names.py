@@ -1,5 +1,8 @@
 """From the names that people type to profiles, plugins and tasklets."""
 
+from collections.abc import Collection
+
+from ...model.encoding import check_name
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...store import descriptions
 from ..dispatch.takers import Pool, Taker
@@ -19,6 +22,14 @@ class _Absent:
 
     async def publish(self) -> None:
         pass
+
+
+def actor_id(id: str) -> str:
+    return check_name(id, "an actor's id")
+
+
+def queue_name(name: str) -> str:
+    return check_name(name, "a queue's name")
 
 
 async def profile_named(call: Call, name: str) -> Profile:
@@ -70,19 +81,27 @@ async def tasklet_named(call: Call, profile_name: str, name: str) -> Taker:
     if not _matching(name, known):
         stored = await call.read(lambda db: descriptions.load(db, profile_name))
         known = {full: Taker(profile_name, each, _Absent()) for (_, full), each in stored.items()} | known
-    found = _matching(name, known)
-    if len(found) > 1:
-        raise InvalidInput(f"{name!r} could be {' or '.join(found)}; give the full name")
-    if found:
-        return known[found[0]]
+    if found := full_name(name, known):
+        return known[found]
     broken = "".join(
         f"\nPlugin {each.name} failed to load: {each.error}" for each in candidates() if each.error
     )
     if broken and dot:
         raise Unavailable(f"{name} is not loaded.{broken}")
-    hint = did_you_mean(name, known if dot else (full.partition(".")[2] for full in known))
-    raise NotFound(f"Profile {profile_name} has no tasklet {name[:100]!r}{hint}{broken}")
+    raise no_such_tasklet(profile_name, name, known, broken)
 
 
-def _matching(name: str, known: dict[str, Taker]) -> list[str]:
+def full_name(name: str, known: Collection[str]) -> str | None:
+    found = _matching(name, known)
+    if len(found) > 1:
+        raise InvalidInput(f"{name!r} could be {' or '.join(found)}; give the full name")
+    return found[0] if found else None
+
+
+def no_such_tasklet(profile: str, name: str, known: Collection[str], more: str = "") -> NotFound:
+    hint = did_you_mean(name, known if "." in name else (full.partition(".")[2] for full in known))
+    return NotFound(f"Profile {profile} has no tasklet {name[:100]!r}{hint}{more}")
+
+
+def _matching(name: str, known: Collection[str]) -> list[str]:
     return [name] if name in known else sorted(full for full in known if full.partition(".")[2] == name)

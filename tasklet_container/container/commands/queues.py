@@ -20,6 +20,7 @@ from ...store.claims import ANY_PRIORITY
 from ...store.transaction import Transaction
 from .call import Call, Id, Timeout, command
 from .jobs import cancel
+from .names import queue_name
 from .submitting import (
     NO_OPTIONS,
     Options,
@@ -45,8 +46,7 @@ async def list_queues(call: Call) -> list[dict[str, Any]]:
 async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
     """One queue, made first if `create` says so."""
     if create:
-        check_name(name, "a queue's name")
-        await call.step(lambda tx: queues.create(tx, [name]))
+        await call.step(lambda tx: queues.create(tx, [queue_name(name)]))
     else:
         await _declared(call, name)
     known = {each["name"]: each for each in await list_queues(call)}
@@ -58,7 +58,7 @@ async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
 async def _declared(call: Call, name: str) -> None:
     """A plugin that is being imported may be about to make the queue."""
     node = call.node
-    if name not in node.engine.catalog.suspended_queues:
+    if queue_name(name) not in node.engine.catalog.suspended_queues:
         await node.changed.until(lambda: node.has_imported or call.caller)
         await call.step(lambda tx: None)
 
@@ -118,6 +118,7 @@ async def add_many(
 @command("queue.suspend")
 async def suspend(call: Call, name: str, suspended: bool = True) -> dict[str, Any]:
     """A suspended queue takes jobs, and gives none out."""
+    await queue(call, name)
     await call.step(lambda tx: queues.suspend(tx, name, suspended))
     return await queue(call, name)
 
@@ -182,7 +183,7 @@ async def claim(
     timeout: Timeout = 0,
 ) -> dict[str, Any] | None:
     """The most urgent matching job and its claim number, or null when the time is up."""
-    priorities = ANY_PRIORITY
+    priorities = ANY_PRIORITY  # The store knows this very object, and takes a shorter way.
     if min_priority is not None or max_priority is not None:
         priorities = (
             ANY_PRIORITY[0] if min_priority is None else min_priority,
@@ -190,7 +191,7 @@ async def claim(
         )
 
     def take(tx: Transaction) -> dict[str, Any] | Literal[False]:
-        queues.require(tx, queue)
+        queues.require(tx, queue_name(queue))
         ticket = queues.claim(tx, queue, topic, priorities, session, _renew(tx, session))
         if ticket is None:
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...model.errors import LoadError
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 300.0
 #: A host that has lived this long is taken to have been sound.
 STEADY = 60.0
-#: How long jobs wait when a host of their own could not be started.
-HOSTLESS_DELAY = 5.0
+#: A crash can make a suspect of every run in a pool, so only this many get a separate host at once.
+MOST_SEPARATE = 4
+#: A run that lasts longer makes room for the next, which would otherwise wait for hours behind a long job.
+_LONG_RUN = 10.0
 #: A host says nothing when one of its runs begins to wait, so whoever needs it quiet looks this often.
 _LOOK_EVERY = 0.25
 
@@ -51,6 +54,7 @@ class Keeper:
         self._reviving: asyncio.Task[None] | None = None
         self._crashes = 0
         self._alone = asyncio.Lock()
+        self._separate = asyncio.Semaphore(MOST_SEPARATE)
 
     @property
     def takers(self) -> dict[str, Taker]:
@@ -168,23 +172,31 @@ class Keeper:
 
     async def run_alone(self, parcel: Parcel) -> None:
         """Run a job where a crash can be nobody else's."""
-        dispatcher, version = self._node.dispatcher, self.version
-        if version and not (self.closed or version.is_exclusive):
+        if await self._run_in_separate_host(parcel):
+            return
+        if self.version is None or self.closed:
+            self._node.dispatcher.hand_over(None, parcel)
+        elif self.on_demand:
+            self._node.dispatcher.hand_over(None, parcel, delay=lifecycle.HOSTLESS_DELAY)
+        else:
+            await self._run_in_emptied_host(parcel)
+
+    async def _run_in_separate_host(self, parcel: Parcel) -> bool:
+        """False where the plugin cannot have one."""
+        async with self._separate:
+            if self.version is None or self.closed or self.version.is_exclusive:
+                return False
             try:
-                host = await self.start_host(version, "alone")
+                host = await self.start_host(self.version, "alone")
             except LoadError as error:
                 if not self.closed:
                     self.log.warning("No separate host could be started for a job: %s", error)
-            else:
-                dispatcher.hand_over(host, parcel)
-                lifecycle.retire(self._node, host, "its job is done")
-                return
-        if version is None or self.closed:
-            dispatcher.hand_over(None, parcel)
-        elif self.on_demand:
-            dispatcher.hand_over(None, parcel, delay=HOSTLESS_DELAY)
-        else:
-            await self._run_in_emptied_host(parcel)
+                return False
+            self._node.dispatcher.hand_over(host, parcel)
+            lifecycle.retire(self._node, host, "its job is done")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(_quiet(host), _LONG_RUN)
+            return True
 
     async def _run_in_emptied_host(self, parcel: Parcel) -> None:
         """For a plugin that cannot have a second host."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...model.errors import LoadError
 from ...model.policy import backoff
+from ...model.reporting import counted
 from ...store import descriptions, events
 from ..supervisor import lifecycle
 from ..supervisor.lifecycle import StartFailed
@@ -119,8 +120,9 @@ class Plugin(Keeper):
             lifecycle.retire(node, host, "the load was given up")
             raise
         self._retire_main(but=host)
-        size = len(fitted.takers)
-        self.log.info("%s %d tasklet%s", "Reloaded" if self.version else "Loaded", size, "s" * (size != 1))
+        self.log.info(
+            "%s %s", "Reloaded" if self.version else "Loaded", counted(len(fitted.takers), "tasklet")
+        )
         self.version, self.loaded_at = version, node.engine.now()
         self._load_error, self._swapping = None, False
         self._adopt(fitted)

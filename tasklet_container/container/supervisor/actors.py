@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from ..node import Node
     from ..plugins.plugin import Plugin
 
-_HOSTLESS_DELAY = 5.0
-
 
 class Actors:
     def __init__(self, node: Node) -> None:
@@ -44,7 +42,8 @@ class Actors:
         await self._end_host(actor, "the plugin was reloaded")
         await plugin.changed.until(lambda: plugin.version or plugin.closed)
         host = None
-        if plugin.version and not plugin.closed:
+        # If the lease was lost meanwhile, the job has been claimed anew, and that claim starts the host.
+        if plugin.version and not plugin.closed and parcel.owner == self._node.engine.writer.owner:
             try:
                 host = await plugin.start_host(plugin.version, "actor", actor)
                 self.hosts[actor] = life, host
@@ -52,7 +51,7 @@ class Actors:
                 plugin.log.error("Actor %s could not be started: %s", actor, error)
         is_usable = host is not None and host.state == "serving"
         self._node.dispatcher.hand_over(
-            host if is_usable else None, parcel, delay=_HOSTLESS_DELAY * (not plugin.closed)
+            host if is_usable else None, parcel, delay=lifecycle.HOSTLESS_DELAY * (not plugin.closed)
         )
 
     async def _end_host(self, actor: str, why: str) -> None:

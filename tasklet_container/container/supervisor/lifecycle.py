@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 #: What an interrupted run gets to notice it.
 INTERRUPT_GRACE = 1.0
 EXIT_WITHIN = 2.0
+#: How long jobs wait when a host of their own could not be started.
+HOSTLESS_DELAY = 5.0
 #: An import that lacks a file or a library may succeed later with the same code, as when a copy is under way.
 _MISSING = ("FileNotFoundError:", "ModuleNotFoundError:")
 
