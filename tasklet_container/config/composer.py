@@ -1,4 +1,4 @@
-"""YAML bytes to nodes. YAML's own typing is never used: it reads `17:30` as 1050 and `NO` as false."""
+"""YAML bytes to elements. YAML's own typing is never used: it reads `17:30` as 1050 and `NO` as false."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..model.errors import InvalidInput, LoadError
 from ..model.text import format_size
-from .nodes import Node
+from .elements import Element
 from .variables import expand
 
 DEEPEST = 50
@@ -29,7 +29,7 @@ _HINTS = (
 )
 
 
-def compose(data: bytes, file: str, root: str, limit: int) -> Node:
+def compose(data: bytes, file: str, root: str, limit: int) -> Element:
     try:
         return _Composer(data, file, root, limit).document()
     except yaml.reader.ReaderError as error:
@@ -60,21 +60,23 @@ class _Composer:
     def __init__(self, data: bytes, file: str, root: str, limit: int) -> None:
         self._events = yaml.parse(data, yaml.CBaseLoader)
         self._file, self._root, self._limit = file, root, limit
-        #: Each finished anchor's node, weight and height.
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        #: Each finished anchor's element, weight and height.
+        self._anchors: dict[str, tuple[Element, int, int]] = {}
         self._weight = 0
         self._growth = 0
         self._deepest = 0
 
-    def document(self) -> Node:
-        top = Node(None, self._file, 1)
+    def document(self) -> Element:
+        top = Element(None, self._file, 1)
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                node = self._node(event, 0)
-                if node.value is not None:
+                element = self._element(event, 0)
+                if element.value is not None:
                     if top.value is not None:
-                        raise node.error("a second YAML document starts here; remove the --- line above it")
-                    top = node
+                        raise element.error(
+                            "a second YAML document starts here; remove the --- line above it"
+                        )
+                    top = element
         return top
 
     def _error(self, event: Any, cause: str) -> LoadError:
@@ -92,7 +94,7 @@ class _Composer:
             raise self._error(event, f"nested more than {DEEPEST} levels deep")
         self._deepest = max(self._deepest, depth)
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _element(self, event: Any, depth: int) -> Element:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
@@ -100,28 +102,28 @@ class _Composer:
         weight, deepest, self._deepest = self._weight, self._deepest, 0
         self._weight += _NODE_WEIGHT
         self._reach(event, depth)
-        value: str | list[Node] | dict[str, Node] | None
+        value: str | list[Element] | dict[str, Element] | None
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
-                value.append(self._node(item, depth + 1))
+                value.append(self._element(item, depth + 1))
         else:
             value = self._mapping(depth, event.flow_style)
-        node = Node(value, self._file, _line(event))
+        element = Element(value, self._file, _line(event))
         if event.anchor:
-            self._anchors[event.anchor] = node, self._weight - weight, self._deepest - depth
+            self._anchors[event.anchor] = element, self._weight - weight, self._deepest - depth
         self._deepest = max(self._deepest, deepest)
-        return node
+        return element
 
-    def _alias(self, event: Any, depth: int) -> Node:
+    def _alias(self, event: Any, depth: int) -> Element:
         if event.anchor not in self._anchors:
             raise self._error(event, f"this alias names no finished anchor above it; {_QUOTE_STAR}")
-        node, weight, height = self._anchors[event.anchor]
+        element, weight, height = self._anchors[event.anchor]
         self._grow(event, weight)
         self._reach(event, depth + height)
-        return node
+        return element
 
     def _scalar(self, event: Any) -> str | None:
         text: str = event.value
@@ -143,8 +145,8 @@ class _Composer:
             raise self._error(event, str(error)) from None
         return "".join(pieces)
 
-    def _mapping(self, depth: int, inline: bool) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
+    def _mapping(self, depth: int, inline: bool) -> dict[str, Element]:
+        entries: dict[str, Element] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key must be text; a value that starts with { or [ needs quotes")
@@ -161,15 +163,15 @@ class _Composer:
                     event,
                     "a key has no value; inside {}, quote text that has a comma, and put a space after :",
                 )
-            node = self._node(start, depth + 1)
+            element = self._element(start, depth + 1)
             shown = name if name.isprintable() else repr(name)
-            entries[key] = replace(node, key=shown, key_line=_line(event))
+            entries[key] = replace(element, key=shown, key_line=_line(event))
         if merged := entries.pop("<<", None):
             for source in merged.value if isinstance(merged.value, list) else [merged]:
                 if not isinstance(source.value, dict):
                     raise merged.must_be("a mapping or a list of mappings")
-                for key, node in source.value.items():
-                    entries.setdefault(key, node)
+                for key, element in source.value.items():
+                    entries.setdefault(key, element)
         return entries
 
 

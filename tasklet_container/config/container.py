@@ -10,7 +10,7 @@ from ..model.home import Home
 from ..model.secrets import secrets_in
 from . import readers as read
 from .document import load_document
-from .nodes import Node
+from .elements import Element
 
 _MB = 1 << 20
 _DAY = 86400.0
@@ -105,43 +105,43 @@ _port = read.whole(0, 65535)
 _host = read.matching(r"[\w.:\[\]%*-]{1,255}", "a host name or an address")
 
 
-def _store(node: Node) -> str:
-    url = read.text(node).strip()
+def _store(element: Element) -> str:
+    url = read.text(element).strip()
     if not url.startswith(("postgresql://", "postgres://")):
         # The value is not shown, because it may hold a password.
-        raise node.error("store must be a postgresql:// URL; leave it out for SQLite in .tasklets/")
+        raise element.error("store must be a postgresql:// URL; leave it out for SQLite in .tasklets/")
     return url
 
 
-def _control(node: Node) -> ControlSettings:
-    return ControlSettings(**read.fields(node, {"port": _port}))
+def _control(element: Element) -> ControlSettings:
+    return ControlSettings(**read.fields(element, {"port": _port}))
 
 
-def _web(node: Node) -> WebSettings | None:
-    if read.is_flag(node):
-        return WebSettings() if read.flag(node) else None
+def _web(element: Element) -> WebSettings | None:
+    if read.is_flag(element):
+        return WebSettings() if read.flag(element) else None
     readers: dict[str, read.Reader[Any]] = {
         "port": _port,
         "host": _host,
         "trigger_token": read.text,
         "allowed_hosts": read.list_of(_host),
     }
-    return WebSettings(**read.fields(node, readers))
+    return WebSettings(**read.fields(element, readers))
 
 
-def _keep(node: Node) -> KeepSettings:
+def _keep(element: Element) -> KeepSettings:
     readers: dict[str, read.Reader[Any]] = {
         "succeeded": read.duration,
         "failed": read.duration,
         "jobs": read.whole(0),
         "archive": read.text,
     }
-    return KeepSettings(**read.fields(node, readers))
+    return KeepSettings(**read.fields(element, readers))
 
 
-def _limits(node: Node) -> Limits:
+def _limits(element: Element) -> Limits:
     values = read.fields(
-        node,
+        element,
         {
             "size": read.size,
             "depth": read.whole(1, 500),  # Deeper values would overflow Python's stack when walked.
@@ -160,21 +160,21 @@ def _limits(node: Node) -> Limits:
     return Limits(**values)
 
 
-def _weekday(node: Node) -> str:
+def _weekday(element: Element) -> str:
     for weekday in _WEEKDAYS:
-        if len(read.word(node)) >= 3 and weekday.startswith(read.word(node)):
+        if len(read.word(element)) >= 3 and weekday.startswith(read.word(element)):
             return weekday[:3]
-    raise node.must_be("a list of days, such as [sat, sun]")
+    raise element.must_be("a list of days, such as [sat, sun]")
 
 
-def _calendar(node: Node) -> CalendarSettings:
+def _calendar(element: Element) -> CalendarSettings:
     readers: dict[str, read.Reader[Any]] = {
         "country": lambda item: read.matching("[A-Za-z]{2,3}", "a country code such as DE")(item).upper(),
         "subdivision": read.text,
         "weekend": read.list_of(_weekday),
         "holidays": read.list_of(read.day),
     }
-    calendar, given = CalendarSettings(**read.fields(node, readers)), read.entries(node)
+    calendar, given = CalendarSettings(**read.fields(element, readers)), read.entries(element)
     if len(set(calendar.weekend)) == len(_WEEKDAYS):
         raise given["weekend"].error("a weekend of seven days leaves no working day")
     if calendar.country:
@@ -184,7 +184,7 @@ def _calendar(node: Node) -> CalendarSettings:
     return calendar
 
 
-def _check_region(country: str, subdivision: str | None, given: dict[str, Node]) -> None:
+def _check_region(country: str, subdivision: str | None, given: dict[str, Element]) -> None:
     import holidays
 
     try:

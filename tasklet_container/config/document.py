@@ -4,17 +4,17 @@ import os
 
 from ..model.errors import LoadError
 from ..model.home import Home
+from .elements import Element
 from .files import read_file
-from .nodes import Node
 
 
-def load_document(home: Home, path: str, limit: int) -> Node:
+def load_document(home: Home, path: str, limit: int) -> Element:
     """An absent file reads as an empty one."""
     file = home.shown(path)
     if not os.path.lexists(path):
         if os.path.exists(misnamed := path.removesuffix(".yaml") + ".yml"):
             raise LoadError(f"rename this file to {os.path.basename(path)}", home.shown(misnamed))
-        return Node(None, file, 1)
+        return Element(None, file, 1)
     try:
         data = read_file(path, limit)
     except OSError as error:

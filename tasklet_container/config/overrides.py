@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from ..model.errors import LoadError
 from ..model.tasklets import PRIORITIES, HangLimit, ScheduleSpec, Tasklet
 from . import readers as read
-from .nodes import Node
+from .elements import Element
 
 Options = dict[str, Any]
 
@@ -34,11 +34,11 @@ class Override(Struct, frozen=True):
         return self.schedules is not None or bool(self.schedule_options)
 
 
-def _working_day(node: Node) -> int | str:
-    if read.word(node) == "any":
+def _working_day(element: Element) -> int | str:
+    if read.word(element) == "any":
         return "any"
-    if not read.word(node).lstrip("+-").isdigit() or not (number := read.whole(-31, 31)(node)):
-        raise node.must_be("any, or a number such as 3 (the month's third) or -1 (its last)")
+    if not read.word(element).lstrip("+-").isdigit() or not (number := read.whole(-31, 31)(element)):
+        raise element.must_be("any, or a number such as 3 (the month's third) or -1 (its last)")
     return number
 
 
@@ -74,41 +74,41 @@ _BINDINGS: dict[str, read.Reader[Any]] = {"sync": read.flag, "topic": read.or_of
 _WHEN = dict.fromkeys(("when", "every", "cron", "at"), read.text)
 
 
-def _hang(node: Node) -> Options:
+def _hang(element: Element) -> Options:
     after = read.or_off(read.positive_duration)
-    if isinstance(node.value, dict):
-        return read.fields(node, {"after": after, **_HANG}, skip_empty=False)
-    return {"after": after(node)}
+    if isinstance(element.value, dict):
+        return read.fields(element, {"after": after, **_HANG}, skip_empty=False)
+    return {"after": after(element)}
 
 
-def _schedule(node: Node) -> Options:
-    if not isinstance(node.value, dict):
-        return {"when": read.text(node).strip()}
-    options = read.fields(node, {**_WHEN, **_SCHEDULE}, skip_empty=False)
+def _schedule(element: Element) -> Options:
+    if not isinstance(element.value, dict):
+        return {"when": read.text(element).strip()}
+    options = read.fields(element, {**_WHEN, **_SCHEDULE}, skip_empty=False)
     written = [options.pop(key) for key in _WHEN if key in options]
     if len(written) != 1:
-        raise node.error(f"a schedule needs exactly one of the keys {', '.join(_WHEN)}")
+        raise element.error(f"a schedule needs exactly one of the keys {', '.join(_WHEN)}")
     return {"when": written[0].strip(), **options}
 
 
-def _schedules(node: Node) -> list[Options]:
-    return read.or_off(read.list_of(_schedule))(node) or []
+def _schedules(element: Element) -> list[Options]:
+    return read.or_off(read.list_of(_schedule))(element) or []
 
 
-def read_override(node: Node) -> Override:
-    for item in read.entries(node).values():
+def read_override(element: Element) -> Override:
+    for item in read.entries(element).values():
         if item.value is None:  # It could mean "as declared" or "off".
             raise item.error(f"{item.key} has no value; give it one, write off, or remove the line")
     values = read.fields(
-        node, {**_TASKLET, "hung_after": _hang, **_HANG, "schedule": _schedules, **_SCHEDULE, **_BINDINGS}
+        element, {**_TASKLET, "hung_after": _hang, **_HANG, "schedule": _schedules, **_SCHEDULE, **_BINDINGS}
     )
 
     def among(keys: Options) -> Options:
         return {key: value for key, value in values.items() if key in keys}
 
     return Override(
-        node.file,
-        node.key_line,
+        element.file,
+        element.key_line,
         options=among(_TASKLET),
         hang=among(_HANG) | values.get("hung_after", {}),
         schedules=values.get("schedule"),

@@ -9,7 +9,7 @@ from ..model.home import Home
 from ..model.secrets import secrets_in
 from . import readers as read
 from .document import load_document
-from .nodes import Node
+from .elements import Element
 from .overrides import Override, apply_override, read_override
 
 __all__ = ["DEFAULT_POOLS", "Override", "ProfileSettings", "apply_override", "load_profile_settings"]
@@ -38,7 +38,7 @@ def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
     values = read.fields(
         load_document(home, os.path.join(home.profile(name), "profile.yaml"), limit),
         {
-            "plugins": read.list_of(lambda node: "*" if node.value == "*" else read.name(node)),
+            "plugins": read.list_of(lambda element: "*" if element.value == "*" else read.name(element)),
             "extensions": read.list_of(read.name),
             "pools": read.mapping_of(read.whole(1, 10_000), read.name),
             "processes": read.mapping_of(read.whole(1, 256), read.name),
@@ -58,7 +58,9 @@ def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
     return ProfileSettings(**values, secrets=sorted(secrets, key=lambda secret: (-len(secret), secret)))
 
 
-def _variable(node: Node) -> str:
-    if not isinstance(node.value, str) or "\0" in node.value:
-        raise node.error(f'{node.key} must be text, with no NUL character; write "" for an empty variable')
-    return node.value
+def _variable(element: Element) -> str:
+    if not isinstance(element.value, str) or "\0" in element.value:
+        raise element.error(
+            f'{element.key} must be text, with no NUL character; write "" for an empty variable'
+        )
+    return element.value

@@ -1,4 +1,4 @@
-"""Readers turn a node into the type that its setting declares, or say what it should have been."""
+"""Readers turn an element into the type that its setting declares, or say what it should have been."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from ..model.durations import to_bytes, to_rate, to_seconds
 from ..model.errors import InvalidInput, did_you_mean
-from .nodes import Node
+from .elements import Element
 
 T = TypeVar("T")
-Reader = Callable[[Node], T]
+Reader = Callable[[Element], T]
 
 _FLAGS = {
     "true": True,
@@ -26,65 +26,65 @@ _FLAGS = {
 }
 
 
-def text(node: Node) -> str:
-    if not isinstance(node.value, str) or not node.value.strip() or "\0" in node.value:
-        raise node.must_be("text")
-    return node.value
+def text(element: Element) -> str:
+    if not isinstance(element.value, str) or not element.value.strip() or "\0" in element.value:
+        raise element.must_be("text")
+    return element.value
 
 
-def word(node: Node) -> str:
+def word(element: Element) -> str:
     """A scalar in the form that keywords are compared in; empty for anything else."""
-    return node.value.strip().lower() if isinstance(node.value, str) else ""
+    return element.value.strip().lower() if isinstance(element.value, str) else ""
 
 
 def matching(pattern: str, expected: str) -> Reader[str]:
-    def read(node: Node) -> str:
-        if not isinstance(node.value, str) or not re.fullmatch(pattern, node.value.strip()):
-            raise node.must_be(expected)
-        return node.value.strip()
+    def read(element: Element) -> str:
+        if not isinstance(element.value, str) or not re.fullmatch(pattern, element.value.strip()):
+            raise element.must_be(expected)
+        return element.value.strip()
 
     return read
 
 
 def choice(*words: str) -> Reader[str]:
-    def read(node: Node) -> str:
-        if word(node) not in words:
-            raise node.must_be(f"{', '.join(words[:-1])} or {words[-1]}")
-        return word(node)
+    def read(element: Element) -> str:
+        if word(element) not in words:
+            raise element.must_be(f"{', '.join(words[:-1])} or {words[-1]}")
+        return word(element)
 
     return read
 
 
-def is_flag(node: Node) -> bool:
-    return word(node) in _FLAGS
+def is_flag(element: Element) -> bool:
+    return word(element) in _FLAGS
 
 
-def flag(node: Node) -> bool:
-    if not is_flag(node):
-        raise node.must_be("true or false")
-    return _FLAGS[word(node)]
+def flag(element: Element) -> bool:
+    if not is_flag(element):
+        raise element.must_be("true or false")
+    return _FLAGS[word(element)]
 
 
 def whole(least: int, most: int = 10**15) -> Reader[int]:
-    def read(node: Node) -> int:
-        if not re.fullmatch(r"[+-]?[0-9](?:_?[0-9]){0,20}", word(node)):
-            raise node.must_be("a whole number")
-        if not least <= (number := int(word(node))) <= most:
-            raise node.must_be(f"at least {least}" if number < least else f"at most {most}")
+    def read(element: Element) -> int:
+        if not re.fullmatch(r"[+-]?[0-9](?:_?[0-9]){0,20}", word(element)):
+            raise element.must_be("a whole number")
+        if not least <= (number := int(word(element))) <= most:
+            raise element.must_be(f"at least {least}" if number < least else f"at most {most}")
         return number
 
     return read
 
 
 def _parsed(parse: Callable[[str], T]) -> Reader[T]:
-    def read(node: Node) -> T:
-        written = text(node)
+    def read(element: Element) -> T:
+        written = text(element)
         if len(written) > 100:
-            raise node.must_be("at most 100 characters")
+            raise element.must_be("at most 100 characters")
         try:
             return parse(written)
         except InvalidInput as error:
-            raise node.error(f"{node.key}: {error}") from None
+            raise element.error(f"{element.key}: {error}") from None
 
     return read
 
@@ -93,76 +93,79 @@ duration = _parsed(to_seconds)
 rate = _parsed(to_rate)
 
 
-def positive_duration(node: Node) -> float:
-    if not (seconds := duration(node)):
-        raise node.must_be("longer than zero")
+def positive_duration(element: Element) -> float:
+    if not (seconds := duration(element)):
+        raise element.must_be("longer than zero")
     return seconds
 
 
-def size(node: Node) -> int:
-    if not (count := _parsed(to_bytes)(node)):
-        raise node.must_be("larger than zero")
+def size(element: Element) -> int:
+    if not (count := _parsed(to_bytes)(element)):
+        raise element.must_be("larger than zero")
     return count
 
 
-def day(node: Node) -> date:
+def day(element: Element) -> date:
     try:
-        return date.fromisoformat(word(node))
+        return date.fromisoformat(word(element))
     except ValueError:
-        raise node.must_be("a date written as year-month-day, such as 2027-12-24") from None
+        raise element.must_be("a date written as year-month-day, such as 2027-12-24") from None
 
 
-def zone(node: Node) -> str:
+def zone(element: Element) -> str:
     import zoneinfo
 
-    name = text(node).strip()
+    name = text(element).strip()
     try:
         zoneinfo.ZoneInfo(name[:100])
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError, TypeError):
         hint = did_you_mean(name[:100].title(), zoneinfo.available_timezones())
-        raise node.error(
+        raise element.error(
             f"unknown time zone {name[:100]!r}{hint or '; write one like Europe/Berlin'}"
         ) from None
     return name
 
 
-def as_written(node: Node) -> Any:
+def as_written(element: Element) -> Any:
     """Plain lists, dicts and texts, for values whose types only the plugin knows."""
-    if isinstance(node.value, dict):
-        return {key: as_written(item) for key, item in node.value.items()}
-    return [as_written(item) for item in node.value] if isinstance(node.value, list) else node.value
+    if isinstance(element.value, dict):
+        return {key: as_written(item) for key, item in element.value.items()}
+    return [as_written(item) for item in element.value] if isinstance(element.value, list) else element.value
 
 
 def or_off(read: Reader[T]) -> Reader[T | None]:
-    return lambda node: None if word(node) in ("off", "false", "none") else read(node)
+    return lambda element: None if word(element) in ("off", "false", "none") else read(element)
 
 
 def list_of(read: Reader[T]) -> Reader[list[T]]:
     """One item may stand without brackets."""
-    return lambda node: [
-        read(replace(item, key=node.key)) for item in (node.value if isinstance(node.value, list) else [node])
+    return lambda element: [
+        read(replace(item, key=element.key))
+        for item in (element.value if isinstance(element.value, list) else [element])
     ]
 
 
-def entries(node: Node) -> dict[str, Node]:
-    if node.value is None:
+def entries(element: Element) -> dict[str, Element]:
+    if element.value is None:
         return {}
-    if not isinstance(node.value, dict):
-        raise node.must_be("a mapping of 'key: value' lines")
-    return node.value
+    if not isinstance(element.value, dict):
+        raise element.must_be("a mapping of 'key: value' lines")
+    return element.value
 
 
 def mapping_of(read: Reader[T], read_key: Reader[str] = text) -> Reader[dict[str, T]]:
-    return lambda node: {
-        read_key(Node(key, item.file, item.key_line, f"a key of {node.key}")): read(item)
-        for key, item in entries(node).items()
+    return lambda element: {
+        read_key(Element(key, item.file, item.key_line, f"a key of {element.key}")): read(item)
+        for key, item in entries(element).items()
     }
 
 
-def fields(node: Node, readers: Mapping[str, Reader[Any]], *, skip_empty: bool = True) -> dict[str, Any]:
+def fields(
+    element: Element, readers: Mapping[str, Reader[Any]], *, skip_empty: bool = True
+) -> dict[str, Any]:
     """The keys that are given, each read by its own reader. An empty one keeps its default."""
     values = {}
-    for key, item in entries(node).items():
+    for key, item in entries(element).items():
         if key not in readers:
             hint = did_you_mean(key[:100].lower(), readers) or f"; the keys here are {', '.join(readers)}"
             raise item.key_error(f"unknown key {key[:100]!r}{hint}")

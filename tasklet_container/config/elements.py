@@ -8,9 +8,9 @@ from ..model.errors import LoadError
 from ..model.secrets import mask_text
 
 
-class Node(Struct, frozen=True):
+class Element(Struct, frozen=True):
     #: A scalar is its text as written; an unquoted `null`, `~` or nothing is None.
-    value: str | list[Node] | dict[str, Node] | None
+    value: str | list[Element] | dict[str, Element] | None
     file: str
     line: int
     #: The key that it stands under, for messages.
