@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableMapping, Sized
-from datetime import datetime
+from datetime import datetime, timedelta
 from math import isfinite
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -71,9 +71,11 @@ class Monitor:
         if self._run.cancelled:
             raise Cancelled
 
-    def sleep(self, duration: Duration) -> None:
+    def sleep(self, duration: Duration | None = None, **units: float) -> None:
         """Sleep, but raise `Cancelled` at once on cancel. In `async def`, use `asyncio.sleep`."""
-        self._run.wait_for_cancel(to_seconds(duration))
+        if bool(units) == (duration is not None):
+            raise TypeError("sleep takes one duration, such as sleep('90s') or sleep(minutes=5)")
+        self._run.wait_for_cancel(to_seconds(timedelta(**units) if duration is None else duration))
         self.check()
 
     def log(self, text: object) -> None:
