@@ -5,6 +5,9 @@ import pytest
 from tests.support.postgres import PostgresServer, find_binaries
 from tests.support.rig import Rig
 
+# Otherwise each of the suite's hundreds of processes would compile the product again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 def need(found, what):
     """Skip where a program is missing, except in CI, which installs everything."""
@@ -56,3 +59,9 @@ def rig(make_rig, store_url):
 def local_rig(make_rig):
     """A home on SQLite alone, for what the store plays no part in."""
     return make_rig()
+
+
+@pytest.fixture
+def bare_rig(local_rig):
+    """A `local_rig` without the built-in plugins."""
+    return local_rig.without_built_ins()

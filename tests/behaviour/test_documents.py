@@ -37,7 +37,7 @@ PLUGIN = f"""
 
 def test_two_hundred_documents_end_as_195_done_5_failed_and_one_summary(rig):
     rig.plugin("documents", PLUGIN)
-    container = rig.start()
+    container = rig.without_built_ins().start()
     convert = container.tasklet("convert")
     # Each customer's last document waits for this job, so that the reload falls inside the batch.
     gate = container.queue("gate", create=True).add()
@@ -60,9 +60,9 @@ def test_two_hundred_documents_end_as_195_done_5_failed_and_one_summary(rig):
     summary.result(90)
 
     assert rig.read("summaries") == "195 done, 5 failed\n"
-    jobs = batch.jobs()
-    assert jobs[200:] == jobs[0:200:20] and len(container.jobs(tasklet="convert", limit=None)) == 200
-    errors = {n: job.error for n, job in enumerate(jobs[:200]) if job.state == "failed"}
+    items, jobs = batch.jobs(), container.jobs(tasklet="convert", limit=None)[::-1]
+    assert items[200:] == items[0:200:20] and items[:200] == jobs
+    errors = {n: job.error for n, job in enumerate(jobs) if job.state == "failed"}
     assert errors.keys() == CRASHING | HANGING
     assert all("SIGSEGV" in errors[n].message and "string_at" in errors[n].traceback for n in CRASHING)
     assert all(errors[n].outcome == "hung" and "monitor.sleep" in errors[n].traceback for n in HANGING)

@@ -73,9 +73,9 @@ def test_the_built_in_events_tell_what_happened(rig):
     assert [each["id"] for each in events(container, "job.hung")] == [stuck.id]
 
 
-def test_no_handler_of_a_failure_can_cause_a_loop(local_rig):
-    local_rig.plugin("jobs", JOBS)
-    local_rig.plugin(
+def test_no_handler_of_a_failure_can_cause_a_loop(bare_rig):
+    bare_rig.plugin("jobs", JOBS)
+    bare_rig.plugin(
         "alerts",
         """
         @run_on_event("job.failed")
@@ -92,8 +92,8 @@ def test_no_handler_of_a_failure_can_cause_a_loop(local_rig):
             raise OSError("so is the relay")
         """,
     )
-    container = local_rig.start()
-    assert not local_rig.plugin_status("alerts")["error"]
+    container = bare_rig.start()
+    assert not bare_rig.plugin_status("alerts")["error"]
     job = container.tasklet("broken").submit()
     until(lambda: container.jobs(tasklet="meddle"))
     settle(container)
@@ -104,8 +104,8 @@ def test_no_handler_of_a_failure_can_cause_a_loop(local_rig):
     assert len(events(container, "job.failed")) == 2
 
 
-def test_a_handler_that_crashes_its_host_is_not_called_for_the_restart(local_rig):
-    local_rig.plugin(
+def test_a_handler_that_crashes_its_host_is_not_called_for_the_restart(bare_rig):
+    bare_rig.plugin(
         "alerts",
         """
         @run_on_start
@@ -125,8 +125,8 @@ def test_a_handler_that_crashes_its_host_is_not_called_for_the_restart(local_rig
                 os._exit(1)
         """,
     )
-    container = local_rig.start()
-    until(lambda: [run for run in local_rig.status()["runs"] if run["service"]])
+    container = bare_rig.start()
+    until(lambda: [run for run in bare_rig.status()["runs"] if run["service"]])
     container.tasklet("fine").call()
     settle(container)
     assert len(events(container, "job.succeeded")) == 1 and events(container, "job.failed") == []

@@ -114,6 +114,8 @@ def test_a_job_on_its_way_to_a_host_is_dropped_once_its_node_has_lost_the_claim(
     rig = make_rig(postgres.new_database())
     code = """
         ran = []
+        while Path("slow imports").exists():
+            time.sleep(0.01)
 
         @run_on_stop
         def linger(monitor):
@@ -133,9 +135,13 @@ def test_a_job_on_its_way_to_a_host_is_dropped_once_its_node_has_lost_the_claim(
     rig.client.request("reload", plugin="slow")
     job = work.submit()
     until(lambda: rig.read("stopping") and job.refresh().state == "running")
+    slow = rig.write("slow imports", "")  # So that no host is ready before the job is claimed anew.
     with closing(open_database(rig.store)) as db:
         [node] = db.column("SELECT id FROM owners")
         Writer(db, time.time, 10).transact(lambda tx: owners.release(tx, node, "it seemed dead"))
+    until(lambda: job.refresh().attempts > 1)
+    slow.unlink()
     job.result(30)
     work.call()
     assert Marks(rig).seen == ["1", str(job.attempts), "1"] and job.attempts > 1
+    assert len([host for host in rig.status()["hosts"] if host["actor"]]) == 1

@@ -23,8 +23,8 @@ def test_a_run_that_cancels_its_await_no_longer_counts_as_waiting(shared_rig, co
     job.result(30)
 
 
-def test_a_fan_out_of_waiting_parents_ends_without_a_thread_for_each(local_rig):
-    local_rig.plugin(
+def test_a_fan_out_of_waiting_parents_ends_without_a_thread_for_each(bare_rig):
+    bare_rig.plugin(
         "fan",
         """
         import threading
@@ -38,9 +38,10 @@ def test_a_fan_out_of_waiting_parents_ends_without_a_thread_for_each(local_rig):
             return -n
         """,
     )
-    results = local_rig.start().tasklet("parent").submit_many([(n,) for n in range(2100)]).results(110)
-    assert [result for result, _ in results] == [-n for n in range(2100)]
-    assert max(threads for _, threads in results) < 1000
+    parents = 6 * CROWD
+    results = bare_rig.start().tasklet("parent").submit_many([(n,) for n in range(parents)]).results(110)
+    assert [result for result, _ in results] == [-n for n in range(parents)]
+    assert max(threads for _, threads in results) < parents / 2
 
 
 def test_a_crowded_tasklet_goes_on_where_a_wait_needs_it_or_nothing_else_moves():
@@ -111,8 +112,8 @@ def test_a_wait_is_refused_once_waiting_runs_use_up_the_concurrency(container):
         container.tasklet("nest").submit(2).result(30)
 
 
-def test_a_start_up_cannot_wait_for_its_own_plugin(local_rig):
-    local_rig.plugin(
+def test_a_start_up_cannot_wait_for_its_own_plugin(bare_rig):
+    bare_rig.plugin(
         "eager",
         """
         @run_on_start
@@ -126,5 +127,5 @@ def test_a_start_up_cannot_wait_for_its_own_plugin(local_rig):
         def work(): ...
         """,
     )
-    local_rig.start().tasklet("work").submit().wait(30)
-    assert "before the plugin's start-up has ended" in local_rig.read("refusal")
+    bare_rig.start().tasklet("work").submit().wait(30)
+    assert "before the plugin's start-up has ended" in bare_rig.read("refusal")

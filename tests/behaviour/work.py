@@ -143,7 +143,7 @@ def start(rig, settings=""):
     rig.settings(settings)
     rig.profile("pools: {single: 1}")
     rig.plugin("work", WORK)
-    container = rig.start()
+    container = rig.without_built_ins().start()
     assert not rig.plugin_status("work")["error"], rig.log
     return container
 

@@ -34,7 +34,7 @@ def await_gate(monitor, name="gate"):
 def prepare(node, code, lease="15s"):
     node.settings(f"lease: {lease}")
     node.plugin("work", MARKS + textwrap.dedent(code))
-    return node
+    return node.without_built_ins()
 
 
 def start_together(nodes):

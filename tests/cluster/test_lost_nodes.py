@@ -1,4 +1,4 @@
-"""One of three nodes is lost under load, and comes back."""
+"""A node is lost under load, and comes back."""
 
 import os
 import signal
@@ -33,11 +33,12 @@ WORK = """
             mark("sole", HERE)
             monitor.sleep("1h")
 
-    @run_every("200ms", overlap="allow", missed="all")
+    @run_every("500ms", overlap="allow", missed="all")
     def tick(monitor):
         mark("slots", monitor.scheduled_for.timestamp(), monitor.job_id)
 """
-LEASE = "2s"
+#: A healthy node on a loaded machine must not miss it.
+LEASE = "3s"
 
 
 def signal_all(pids, number):
@@ -49,7 +50,8 @@ def signal_all(pids, number):
 @pytest.mark.parametrize("fault", ["killed", "frozen", "frozen with its hosts", "cut off", "black-holed"])
 def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault):
     victim = prepare(make_rig(proxy.url, "victim"), WORK, LEASE)
-    others = [prepare(make_rig(database, name), WORK, LEASE) for name in "bc"]
+    # Whatever the fault, the others see only silence. So one case is enough for two to race for the work.
+    others = [prepare(make_rig(database, name), WORK, LEASE) for name in ("bc" if fault == "killed" else "b")]
     victim.profile("pools: {on_demand: 1, load: 2}")
     for node in others:
         node.profile("pools: {load: 2}")
@@ -57,7 +59,7 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     stranded = victim.client.tasklet("long").submit("stranded")
     assert victim.client.actor("one", plugin="work", create=True).tasklet("where").call() == "victim"
     until(lambda: marks(victim, "stranded") and marks(victim, "sole"))
-    client, _ = start_together(others)
+    client = start_together(others)[0]
     healthy = client.tasklet("long").submit("healthy")
     load = victim.client.tasklet("short").submit_many([(n,) for n in range(100)])
     until(lambda: load.progress["done"] and marks(victim, "healthy"))
@@ -74,14 +76,15 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
                 victim.client.tasklet("where").submit()
         until(lambda: len(marks(victim, "stranded")) == 2 and len(marks(victim, "sole")) == 2)
         assert client.actor("one").tasklet("where").call() in "bc"
-        assert len(client.status()["nodes"]) == 2
+        assert len(client.status()["nodes"]) == len(others)
         open_gate(victim)  # So a run that wakes up has a late result to offer.
     finally:
         signal_all(frozen[::-1], signal.SIGCONT)
     proxy.mend()
     if fault == "killed":
         victim.start()
-    until(lambda: len(client.status()["nodes"]) == 3 and not victim.client.status()["store"]["trouble"])
+    until(lambda: len(client.status()["nodes"]) == len(others) + 1)
+    until(lambda: not victim.client.status()["store"]["trouble"])
     until(lambda: all(map(is_gone, hosts)))
 
     stranded, load = client.job(stranded.id), client.batch(load.id)
@@ -89,7 +92,8 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     assert [run.outcome for run in stranded.runs()] == ["interrupted", "succeeded"]
     assert healthy.result(30) and len(marks(victim, "healthy")) == 1
     load.wait(30)
-    assert [job.result() for job in load.jobs()] == [[n, job.attempts] for n, job in enumerate(load.jobs())]
+    jobs = client.jobs(batch=load.id, limit=None)[::-1]
+    assert load.results(0) == [[n, job.attempts] for n, job in enumerate(jobs)]
     assert max(Counter(slot for slot, _ in set(map(tuple, marks(victim, "slots")))).values()) == 1
     if fault != "frozen with its hosts":  # A stopped process keeps its file locks, though it does nothing.
         assert not marks(victim, "overlaps")

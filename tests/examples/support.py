@@ -7,20 +7,35 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "docs/plugins.md", ROOT / "docs/hooks.md", *sorted(ROOT.glob("plugins/*/README.md"))]
-EXAMPLES = [source for page in PAGES for source in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
-#: For one tasklet of each example: the arguments to call it with, and its result or the type of that.
-CALLS = {
-    "count": (["0"], 0),
-    "report": (['{"first": "2027-01-01", "last": "2027-01-31"}', "a", "b"], "30 days from 2 files, as csv"),
-    "stale": ([], []),
-    "count_rows": (["rows.csv"], 2),
-    "greet": ([], "Hello, world"),
-    "send_invoices": ([], "Sent"),
-    "note": ([], 1),
-    "free_on_root": ([], int),
-    "announce": ([{"name": "feeds.entry", "data": {"title": "T", "link": "L"}}], None),
+#: The pages with whole plugins. For some of their tasklets: arguments, and the result or the type of that.
+PAGES = {
+    "README.md": {},
+    "docs/plugins.md": {
+        "count": (["0"], 0),
+        "report": (
+            ['{"first": "2027-01-01", "last": "2027-01-31"}', "a", "b"],
+            "30 days from 2 files, as csv",
+        ),
+        "stale": ([], []),
+        "count_rows": (["rows.csv"], 2),
+    },
+    "docs/hooks.md": {
+        "greet": ([], "Hello, world"),
+        "send_invoices": ([], "Sent"),
+        "note": ([], 1),
+        "free_on_root": ([], int),
+    },
+    "docs/moving.md": {"export": ([], None), "resize": (["a.png"], "a.png@800"), "sweep": ([], None)},
+    "docs/schedules.md": {"back_up": ([True], None)},
+    "plugins/feeds/README.md": {
+        "announce": ([{"name": "feeds.entry", "data": {"title": "T", "link": "L"}}], None)
+    },
 }
+
+
+def plugins_on(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    return [block for block in blocks if not block.startswith("from tasklet_container import connect")]
 
 
 class FeedHandler(BaseHTTPRequestHandler):

@@ -3,12 +3,13 @@
 import re
 import shutil
 import tarfile
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 
-from tests.examples.support import CALLS, EXAMPLES, ROOT, feed_site
+from tests.examples.support import PAGES, ROOT, feed_site, plugins_on
 from tests.hosts.support import call, is_serving, outcomes, plugin, submit
 from tests.hosts.wheels import local_index, write_wheel
 from tests.support.rig import until
@@ -36,10 +37,10 @@ def repack(index, name):
 
 
 @pytest.fixture
-def rig(local_rig):
-    shutil.copytree(ROOT / "plugins", local_rig.home / "plugins")
-    plugin(local_rig, LISTENER)
-    return local_rig
+def rig(bare_rig):
+    shutil.copytree(ROOT / "plugins", bare_rig.home / "plugins")
+    plugin(bare_rig, LISTENER)
+    return bare_rig
 
 
 def heard(rig):
@@ -88,14 +89,24 @@ def test_feeds_keep_their_cursor_across_a_restart(rig):
     assert [event["title"] for event in heard(rig)] == ["new"] and site.statuses == [200, 200, 304]
 
 
-def test_each_documented_plugin_loads_and_runs(local_rig, monkeypatch):
-    rig = local_rig
+def test_each_documented_plugin_loads_and_runs(bare_rig, monkeypatch):
+    rig, profiles = bare_rig, {page: re.sub(r"\W", "_", page) for page in PAGES}
     monkeypatch.chdir(rig.home)
     rig.write("rows.csv", "a\nb\n")
-    for number, source in enumerate(EXAMPLES):
-        rig.write(f"profiles/default/example{number}.py", source)
+    rig.write("bin/export", "#!/bin/sh\n").chmod(0o755)
+    rig.write("bin/relay", "#!/bin/sh\ntouch relaying; exec sleep 3600\n").chmod(0o755)
+    examples = [
+        (f"example{number}", profile, source)
+        for page, profile in profiles.items()
+        for number, source in enumerate(plugins_on(page))
+    ]
+    for name, profile, source in examples:
+        rig.write(f"profiles/{profile}/{name}.py", source)
     rig.start()
-    until(lambda: all(is_serving(rig, f"example{number}") for number in range(len(EXAMPLES))))
-    for name, (args, expected) in CALLS.items():
-        result = call(rig, name, *args)
-        assert isinstance(result, expected) if isinstance(expected, type) else result == expected, name
+    for name, profile, _ in examples:
+        until(partial(is_serving, rig, name, profile))
+    for page, calls in PAGES.items():
+        for name, (args, expected) in calls.items():
+            result = call(rig, name, *args, profile=profiles[page])
+            assert isinstance(result, expected) if isinstance(expected, type) else result == expected, name
+    until((rig.home / "relaying").exists)

@@ -15,6 +15,9 @@ from tasklet_container.container.commands.call import HANDLERS
 from tests.faults.wire import Wire, line
 
 SEED, ROUNDS = int(os.environ.get("FUZZ_SEED", 1)), int(os.environ.get("FUZZ_ROUNDS", 20))
+#: An error may quote the start of a bad value, but not all of a huge one.
+LONGEST_ERROR = 2000
+
 WORK = """
     @tasklet
     @run_on_trigger("GO")
@@ -100,18 +103,28 @@ def fits(value, annotation):
     return True
 
 
-def test_every_method_answers_any_parameters_with_a_result_or_a_clear_error(rig):
+def start(rig):
+    rig.plugin("work", WORK)
+    rig.start().tasklet("echo").submit_many([(1,)]).wait(30)
+    return rig
+
+
+def each_method(client):
+    """Before each, what an earlier one may have removed is put back."""
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
-    rig.plugin("work", WORK)
-    client, faults, results = rig.start(), {}, 0
-    client.tasklet("echo").submit_many([(1,)]).wait(30)
-    with Wire(rig) as wire:
-        for method in sorted(HANDLERS.keys() - {"stop"}):
+    for method in sorted(HANDLERS.keys() - {"stop"}):
+        client.request("load")
+        client.queue("mail", create=True).add(1)
+        client.actor("one", plugin="work", create=True)
+        yield method
+
+
+def test_every_method_answers_any_parameters_with_a_result_or_a_clear_error(rig):
+    faults, results = {}, 0
+    with Wire(start(rig)) as wire:
+        for method in each_method(rig.client):
             rng = random.Random(f"{SEED} {method}")
-            client.request("load")
-            client.queue("mail", create=True).add(1)
-            client.actor("one", plugin="work", create=True)
             for _ in range(1 if method in ("reload", "unload") else ROUNDS):
                 message = line(method, **parameters(rng, HANDLERS[method]))
                 try:
@@ -120,11 +133,29 @@ def test_every_method_answers_any_parameters_with_a_result_or_a_clear_error(rig)
                     raise AssertionError(f"No answer to {message[:1000]}") from None
                 results += "result" in reply
                 text = reply.get("error", {}).get("message", "a result")
-                if not text or "Internal error" in text or "cannot be used" in text:
+                if not 0 < len(text) < LONGEST_ERROR or "Internal error" in text or "cannot be used" in text:
                     faults.setdefault((method, text[:45]), f"{text[:150]} <- {abridged(message)}")
     assert not faults, "\n".join(faults.values())
     assert results > len(HANDLERS) * ROUNDS / 5
-    assert client.request("ping")["healthy"]
+    assert rig.client.request("ping")["healthy"]
+
+
+def test_no_error_repeats_an_overlong_text(bare_rig):
+    huge, repeated = "x" * 100_000, []
+    with Wire(start(bare_rig)) as wire:
+        for method in each_method(bare_rig.client):
+            _, *declared = inspect.signature(HANDLERS[method], eval_str=True).parameters.values()
+            sound = {
+                each.name: next(
+                    v for v in [*LIKELY.get(each.name, ()), 1, "a", [], {}] if fits(v, each.annotation)
+                )
+                for each in declared
+                if each.default is each.empty or each.name == "id"
+            } | {each.name: 0 for each in declared if each.name == "timeout"}
+            for name in (each.name for each in declared if fits(huge, each.annotation)):
+                error = wire.ask(line(method, **sound | {name: huge})).get("error", {})
+                repeated += [(method, name)] * (len(error.get("message", "")) >= LONGEST_ERROR)
+    assert repeated == []
 
 
 def abridged(message):

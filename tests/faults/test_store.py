@@ -73,26 +73,26 @@ def test_a_locked_store_is_ridden_out(rig):
     ride_out(rig, lambda: locked(rig))
 
 
-def test_a_full_disk_is_ridden_out(local_rig):
-    with small_disk(local_rig, 16) as full:
-        ride_out(local_rig, full)
+def test_a_full_disk_is_ridden_out(bare_rig):
+    with small_disk(bare_rig, 16) as full:
+        ride_out(bare_rig, full)
 
 
-def test_stop_works_on_a_locked_store_and_a_start_waits_for_it(local_rig):
-    local_rig.plugin("work", WORK)
-    local_rig.settings("limits: {stop: 5s}")
-    job = local_rig.start().tasklet("note").options(delay="1h").submit("kept")
-    hosts = local_rig.hosts()
-    with ThreadPoolExecutor() as pool, locked(local_rig):
-        local_rig.stop()
-        assert all(map(is_gone, hosts)) and (local_rig.home / "farewell").exists()
-        starting = pool.submit(local_rig.start)
-        until(lambda: "locked by another program" in local_rig.read("stderr.txt"))
+def test_stop_works_on_a_locked_store_and_a_start_waits_for_it(bare_rig):
+    bare_rig.plugin("work", WORK)
+    bare_rig.settings("limits: {stop: 5s}")
+    job = bare_rig.start().tasklet("note").options(delay="1h").submit("kept")
+    hosts = bare_rig.hosts()
+    with ThreadPoolExecutor() as pool, locked(bare_rig):
+        bare_rig.stop()
+        assert all(map(is_gone, hosts)) and (bare_rig.home / "farewell").exists()
+        starting = pool.submit(bare_rig.start)
+        until(lambda: "locked by another program" in bare_rig.read("stderr.txt"))
         pool.shutdown(wait=False)
     starting.result()
     job.cancel()
     job.retry().result(30)
-    assert local_rig.read("marks") == "kept\n"
+    assert bare_rig.read("marks") == "kept\n"
 
 
 def refusal(rig):
@@ -127,8 +127,8 @@ def untouched(rig):
     assert all(after[name] == data for name, data in before.items() if not name.endswith("-shm"))
 
 
-def test_a_damaged_store_is_reported_and_never_overwritten(local_rig):
-    rig, store = local_rig, local_rig.home / ".tasklets/store.db"
+def test_a_damaged_store_is_reported_and_never_overwritten(bare_rig):
+    rig, store = bare_rig, bare_rig.home / ".tasklets/store.db"
     rig.plugin("work", WORK)
     job = rig.start().tasklet("note").submit("first").wait(30)
     rig.stop()

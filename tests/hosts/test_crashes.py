@@ -1,16 +1,14 @@
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 
-from tests.hosts.support import call, load_error, marked, marks, outcomes, plugin, release, submit
-from tests.support.rig import SERVE, is_gone, until
+from tasklet_container.container.plugins.keeper import MOST_SEPARATE
+from tests.hosts.support import call, is_serving, load_error, marked, marks, outcomes, plugin, release, submit
+from tests.support.rig import is_gone, until
 
 
 def test_after_kill_9_old_hosts_are_gone_and_only_cut_off_jobs_run_again(rig):
-    rig.settings("lease: 1s" if rig.store else "")
     plugin(
         rig,
         """
@@ -44,8 +42,8 @@ def test_after_kill_9_old_hosts_are_gone_and_only_cut_off_jobs_run_again(rig):
     assert sorted(marks(rig)) == ["begun", "done", "once"]
 
 
-def test_no_process_outlives_kill_9_even_with_the_gil_held(local_rig):
-    rig = local_rig
+def test_no_process_outlives_kill_9_even_with_the_gil_held(bare_rig):
+    rig = bare_rig
     holding = """
         import ctypes, subprocess
 
@@ -70,8 +68,8 @@ LOCKING = "import fcntl; LOCK = open('lock', 'w'); fcntl.flock(LOCK, fcntl.LOCK_
 @pytest.mark.parametrize(
     "stop", ["", "@run_on_stop", LOCKING], ids=["plain", "with a stop tasklet", "with a lock file"]
 )
-def test_a_job_that_kills_its_host_fails_alone(local_rig, stop):
-    rig = local_rig
+def test_a_job_that_kills_its_host_fails_alone(bare_rig, stop):
+    rig = bare_rig
     plugin(
         rig,
         f"""
@@ -102,8 +100,35 @@ def test_a_job_that_kills_its_host_fails_alone(local_rig, stop):
     assert call(rig, "pid")
 
 
-def test_a_suspect_may_wait_for_another_in_a_plugin_with_one_host(local_rig):
-    rig = local_rig
+def test_only_a_few_suspects_get_a_separate_host_at_once(bare_rig):
+    rig = bare_rig
+    plugin(
+        rig,
+        """
+        mark("imported")
+        if Path("marks").read_text().count("imported") > 2:  # The first host and its successor go through.
+            hold("import")
+
+        @tasklet
+        def suspect(monitor):
+            if monitor.attempt == 1:
+                mark("begun")
+                hold()
+        """,
+    )
+    rig.start()
+    jobs = [submit(rig, "suspect") for _ in range(MOST_SEPARATE + 2)]
+    marked(rig, "begun", len(jobs))
+    os.kill(rig.hosts()[0], signal.SIGKILL)
+    marked(rig, "imported", 2 + MOST_SEPARATE)
+    until(lambda: all(job.refresh().attempts == 2 for job in jobs))
+    assert [host["role"] for host in rig.status()["hosts"]].count("alone") == MOST_SEPARATE
+    release(rig, "import")
+    assert [outcomes(job) for job in jobs] == [["crashed", "succeeded"]] * len(jobs)
+
+
+def test_a_suspect_may_wait_for_another_in_a_plugin_with_one_host(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -129,8 +154,8 @@ def test_a_suspect_may_wait_for_another_in_a_plugin_with_one_host(local_rig):
     assert parent.result(30) == "done"
 
 
-def test_a_segfault_names_its_line_and_an_at_most_once_job_is_not_repeated(local_rig):
-    rig = local_rig
+def test_a_segfault_names_its_line_and_an_at_most_once_job_is_not_repeated(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -153,8 +178,8 @@ def test_a_segfault_names_its_line_and_an_at_most_once_job_is_not_repeated(local
     until(lambda: all(is_gone(int(pid)) for pid in marks(rig)))
 
 
-def test_short_jobs_around_a_crash_each_run_once(local_rig):
-    rig = local_rig
+def test_short_jobs_around_a_crash_each_run_once(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -170,26 +195,27 @@ def test_short_jobs_around_a_crash_each_run_once(local_rig):
     assert sorted(map(int, marks(rig))) == list(range(1000))
 
 
-def test_exits_fail_only_what_exited(local_rig):
-    rig = local_rig
+def test_exits_fail_only_what_exited(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {import: 2s}")
     plugin(rig, "@tasklet\ndef leave(code: int):\n    sys.exit(code)")
     rig.plugin("leaver", "sys.exit(2)")
     rig.plugin("dier", "os._exit(7)")
     rig.plugin("sleeper", "time.sleep(3600)")
     rig.start()
+    # On a slow machine any of these imports may run into the limit first, and is then tried again.
+    until(lambda: is_serving(rig))
     failed = submit(rig, "leave", 3)
     assert outcomes(failed) == ["failed"] and failed.error.message == "sys.exit(3)"
     assert outcomes(submit(rig, "leave", 0)) == ["succeeded"]
-    assert load_error(rig, "leaver")["message"].startswith(
-        "profiles/default/leaver.py:4: the plugin called sys"
-    )
-    assert "exited with code 7" in load_error(rig, "dier")["cause"]
-    assert "limits.import" in (cause := load_error(rig, "sleeper")["cause"]) and "time.sleep(3600)" in cause
+    until(lambda: "default/leaver.py:4: the plugin called sys" in load_error(rig, "leaver")["message"])
+    until(lambda: "exited with code 7" in load_error(rig, "dier")["cause"])
+    until(lambda: "time.sleep(3600)" in load_error(rig, "sleeper")["cause"])
+    assert "limits.import" in load_error(rig, "sleeper")["cause"]
 
 
-def test_a_host_whose_main_thread_fails_is_replaced(local_rig):
-    rig = local_rig
+def test_a_host_whose_main_thread_fails_is_replaced(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -205,8 +231,8 @@ def test_a_host_whose_main_thread_fails_is_replaced(local_rig):
     until(lambda: "ZeroDivisionError" in rig.log)
 
 
-def test_a_host_that_runs_out_of_threads_lives_on(local_rig):
-    rig = local_rig
+def test_a_host_that_runs_out_of_threads_lives_on(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -239,8 +265,6 @@ def test_a_second_container_is_refused_by_the_first_ones_pid(make_rig):
     rig = make_rig(name="my hômé/" + "very long " * 14 + "path")
     plugin(rig, "@tasklet\ndef count(monitor):\n    return len(monitor.values), os.getcwd()")
     rig.start()
-    second = subprocess.run(
-        [sys.executable, "-c", SERVE, rig.home], capture_output=True, text=True, timeout=60
-    )
-    assert second.returncode and f"(pid {rig.process.pid})" in second.stderr
+    second = rig.run("tasklets", "start")
+    assert second.returncode == 12 and f"(pid {rig.process.pid})" in second.stderr
     assert call(rig, "count") == [0, str(rig.home)]

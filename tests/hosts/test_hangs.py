@@ -17,8 +17,8 @@ HANGS = {
 }
 
 
-def test_every_kind_of_hang_really_ends_and_the_next_run_happens(local_rig):
-    rig = local_rig
+def test_every_kind_of_hang_really_ends_and_the_next_run_happens(bare_rig):
+    rig = bare_rig
     for name, (kind, line) in HANGS.items():
         code = f"""
             import asyncio, ctypes, socket
@@ -51,8 +51,8 @@ def test_every_kind_of_hang_really_ends_and_the_next_run_happens(local_rig):
 
 
 @pytest.mark.parametrize("how", ["hang", "cancel"])
-def test_a_stopped_run_takes_its_shell_and_the_sleepers_with_it(local_rig, how):
-    rig = local_rig
+def test_a_stopped_run_takes_its_shell_and_the_sleepers_with_it(bare_rig, how):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -87,8 +87,8 @@ def test_a_stopped_run_takes_its_shell_and_the_sleepers_with_it(local_rig, how):
     until(lambda: is_gone(innocent))
 
 
-def test_neighbours_of_a_run_that_holds_the_gil_spend_no_retry(local_rig):
-    rig = local_rig
+def test_neighbours_of_a_run_that_holds_the_gil_spend_no_retry(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -111,17 +111,20 @@ def test_neighbours_of_a_run_that_holds_the_gil_spend_no_retry(local_rig):
     assert outcomes(neighbour) == ["interrupted", "succeeded"]
 
 
-def test_a_hung_runs_schedule_goes_on_while_its_retry_and_its_lock_wait(local_rig):
-    rig = local_rig
+def test_a_hung_runs_schedule_goes_on_while_its_retry_and_its_lock_wait(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
         @run_every("100ms")
-        @hung_after("500ms", grace=0)
-        def poll():
+        @hung_after("1s", grace=0, without_progress=True)
+        def poll(monitor):
             if Path("stick").exists():
                 Path("stick").unlink()
                 mark("stuck")
+                while not Path("both here").exists():
+                    monitor.worked()
+                    time.sleep(0.01)
                 time.sleep(3600)
             if Path("marks").exists():
                 mark("polled")
@@ -143,6 +146,7 @@ def test_a_hung_runs_schedule_goes_on_while_its_retry_and_its_lock_wait(local_ri
     until(lambda: marks(rig))
     stuck, behind = submit(rig, "locked", True), submit(rig, "locked", False)
     assert rig.started(stuck)["pid"] == old
+    release(rig, "both here")
     marked(rig, "polled", 8)
     assert call(rig, "pid") != old and not is_gone(old)
     assert (stuck.refresh().state, stuck.attempts) == ("running", 1)
@@ -153,8 +157,8 @@ def test_a_hung_runs_schedule_goes_on_while_its_retry_and_its_lock_wait(local_ri
     assert outcomes(behind) == ["succeeded"] and is_gone(old)
 
 
-def test_a_retired_host_is_killed_after_its_limit_and_a_survivor_does_no_more_work(local_rig):
-    rig = local_rig
+def test_a_retired_host_is_killed_after_its_limit_and_a_survivor_does_no_more_work(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {retire: 1500ms}")
     plugin(
         rig,
@@ -181,8 +185,8 @@ def test_a_retired_host_is_killed_after_its_limit_and_a_survivor_does_no_more_wo
     assert marks(rig) == ["swallowed"]
 
 
-def test_progress_warnings_and_flags_leave_a_run_alive(local_rig):
-    rig = local_rig
+def test_progress_warnings_and_flags_leave_a_run_alive(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {suspect: 300ms}")
     plugin(
         rig,
@@ -222,8 +226,8 @@ def test_progress_warnings_and_flags_leave_a_run_alive(local_rig):
     assert call(rig, "pid") == host
 
 
-def test_cancel_asks_and_force_insists(local_rig):
-    rig = local_rig
+def test_cancel_asks_and_force_insists(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -269,8 +273,8 @@ def test_cancel_asks_and_force_insists(local_rig):
     until(lambda: is_gone(host))
 
 
-def test_stacks_show_runs_and_helper_threads_even_while_the_gil_is_held(local_rig):
-    rig = local_rig
+def test_stacks_show_runs_and_helper_threads_even_while_the_gil_is_held(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """

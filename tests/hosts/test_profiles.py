@@ -39,8 +39,8 @@ def names(rig):
     return [profile["name"] for profile in rig.client.status().profiles]
 
 
-def test_a_profile_has_its_own_settings_environment_and_pools(local_rig):
-    rig = local_rig
+def test_a_profile_has_its_own_settings_environment_and_pools(bare_rig):
+    rig = bare_rig
     rig.profile("pools: {on_demand: 1}\nenv: {MOOD: busy}\nsettings: {demo: {colour: red}}")
     plugin(rig, WORK + "\n    @run_every('50ms')\n    def tick():\n        Path('ticked').touch()")
     plugin(rig, WORK, profile="other")
@@ -57,8 +57,8 @@ def test_a_profile_has_its_own_settings_environment_and_pools(local_rig):
     assert len(backlog.results(60)) == 500
 
 
-def test_a_profile_is_loaded_and_unloaded_on_command(local_rig):
-    rig = local_rig
+def test_a_profile_is_loaded_and_unloaded_on_command(bare_rig):
+    rig = bare_rig
     rig.profile("autostart: false")
     plugin(rig, WORK + "\n    @run_on_stop\n    def save():\n        mark('saved')")
     container = rig.start()
@@ -73,8 +73,8 @@ def test_a_profile_is_loaded_and_unloaded_on_command(local_rig):
     assert call(rig, "pid") != host
 
 
-def test_profiles_come_and_go_with_their_folders(local_rig):
-    rig = local_rig
+def test_profiles_come_and_go_with_their_folders(bare_rig):
+    rig = bare_rig
     rig.start()
     plugin(rig, WORK, profile="late")
     until(lambda: "late" in names(rig) and is_serving(rig, profile="late"))
@@ -90,8 +90,8 @@ def test_profiles_come_and_go_with_their_folders(local_rig):
     assert call(rig, "pid", profile="late") != host
 
 
-def test_with_reload_off_edits_wait_for_the_command(local_rig):
-    rig = local_rig
+def test_with_reload_off_edits_wait_for_the_command(bare_rig):
+    rig = bare_rig
     rig.profile("reload: false")
     plugin(rig, WORK)
     rig.start()
@@ -104,8 +104,8 @@ def test_with_reload_off_edits_wait_for_the_command(local_rig):
     assert call(rig, "show") == "new"
 
 
-def test_bad_settings_leave_the_old_ones_in_force(local_rig):
-    rig = local_rig
+def test_bad_settings_leave_the_old_ones_in_force(bare_rig):
+    rig = bare_rig
     rig.profile("settings: {demo: {colour: red}}")
     plugin(rig, WORK)
     rig.start()
@@ -118,8 +118,8 @@ def test_bad_settings_leave_the_old_ones_in_force(local_rig):
     assert rig.status()["error"] is None
 
 
-def test_overrides_and_pools_change_without_a_new_host(local_rig):
-    rig = local_rig
+def test_overrides_and_pools_change_without_a_new_host(bare_rig):
+    rig = bare_rig
     plugin(rig, WORK)
     rig.start()
     host = call(rig, "pid")
@@ -136,8 +136,8 @@ def test_overrides_and_pools_change_without_a_new_host(local_rig):
     until(lambda: is_serving(rig) and rig.client.tasklet("work").info().pool is None)
 
 
-def test_processes_spread_runs_over_hosts(local_rig):
-    rig = local_rig
+def test_processes_spread_runs_over_hosts(bare_rig):
+    rig = bare_rig
     rig.profile("processes: {demo: 2}")
     plugin(rig, WORK)
     rig.start()
@@ -151,8 +151,8 @@ def test_processes_spread_runs_over_hosts(local_rig):
     until(lambda: len(rig.hosts()) == 1)
 
 
-def test_a_host_over_max_memory_is_replaced_once_its_runs_have_ended(local_rig):
-    rig = local_rig
+def test_a_host_over_max_memory_is_replaced_once_its_runs_have_ended(bare_rig):
+    rig = bare_rig
     rig.profile("max_memory: 80MB")
     plugin(rig, "@tasklet\ndef grow():\n    kept = b'x' * (100 << 20)\n    hold()")
     rig.start()
@@ -163,8 +163,8 @@ def test_a_host_over_max_memory_is_replaced_once_its_runs_have_ended(local_rig):
     until(lambda: is_gone(host) and "over max_memory" in rig.log)
 
 
-def test_an_extensions_hooks_apply_to_every_plugin_and_follow_its_edits(local_rig):
-    rig = local_rig
+def test_an_extensions_hooks_apply_to_every_plugin_and_follow_its_edits(bare_rig):
+    rig = bare_rig
     extension = """
         from tasklet_container import hookimpl
 

@@ -17,8 +17,8 @@ SERVICE = """
 """
 
 
-def test_a_service_runs_once_through_reloads_suspension_and_a_stop(local_rig):
-    rig = local_rig
+def test_a_service_runs_once_through_reloads_suspension_and_a_stop(bare_rig):
+    rig = bare_rig
     rig.profile("processes: {demo: 2}\npools: {on_demand: 1, scheduled: 1}")
     plugin(rig, SERVICE.format(1))
     service = rig.start().tasklet("serve")
@@ -37,8 +37,8 @@ def test_a_service_runs_once_through_reloads_suspension_and_a_stop(local_rig):
     assert marks(rig) == ["up 1", "down 1", "up 2", "down 2", "up 3", "down 3"]
 
 
-def test_a_service_that_ends_starts_again_ever_later(local_rig):
-    rig = local_rig
+def test_a_service_that_ends_starts_again_ever_later(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -59,8 +59,8 @@ def test_a_service_that_ends_starts_again_ever_later(local_rig):
     assert rig.plugin_status("demo")["service_errors"] == {}
 
 
-def test_a_service_comes_back_with_its_host_and_goes_with_its_code(local_rig):
-    rig = local_rig
+def test_a_service_comes_back_with_its_host_and_goes_with_its_code(bare_rig):
+    rig = bare_rig
     plugin(rig, SERVICE.format(1))
     rig.start()
     marked(rig, "up 1")
@@ -73,8 +73,8 @@ def test_a_service_comes_back_with_its_host_and_goes_with_its_code(local_rig):
     assert marks(rig) == ["up 1", "up 1", "down 1", "up 2"]
 
 
-def test_a_service_that_ignores_cancel_is_dead_before_its_successor_starts(local_rig):
-    rig = local_rig
+def test_a_service_that_ignores_cancel_is_dead_before_its_successor_starts(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """

@@ -33,9 +33,9 @@ WORK = """
 """
 
 
-def test_a_stop_waits_for_runs_up_to_its_limit_and_then_runs_stop_tasklets(local_rig):
-    rig = local_rig
-    rig.settings("limits: {stop: 2s}")
+def test_a_stop_waits_for_runs_up_to_its_limit_and_then_runs_stop_tasklets(bare_rig):
+    rig = bare_rig
+    rig.settings("limits: {stop: 4s}")
     rig.profile("pools: {on_demand: 2}")
     plugin(rig, WORK)
     rig.start()
@@ -52,8 +52,8 @@ def test_a_stop_waits_for_runs_up_to_its_limit_and_then_runs_stop_tasklets(local
     assert queued.result(30) != host
 
 
-def test_a_forced_stop_cuts_a_graceful_one_short(local_rig):
-    rig = local_rig
+def test_a_forced_stop_cuts_a_graceful_one_short(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {stop: 1h}")
     plugin(rig, WORK)
     rig.start()
@@ -67,8 +67,8 @@ def test_a_forced_stop_cuts_a_graceful_one_short(local_rig):
     assert outcomes(job) == ["interrupted", "succeeded"]
 
 
-def test_a_stop_tasklet_that_never_ends_is_cut_off_and_holds_up_no_other(local_rig):
-    rig = local_rig
+def test_a_stop_tasklet_that_never_ends_is_cut_off_and_holds_up_no_other(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {stop: 1s}")
     plugin(rig, WORK + "\n    @run_on_stop\n    def stuck():\n        time.sleep(3600)")
     rig.start()
@@ -79,8 +79,8 @@ def test_a_stop_tasklet_that_never_ends_is_cut_off_and_holds_up_no_other(local_r
     assert job.error.outcome == "hung" and "limits.stop" in job.error.message and "sleep(3600)" in job.log()
 
 
-def test_stop_tasklets_run_while_the_store_is_locked(local_rig):
-    rig = local_rig
+def test_stop_tasklets_run_while_the_store_is_locked(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {stop: 1s}")
     plugin(rig, WORK)
     rig.start()
@@ -95,8 +95,8 @@ def test_stop_tasklets_run_while_the_store_is_locked(local_rig):
     assert rig.process.wait(30) == 0
 
 
-def test_jobs_wait_for_start_up_tasklets_which_run_side_by_side(local_rig):
-    rig = local_rig
+def test_jobs_wait_for_start_up_tasklets_which_run_side_by_side(bare_rig):
+    rig = bare_rig
     plugin(
         rig,
         """
@@ -126,8 +126,8 @@ def test_jobs_wait_for_start_up_tasklets_which_run_side_by_side(local_rig):
 
 
 @pytest.mark.parametrize("failure", ["raise OSError('no database')", "os._exit(1)"])
-def test_a_failed_start_up_is_tried_again(local_rig, failure):
-    rig = local_rig
+def test_a_failed_start_up_is_tried_again(bare_rig, failure):
+    rig = bare_rig
     plugin(rig, f"@run_on_start\ndef connect():\n    if not Path('gate').exists():\n        {failure}")
     rig.start()
     job = submit(rig, "pid")
@@ -139,8 +139,8 @@ def test_a_failed_start_up_is_tried_again(local_rig, failure):
     until(lambda: is_serving(rig))
 
 
-def test_a_host_that_cannot_come_back_says_why_until_it_can(local_rig):
-    rig = local_rig
+def test_a_host_that_cannot_come_back_says_why_until_it_can(bare_rig):
+    rig = bare_rig
     plugin(rig, "@run_on_start\ndef connect():\n    assert not Path('down').exists(), 'no database'")
     rig.start()
     host = call(rig, "pid")

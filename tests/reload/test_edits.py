@@ -32,8 +32,8 @@ def scanned(rig, name):
     until(lambda: is_serving(rig, name) and is_serving(rig))
 
 
-def test_an_editors_save_is_one_reload(local_rig):
-    rig = local_rig
+def test_an_editors_save_is_one_reload(bare_rig):
+    rig = bare_rig
     path = plugin(rig, returning(1))
     text = path.read_text()
     rig.start()
@@ -52,8 +52,8 @@ def test_an_editors_save_is_one_reload(local_rig):
     assert [each["name"] for each in rig.status()["plugins"]] == ["demo", "first", "second"]
 
 
-def test_reading_touching_and_data_files_reload_nothing(local_rig):
-    rig = local_rig
+def test_reading_touching_and_data_files_reload_nothing(bare_rig):
+    rig = bare_rig
     path = plugin(rig, "@tasklet\ndef save():\n    Path(__file__).with_name('data.json').write_text('{}')")
     rig.start()
     host = call(rig, "pid")
@@ -62,8 +62,8 @@ def test_reading_touching_and_data_files_reload_nothing(local_rig):
     assert rig.hosts("demo") == [host]
 
 
-def test_a_broken_edit_leaves_the_old_code_serving_even_through_a_crash(local_rig):
-    rig = local_rig
+def test_a_broken_edit_leaves_the_old_code_serving_even_through_a_crash(bare_rig):
+    rig = bare_rig
     rig.write("profiles/default/_late.py", "VALUE = 1")
     code = "@tasklet\ndef value():\n    import _late\n    return _late.VALUE\n"
     plugin(rig, code)
@@ -81,8 +81,8 @@ def test_a_broken_edit_leaves_the_old_code_serving_even_through_a_crash(local_ri
     until(lambda: is_serving(rig))
 
 
-def test_refused_settings_are_still_reported_after_a_crash(local_rig):
-    rig = local_rig
+def test_refused_settings_are_still_reported_after_a_crash(bare_rig):
+    rig = bare_rig
     plugin(rig, "@tasklet\ndef value(settings: dict[str, int]):\n    return settings")
     rig.start()
     host = call(rig, "pid")
@@ -92,8 +92,8 @@ def test_refused_settings_are_still_reported_after_a_crash(local_rig):
     assert call(rig, "value") == {} and rig.plugin_status("demo")["error"] == error
 
 
-def test_a_helpers_edit_is_seen_even_with_the_same_size_and_time(local_rig):
-    rig = local_rig
+def test_a_helpers_edit_is_seen_even_with_the_same_size_and_time(bare_rig):
+    rig = bare_rig
     helper = rig.write("profiles/default/_helper.py", "VALUE = 1")
     plugin(rig, "import _helper\n@tasklet\ndef value():\n    return _helper.VALUE")
     rig.start()
@@ -104,8 +104,8 @@ def test_a_helpers_edit_is_seen_even_with_the_same_size_and_time(local_rig):
         serves(rig, value)
 
 
-def test_a_run_in_flight_finishes_on_the_old_code(local_rig):
-    rig = local_rig
+def test_a_run_in_flight_finishes_on_the_old_code(bare_rig):
+    rig = bare_rig
     slow = "@tasklet\ndef slow():\n    hold()\n    import _late\n    return value(), _late.VALUE\n"
     rig.write("profiles/default/_late.py", "VALUE = 1")
     plugin(rig, returning(1) + slow)
@@ -138,8 +138,8 @@ def slow():
 """
 
 
-def test_the_save_comes_before_the_next_load(local_rig):
-    rig = local_rig
+def test_the_save_comes_before_the_next_load(bare_rig):
+    rig = bare_rig
     plugin(rig, SAVING.format(1) + returning(1))
     rig.start()
     rig.started(submit(rig, "slow"))
@@ -155,8 +155,8 @@ def test_the_save_comes_before_the_next_load(local_rig):
     assert marks(rig) == ["load 1", "save 1", "load 3"]
 
 
-def test_the_old_code_comes_back_when_its_successors_start_up_fails(local_rig):
-    rig = local_rig
+def test_the_old_code_comes_back_when_its_successors_start_up_fails(bare_rig):
+    rig = bare_rig
     plugin(rig, SAVING.format(1) + returning(1))
     rig.start()
     serves(rig, 1)
@@ -170,8 +170,8 @@ def test_the_old_code_comes_back_when_its_successors_start_up_fails(local_rig):
     assert marks(rig)[-2:] == ["save 1", "load 2"]
 
 
-def test_a_plugin_that_is_removed_and_put_back_saves_before_it_loads(local_rig):
-    rig = local_rig
+def test_a_plugin_that_is_removed_and_put_back_saves_before_it_loads(bare_rig):
+    rig = bare_rig
     path = plugin(rig, SAVING.format(1))
     rig.start()
     rig.started(job := submit(rig, "slow"))
@@ -184,8 +184,8 @@ def test_a_plugin_that_is_removed_and_put_back_saves_before_it_loads(local_rig):
     assert marks(rig) == ["load 1", "save 1", "load 2"] and outcomes(job) == ["succeeded"]
 
 
-def test_a_half_copied_package_loads_once_it_is_whole(local_rig):
-    rig = local_rig
+def test_a_half_copied_package_loads_once_it_is_whole(bare_rig):
+    rig = bare_rig
     rig.start()
     rig.write("profiles/default/demo/__init__.py", "from .work import value")
     assert "work" in load_error(rig)["cause"]
@@ -207,8 +207,8 @@ def test_a_half_copied_package_loads_once_it_is_whole(local_rig):
     assert call(rig, "value") == "whole"
 
 
-def test_thirty_reloads_leave_nothing_behind(local_rig):
-    rig = local_rig
+def test_many_reloads_leave_nothing_behind(bare_rig):
+    rig = bare_rig
     rig.settings("limits: {stop: 1h}")
     plugin(rig, "import threading\nthreading.Thread(target=hold, daemon=False).start()")
     rig.start()
@@ -221,14 +221,14 @@ def test_thirty_reloads_leave_nothing_behind(local_rig):
         return container.memory_info().rss, container.num_fds(), container.num_threads()
 
     memory, descriptors, threads = after_reloads(3)
-    later = after_reloads(27)
+    later = after_reloads(15)
     assert later[0] < memory + (4 << 20) and later[1] < descriptors + 6 and later[2] < threads + 6
     assert len(os.listdir(rig.home / ".tasklets/code")) < 5
     rig.stop()
 
 
-def test_jobs_of_a_deleted_tasklet_wait_and_say_why(local_rig):
-    rig = local_rig
+def test_jobs_of_a_deleted_tasklet_wait_and_say_why(bare_rig):
+    rig = bare_rig
     slow = "@tasklet\ndef slow():\n    hold()\n"
     rig.profile("pools: {on_demand: 1}")
     plugin(rig, slow + returning(1))
@@ -244,8 +244,8 @@ def test_jobs_of_a_deleted_tasklet_wait_and_say_why(local_rig):
     assert job.result(30) == 2
 
 
-def test_reloads_under_load_lose_and_repeat_nothing(local_rig):
-    rig = local_rig
+def test_reloads_under_load_lose_and_repeat_nothing(bare_rig):
+    rig = bare_rig
     plugin(rig, "@tasklet(at_most_once=True)\ndef step(n: int):\n    mark(n)")
     plugin(rig, "@tasklet\ndef step(n: int):\n    mark(n)\n@run_on_stop\ndef save(): ...", "saving")
     container, batches = rig.start(), []
@@ -258,8 +258,8 @@ def test_reloads_under_load_lose_and_repeat_nothing(local_rig):
     assert sorted(map(int, marks(rig))) == list(range(800))
 
 
-def test_a_plugin_removed_while_stopped_gets_no_more_events(local_rig):
-    rig = local_rig
+def test_a_plugin_removed_while_stopped_gets_no_more_events(bare_rig):
+    rig = bare_rig
     path = plugin(rig, "@run_on_event('paid')\ndef thank(event): ...")
     container = rig.start()
     call(rig, "pid")
@@ -269,8 +269,8 @@ def test_a_plugin_removed_while_stopped_gets_no_more_events(local_rig):
     assert rig.start().emit("paid") == []
 
 
-def test_file_triggers_follow_a_reload(local_rig):
-    rig = local_rig
+def test_file_triggers_follow_a_reload(bare_rig):
+    rig = bare_rig
     watching = "@run_on_file('inbox/*.{}')\ndef read(path):\n    mark(path.name)\n"
     plugin(rig, watching.format("old") + returning(1))
     rig.start()

@@ -23,8 +23,8 @@ def project(rig, folder, name, target):
     rig.write(f"{folder}/pyproject.toml", f'[project]\nname = "{name}"\nversion = "1"\n{entry}')
 
 
-def test_plugins_keep_their_own_modules_and_shadow_no_standard_one(local_rig):
-    rig = local_rig
+def test_plugins_keep_their_own_modules_and_shadow_no_standard_one(bare_rig):
+    rig = bare_rig
     for folder, name in (("profiles/default/one", "one"), ("plugins/two", "two")):
         project(rig, folder, name, "main")
         rig.write(f"{folder}/src/main.py", module("utils", "utils.NAME"))
@@ -37,8 +37,8 @@ def test_plugins_keep_their_own_modules_and_shadow_no_standard_one(local_rig):
     assert values == ["one", "two", True, False]
 
 
-def test_each_plugin_gets_its_own_version_of_a_library_and_keeps_it(local_rig):
-    rig = local_rig
+def test_each_plugin_gets_its_own_version_of_a_library_and_keeps_it(bare_rig):
+    rig = bare_rig
     index = local_index(rig)
     for version in ("1.0", "2.0"):
         write_wheel(index, "lib", version)
@@ -65,8 +65,8 @@ def test_each_plugin_gets_its_own_version_of_a_library_and_keeps_it(local_rig):
 
 
 @pytest.mark.parametrize("end", ["kill", "stop"])
-def test_an_install_delays_no_other_plugin_and_ends_with_the_container(local_rig, end):
-    rig = local_rig
+def test_an_install_delays_no_other_plugin_and_ends_with_the_container(bare_rig, end):
+    rig = bare_rig
     local_index(rig)
     rig.write(
         "stuck/pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "b"\nbackend-path = ["."]'
@@ -93,8 +93,8 @@ def install(rig, name, direct_url=None):
         rig.write(f"{info}/direct_url.json", json.dumps(direct_url))
 
 
-def test_an_installed_distribution_is_in_the_default_profile_and_in_those_that_name_it(local_rig):
-    rig = local_rig
+def test_an_installed_distribution_is_in_the_default_profile_and_in_those_that_name_it(bare_rig):
+    rig = bare_rig
     install(rig, "shipped")
     rig.write("site/shipped.py", module("os", "__name__"))
     rig.profile("plugins: [demo]", "named")
@@ -105,8 +105,8 @@ def test_an_installed_distribution_is_in_the_default_profile_and_in_those_that_n
 
 
 @pytest.mark.parametrize("reached_through", ["checkout", "link"])
-def test_an_editable_install_keeps_its_name_and_is_reloaded(local_rig, reached_through):
-    rig = local_rig
+def test_an_editable_install_keeps_its_name_and_is_reloaded(bare_rig, reached_through):
+    rig = bare_rig
     install(rig, "edited", {"url": (rig.home / "checkout").as_uri(), "dir_info": {"editable": True}})
     rig.write("checkout/src/edited/__init__.py", module("edited.part", "__name__, edited.part.VALUE"))
     rig.write("checkout/src/edited/part.py", "VALUE = 1")

@@ -33,8 +33,8 @@ def end(): ...
 
 
 @pytest.mark.parametrize("seed", [0])
-def test_whatever_happens_every_job_finishes_and_one_host_remains(local_rig, seed):
-    rig, dice, jobs, kills = local_rig, random.Random(seed), [], iter(range(2))
+def test_whatever_happens_every_job_finishes_and_one_host_remains(bare_rig, seed):
+    rig, dice, jobs, kills = bare_rig, random.Random(seed), [], iter(range(2))
 
     def edit():
         plugin(rig, CODE.format(version=dice.randrange(100), stop=dice.choice(["", "@run_on_stop"])))

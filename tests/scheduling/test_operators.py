@@ -15,6 +15,11 @@ REPORT = """
 """
 
 
+@pytest.fixture
+def rig(rig):
+    return rig.without_built_ins()
+
+
 def in_force(tasklet):
     info = tasklet.info()
     return info.schedule_source, sorted(each["when"] for each in info.schedules)
@@ -148,8 +153,8 @@ def test_a_slot_makes_one_job_through_kills_and_what_is_missed_is_announced(rig)
     assert any(each["tasklet"] == "demo.lossy" and each["count"] > 0 for each in notices)
 
 
-def test_no_run_starts_before_its_slot_though_short_ones_are_fired_ahead(local_rig):
-    local_rig.plugin(
+def test_no_run_starts_before_its_slot_though_short_ones_are_fired_ahead(bare_rig):
+    bare_rig.plugin(
         "demo",
         """
         def early(monitor, n: int):
@@ -159,7 +164,7 @@ def test_no_run_starts_before_its_slot_though_short_ones_are_fired_ahead(local_r
             run_every("500ms", start=f"2020-01-01 00:00:00.{n * 2:03}", kwargs={"n": n})(early)
         """,
     )
-    container = local_rig.start()
+    container = bare_rig.start()
     until(lambda: any(job.submitted_at < job.scheduled_for for job in container.jobs(tasklet="early")))
     container.tasklet("early").suspend()
     until(lambda: not container.jobs(states=["queued", "running"]))
@@ -200,8 +205,8 @@ STEPPED_CLOCK = """
 """
 
 
-def test_a_real_container_rides_out_a_sleep_and_a_step_back(local_rig):
-    rig = local_rig
+def test_a_real_container_rides_out_a_sleep_and_a_step_back(bare_rig):
+    rig = bare_rig
 
     def set_clock(text):
         rig.write("offset", str(instant(f"2030-01-01T{text}Z") - time.time()))

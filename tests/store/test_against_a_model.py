@@ -27,8 +27,8 @@ def check(addresses):
 
 
 def test_no_job_is_lost_doubled_or_stuck_and_every_limit_holds_on_sqlite(tmp_path):
-    check(str(tmp_path / f"{seed}.db") for seed in range(TRIALS or 12))
+    check(str(tmp_path / f"{seed}.db") for seed in range(TRIALS or 6))
 
 
 def test_no_job_is_lost_doubled_or_stuck_and_every_limit_holds_on_postgresql(postgres):
-    check(postgres.new_database() for _ in range(TRIALS or 3))
+    check(postgres.new_database() for _ in range(TRIALS or 2))

@@ -52,7 +52,9 @@ class PostgresServer:
 
         name = f"home{next(self._names)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            # Copying the files is the cheaper way, and the only one before version 15.
+            how = "STRATEGY FILE_COPY" if connection.info.server_version >= 150000 else ""
+            connection.execute(f"CREATE DATABASE {name} {how}")
         return self.url(name)
 
     def close(self):

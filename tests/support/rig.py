@@ -69,6 +69,11 @@ class Rig:
             "tasklets.yaml", (f"store: {self.store}\n" if self.store else "") + textwrap.dedent(text)
         )
 
+    def without_built_ins(self):
+        """Their host is a fifth of the cost of a start."""
+        self.profile("autostart: false", "system")
+        return self
+
     def start(self, ready=True):
         """Returns the client, which stays the same across restarts."""
         with open(self.home / "stderr.txt", "a") as stderr:

@@ -77,14 +77,12 @@ def test_a_new_project_installs_from_git(local_rig):
 
 def test_check_reports_every_problem_with_its_place_and_runs_nothing(local_rig):
     rig = local_rig
-    rig.settings("limits: {import: 2s}")
     rig.plugin("good", "assert os.environ['MODE'] == 'x'\n@run_on_start\ndef a(): Path('ran').touch()")
     rig.profile("env: {MODE: x, TOKEN: s3cret-value}")
     rig.plugin("syntax", "def (")
     rig.plugin("leaks", "raise OSError(os.environ['TOKEN'])")
     rig.plugin("never", "\n@run_cron('0 0 30 2 *')\ndef a(): ...")
     rig.plugin("dies", "os._exit(3)")
-    rig.plugin("stalls", "time.sleep(600)")
     rig.profile("\npool: {}", "typo")
     rig.profile("tasklets:\n  b: {retries: 1}", "stray")
     rig.plugin("twice", "@run_on_trigger('T')\ndef a(): ...", "stray")
@@ -95,7 +93,6 @@ def test_check_reports_every_problem_with_its_place_and_runs_nothing(local_rig):
         "default/dies.py: the process exited with code 3",
         "default/leaks.py:4: OSError: ***",
         "default/never.py:4: never.a: schedule '0 0 30 2 *'",
-        "default/stalls.py:4: still importing after 2s",
         "default/syntax.py:4: SyntaxError",
         "stray/profile.yaml:2: there is no tasklet 'b'",
         "stray/twice.py:4: the trigger id 'T' is already used by stray/again.a",
@@ -104,6 +101,12 @@ def test_check_reports_every_problem_with_its_place_and_runs_nothing(local_rig):
     for message, start in zip(sorted(each["message"] for each in answer["problems"]), expected, strict=True):
         assert message.startswith(f"profiles/{start}")
     assert not (rig.home / "ran").exists() and not (rig.home / ".tasklets/store.db").exists()
+
+
+def test_check_gives_up_on_an_import_that_stalls(local_rig):
+    local_rig.settings("limits: {import: 3s}")
+    local_rig.plugin("stalls", "time.sleep(600)")
+    assert "default/stalls.py:4: still importing after 3s" in tasklets(local_rig, "check", code=16)
 
 
 def test_debug_runs_in_the_plugins_world_and_stops_at_breakpoints(local_rig):

@@ -21,7 +21,7 @@ def test_a_call_gives_its_result_log_progress_and_warnings(sandbox_of):
             print("printed")
             logging.getLogger("lib").info("logged")
             for _ in monitor.track(range(n), "Rows"):
-                monitor.sleep("1m")
+                monitor.sleep(minutes=1)
             monitor.warn("careful")
             return n
     """)
