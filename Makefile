@@ -7,6 +7,7 @@ run: .venv/.installed
 	$(BIN)/tasklets start
 
 test: .venv/.installed .venv/.dev
+	$(BIN)/python -m compileall -q tasklet_container
 	$(BIN)/pytest -n 4 --dist worksteal -q -rs $(ARGS)
 
 lint: .venv/.installed .venv/.dev

@@ -21,7 +21,12 @@ decode_reply = msgspec.json.Decoder().decode
 _all_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
 
-def request_line(number: int, method: str, parameters: dict[str, Any], for_run: bool = True) -> bytes:
+def is_hosts_own(home: Home) -> bool:
+    """A run's job id means nothing to the container of another home."""
+    return os.path.realpath(home.root) == os.path.realpath(os.environ.get("TASKLETS_HOME", "/"))
+
+
+def request_line(number: int, method: str, parameters: dict[str, Any], for_run: bool) -> bytes:
     run = current_run.get()
     if for_run and run is not None and run.job_id > 0 and not getattr(run, "over", False):
         parameters["caller"] = run.job_id
@@ -35,6 +40,7 @@ class Link:
     def __init__(self, home: Home, patience: float) -> None:
         self._home, self._patience = home, patience
         self._socket: socket | None = None
+        self._for_runs = is_hosts_own(home)
         self._sender, self._number = os.urandom(12).hex(), 0
         _all_links.add(self)
 
@@ -51,7 +57,7 @@ class Link:
         while True:
             try:
                 return self._exchange(
-                    request_line(self._number, method, parameters), parameters.get("timeout")
+                    request_line(self._number, method, parameters, self._for_runs), parameters.get("timeout")
                 )
             except (ConnectionError, wire.NotRunning) as error:
                 # Patience counts from the start of an outage, not from the start of a long wait.

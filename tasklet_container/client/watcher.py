@@ -12,14 +12,14 @@ from typing import Any
 
 from ..model.errors import Unavailable
 from . import wire
-from .links import RECONNECT_EVERY, Links, decode_reply, request_line
+from .links import RECONNECT_EVERY, Links, decode_reply, is_hosts_own, request_line
 
 _CLOSED = "The connection to the container was closed during the wait"
 
 
 class Watcher:
     def __init__(self, links: Links) -> None:
-        self._links = links
+        self._links, self._for_runs = links, is_hosts_own(links.home)
         self.pid = os.getpid()
         self._numbers = count(1)
         self._pending: dict[int, tuple[bytes, Future[Any]]] = {}
@@ -37,7 +37,7 @@ class Watcher:
         `for_run` says that the current run, if any, is waiting for the answer.
         """
         future: Future[Any] = Future()
-        line = request_line(number := next(self._numbers), method, parameters, for_run)
+        line = request_line(number := next(self._numbers), method, parameters, for_run and self._for_runs)
         with self._lock:
             self._pending[number] = line, future
             self._unsent += line

@@ -17,7 +17,7 @@ from ..store.database import CommitUnknown, Database, StoreError
 from ..store.transaction import Transaction
 from ..store.writer import LeaseLost, Writer
 from .store_threads import StoreThreads, call_back, started
-from .tasks import Alarm, Pulse
+from .tasks import Alarm, Pulse, settle
 
 T = TypeVar("T")
 #: How long a client's write waits for a store that is locked or away.
@@ -43,13 +43,8 @@ class _Write:
         self, work: Callable[[Transaction], Any], future: asyncio.Future[Any], sync: bool, deadline: float,
         repeatable: bool,
     ) -> None:  # fmt: skip
-        self.work, self.future, self.sync, self.deadline, self.repeatable = (
-            work,
-            future,
-            sync,
-            deadline,
-            repeatable,
-        )
+        self.work, self.future, self.sync = work, future, sync
+        self.deadline, self.repeatable = deadline, repeatable
         self.result: Any = None
         self.error: Exception | None = None
         self.is_uncertain = False
@@ -82,6 +77,9 @@ class Engine:
         self._rounds: SimpleQueue[tuple[list[_Write], list[Rider], bool] | None] = SimpleQueue()
         self._thread = started(self._write_rounds, "store writer")
         self._readers = StoreThreads(address, READERS, "store reader")
+        self._syncer = StoreThreads(address, 1, "store sync")
+        #: All who ask before it has begun share it.
+        self._next_sync: tuple[asyncio.Future[None], list[bool]] | None = None
         writer.db.listen(lambda: call_back(self._loop, self.look_outside))
 
     @property
@@ -103,6 +101,21 @@ class Engine:
     ) -> asyncio.Future[T]:
         """For clients: on disk before it returns, or a clear error. `work` may run more than once."""
         return self._add(work, synced, monotonic() + PATIENCE, repeatable)
+
+    def sync(self) -> asyncio.Future[None]:
+        """Done once all that has been committed is on disk. Rounds go on meanwhile."""
+        if self.shared:
+            (done := self._loop.create_future()).set_result(None)
+            return done
+        if self._next_sync is None or self._next_sync[1]:
+            begun: list[bool] = []
+
+            def sync(db: Database) -> None:
+                begun.append(True)
+                db.sync()
+
+            self._next_sync = self._syncer.run(sync), begun
+        return self._next_sync[0]
 
     def insist(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """For the container's own records: not synced, and tried until the store takes it."""
@@ -186,10 +199,10 @@ class Engine:
                 rider.committed(tx)
         finally:
             for write in writes:
-                if not write.future.done():
-                    write.future.set_exception(write.error) if write.error else write.future.set_result(
-                        write.result
-                    )
+                if not write.error:
+                    settle(write.future, write.result)
+                elif not write.future.done():
+                    write.future.set_exception(write.error)
             if tx.catalog.epoch != self._epoch:
                 self._epoch = tx.catalog.epoch
                 self.catalog_changed.fire()
@@ -244,5 +257,6 @@ class Engine:
 
     def close(self) -> None:
         self._readers.close()
+        self._syncer.close()
         self._rounds.put(None)
         self._thread.join(2)

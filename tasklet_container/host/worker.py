@@ -81,7 +81,7 @@ class Worker(threading.Thread):
                 early = slot and slot - time()
                 if not (early and 0 < early < _FURTHEST_AHEAD):
                     early = None
-                    _, job, lane, claim, attempt, arguments, slot, zone = tickets.popleft()
+                    _, job, lane, claim, attempt, arguments, slot, zone, _ = tickets.popleft()
                     name, is_payload = lanes[lane]
                     run = self.current = HostRun(job, claim, attempt, name)
                     self.since = since = monotonic()

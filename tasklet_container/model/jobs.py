@@ -1,6 +1,8 @@
 """Jobs, runs and how they end."""
 
 from enum import StrEnum
+from functools import lru_cache
+from time import gmtime, strftime
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -109,7 +111,10 @@ def iso(instant: float | None) -> str | None:
     """An instant as clients get it: UTC, to the millisecond."""
     if instant is None:
         return None
-    from time import gmtime, strftime
-
     seconds, milliseconds = divmod(round(instant * 1000), 1000)
-    return f"{strftime('%Y-%m-%dT%H:%M:%S', gmtime(seconds))}.{milliseconds:03d}Z"
+    return f"{_to_the_second(seconds)}.{milliseconds:03d}Z"
+
+
+@lru_cache(maxsize=16)
+def _to_the_second(seconds: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(seconds))

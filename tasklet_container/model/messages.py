@@ -11,14 +11,16 @@ from .jobs import Ending, Outcome, Progress
 from .plugins import Snapshot
 from .tasklets import Tasklet
 
-#: rank, job, lane, claim, attempt, arguments, scheduled_for, zone. A store row, passed on as it is.
-Ticket = tuple[int, int, int, int, int, bytes, float | None, str | None]
+#: rank, job, lane, claim, attempt, arguments, scheduled_for, zone, batch. A store row, passed on as it is.
+Ticket = tuple[int, int, int, int, int, bytes, float | None, str | None, int | None]
 JOB: Final = 1
 LANE: Final = 2
 CLAIM: Final = 3
 ATTEMPT: Final = 4
 ARGUMENTS: Final = 5
 SLOT: Final = 6
+ZONE: Final = 7
+BATCH: Final = 8
 
 #: Names the file that holds a host's `Code`.
 CODE_VARIABLE = "TASKLETS_CODE"

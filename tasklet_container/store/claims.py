@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import groupby
 from operator import itemgetter
 
 from msgspec import json
 
-from ..model.messages import JOB, Ticket
+from ..model.messages import BATCH, JOB, LANE, Ticket
 from ..model.policy import Policy
 from .database import Row
-from .schema import READY, RUNNING
+from .schema import READY, RUNNING, WHOLE_ARGUMENTS
 from .transaction import Transaction
 
-#: A job that is larger than this, has crashed or is an actor's is peeked without its arguments.
-LARGEST_IN_COMPANY = 32 * 1024
+# A job that is large, has crashed or is an actor's must travel alone, and is peeked without its arguments.
 _TICKET = (
-    "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, CASE WHEN j.suspect = 0 AND j.actor IS NULL AND"
-    f" octet_length(j.arguments) <= {LARGEST_IN_COMPANY} THEN j.arguments END, j.scheduled_for, j.zone"
+    "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, CASE WHEN j.suspect = 0 AND j.actor IS NULL"
+    " THEN j.arguments END, j.scheduled_for, j.zone, j.batch"
 )
 _PEEK_ONE = (
     f"SELECT {_TICKET} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
@@ -29,7 +29,7 @@ _PEEK_MANY = (
 _TAKE = (
     f"UPDATE jobs SET state = {RUNNING}, rank = 0, claim = claim + 1, attempts = attempts + 1, owner = ?,"
     " run_by = ?, started_at = ?, policy = ?, lane = coalesce(?, lane), finished_at = NULL, progress = NULL,"
-    " report = NULL, result = NULL WHERE id IN [?] RETURNING lane, batch"
+    " report = NULL, result = NULL WHERE id IN [?]"
 )
 ANY_PRIORITY = (-(2**31), 2**31)
 NO_POLICY = Policy()
@@ -63,8 +63,8 @@ def peek_on(
 
 def in_full(tx: Transaction, job: int) -> tuple[Ticket, bool]:
     """A ready job's ticket, always with its arguments, and whether it is suspected of crashing a host."""
-    [row] = tx.db.run(f"SELECT {_TICKET}, arguments, suspect FROM jobs j WHERE id = ?", job)
-    return (*row[:5], row[8], *row[6:8]), bool(row[9])
+    [row] = tx.db.run(f"SELECT {_TICKET}, {WHOLE_ARGUMENTS}, suspect FROM jobs j WHERE id = ?", job)
+    return (*row[:5], row[9], *row[6:9]), bool(row[10])
 
 
 def take(
@@ -78,13 +78,10 @@ def take(
     """Claim peeked jobs. `into` moves one queue lane's jobs to the lane of the tasklet that takes them."""
     jobs = list(map(itemgetter(JOB), tickets))
     stored = None if policy == NO_POLICY else json.encode(policy)
-    rows = tx.db.run(_TAKE, owner, run_by, tx.now, stored, into, tx.db.ids(jobs))
-    groups: dict[Row, int] = {}
-    for row in rows:
-        groups[row] = groups.get(row, 0) + 1
-    for (lane, batch), n in groups.items():
-        tx.count(tickets[0][2] if into else lane, batch, READY, -n)
-        tx.count(lane, batch, RUNNING, n)
+    tx.db.run(_TAKE, owner, run_by, tx.now, stored, into, tx.db.ids(jobs))
+    for (lane, batch), group in groupby(tickets, itemgetter(LANE, BATCH)):
+        tx.count(lane, batch, READY, -(n := len(list(group))))
+        tx.count(into or lane, batch, RUNNING, n)
     tx.moved += jobs
     tx.sync |= policy.at_most_once
 

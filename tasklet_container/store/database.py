@@ -59,6 +59,10 @@ class Database(ABC):
     def commit(self, sync: bool = False, notify: bool = False) -> None:
         """Without `sync`, a power loss may take it back, but only one that also ends every run."""
 
+    def sync(self) -> None:
+        """Put all that any connection has committed on disk. A shared store's commits already are."""
+        return
+
     @abstractmethod
     def rollback(self) -> None: ...
 

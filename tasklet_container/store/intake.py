@@ -11,7 +11,7 @@ from ..model.tasklets import DEFAULT_PRIORITY, Tasklet
 from . import blocking
 from .blocking import Ties
 from .catalog import Lane
-from .schema import BLOCKED, READY, SUCCEEDED
+from .schema import BLOCKED, LARGEST_IN_ROW, READY, SUCCEEDED
 from .transaction import Transaction
 
 _COLUMNS = (
@@ -97,9 +97,11 @@ def add(
         rows.append(
             (job_id, lane_id, BLOCKED if blockers else READY, job.priority, blockers, wake_at, int(quiet),
              job.scheduled_for, job.zone, job.actor, job.unique, job.ties and json.encode(job.ties),
-             job.label, job.arguments)
+             job.label, job.arguments if len(job.arguments) <= LARGEST_IN_ROW else None)
         )  # fmt: skip
     tx.db.each(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
+    if large := [(job_id, job.arguments) for job_id, job in fresh if len(job.arguments) > LARGEST_IN_ROW]:
+        tx.db.each("job INT, data BLOB", large, "INSERT INTO large_arguments SELECT * FROM r")
     for (lane_id, state), n in Counter([row[1:3] for row in rows]).items():
         tx.count(lane_id, batch, state, n)
         if state == READY:

@@ -47,7 +47,8 @@ def set_progress(tx: Transaction, owner: int, beats: Sequence[Beat]) -> None:
     tx.db.each(
         "job INT, claim INT, progress BLOB",
         list({beat.job: (beat.job, beat.claim, json.encode(beat.progress)) for beat in beats}.values()),
-        "UPDATE jobs SET progress = r.progress FROM r WHERE id = r.job AND jobs.claim = r.claim AND owner = ?",
+        "UPDATE jobs SET progress = r.progress FROM r"
+        " WHERE id = r.job AND jobs.claim = r.claim AND owner = ?",
         owner,
     )
     tx.moved += [beat.job for beat in beats]

@@ -7,6 +7,10 @@ from .database import Database, StoreError
 # A job's stored state. Clients see READY and BLOCKED both as "queued".
 READY, BLOCKED, RUNNING, SUCCEEDED, FAILED, CANCELLED = range(6)
 
+LARGEST_IN_ROW = 32 * 1024
+#: For a query in which the job is `j`.
+WHOLE_ARGUMENTS = "coalesce(j.arguments, (SELECT data FROM large_arguments WHERE job = j.id))"
+
 TABLES = {
     # last_id: job ids up to it are taken even if no row has them. epoch: moves when the catalog changes.
     "meta": "(version INT NOT NULL, epoch INT NOT NULL, last_id INT NOT NULL, serial INT NOT NULL)",
@@ -23,7 +27,9 @@ TABLES = {
         suspect INT NOT NULL DEFAULT 0, cancel INT NOT NULL DEFAULT 0, abandoned INT NOT NULL DEFAULT 0,
         quiet INT NOT NULL, scheduled_for REAL, submitted_at REAL NOT NULL, started_at REAL,
         finished_at REAL, zone TEXT, actor TEXT, unique_key TEXT, asked_by TEXT, run_by TEXT, policy BLOB,
-        ties BLOB, label BLOB, progress BLOB, report BLOB, result BLOB, arguments BLOB NOT NULL)""",
+        ties BLOB, label BLOB, progress BLOB, report BLOB, result BLOB, arguments BLOB)""",
+    # Large arguments are kept apart, and NULL in the job's row, which is rewritten at each change of state.
+    "large_arguments": "(job KEY, data BLOB NOT NULL)",
     # A job's earlier runs. Its latest is in its own row.
     "runs": """(job INT NOT NULL, attempt INT NOT NULL, started_at REAL, finished_at REAL, run_by TEXT,
         progress BLOB, report BLOB, PRIMARY KEY (job, attempt))""",

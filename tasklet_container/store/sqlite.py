@@ -95,14 +95,17 @@ class Sqlite(Database):
     def commit(self, sync: bool = False, notify: bool = False) -> None:
         self.run("COMMIT")
         if sync:
-            # What `synchronous = FULL` does, but that cannot be chosen once a transaction has begun.
-            # SQLite holds no lock on the WAL file, so a second descriptor on it is safe.
-            try:
-                if self._wal is None:
-                    self._wal = os.open(f"{self._connection.filename}-wal", os.O_RDWR)
-                _sync(self._wal)
-            except OSError as error:
-                raise CommitUnknown(str(self._explain(error))) from None
+            self.sync()
+
+    def sync(self) -> None:
+        # What `synchronous = FULL` does, but that cannot be chosen once a transaction has begun.
+        # SQLite holds no lock on the WAL file, so a second descriptor on it is safe.
+        try:
+            if self._wal is None:
+                self._wal = os.open(f"{self._connection.filename}-wal", os.O_RDWR)
+            _sync(self._wal)
+        except OSError as error:
+            raise CommitUnknown(str(self._explain(error))) from None
 
     def rollback(self) -> None:
         if self._connection.in_transaction:
@@ -149,6 +152,8 @@ class Sqlite(Database):
 
 @lru_cache(maxsize=1000)
 def _translate(sql: str) -> str:
+    # Any error rolls the whole transaction back, so SQLite need keep no journal to undo one statement.
+    sql = re.sub(r"(^|\) )(INSERT|UPDATE) (?!OR )", r"\1\2 OR FAIL ", sql, count=1)
     sql = sql.replace("IN [?]", "IN (SELECT value FROM json_each(?))")
     return re.sub(r"IN \[(.*?)\]", r"IN (\1)", sql, flags=re.DOTALL)
 

@@ -117,7 +117,7 @@ def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
         " RETURNING id, lane, state",
         listed,
     )
-    for table in ("runs", "logs"):
+    for table in ("runs", "logs", "large_arguments"):
         db.run(f"DELETE FROM {table} WHERE job IN [?]", db.ids([row[0] for row in rows]))
     for (lane, state), n in Counter(row[1:] for row in rows).items():
         tx.count(lane, None, state, -n)  # A batch keeps the counts that it ended with.

@@ -49,6 +49,8 @@ class Transaction:
         self.sync = False
         #: Whether other nodes should look.
         self.newsworthy = False
+        #: Whether there are any. One that joins later reads the store afresh.
+        self.has_company = False
         #: Jobs and batches that finished, and jobs whose log, progress or state moved.
         self.finished: list[int] = []
         self.moved: list[int] = []
@@ -106,7 +108,8 @@ class Transaction:
                 [(scope, *deltas) for scope, deltas in self.tallies.items()],
                 "INSERT INTO tallies SELECT * FROM r WHERE true ON CONFLICT (scope) DO UPDATE SET"
                 " queued = tallies.queued + excluded.queued, running = tallies.running + excluded.running,"
-                " succeeded = tallies.succeeded + excluded.succeeded, failed = tallies.failed + excluded.failed,"
+                " succeeded = tallies.succeeded + excluded.succeeded,"
+                " failed = tallies.failed + excluded.failed,"
                 " cancelled = tallies.cancelled + excluded.cancelled",
             )
             self.tallies.clear()

@@ -11,7 +11,7 @@ from ..model.secrets import mask
 from ..model.text import format_duration
 from . import blocking
 from .database import Database, Row
-from .schema import BLOCKED, READY, RUNNING
+from .schema import BLOCKED, READY, RUNNING, WHOLE_ARGUMENTS
 from .transaction import TALLY
 
 T = TypeVar("T")
@@ -20,9 +20,9 @@ _WHOLE = 1 << 40
 _report = json.Decoder(Report).decode
 _progress = json.Decoder(Progress).decode
 _NO_REPORT = Report()
-_SELECT = """SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel,
+_SELECT = f"""SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel,
     held, scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label,
-    progress, report, CASE WHEN octet_length(arguments) <= ? THEN arguments END,
+    progress, report, CASE WHEN coalesce(octet_length(arguments), {_WHOLE}) <= ? THEN {WHOLE_ARGUMENTS} END,
     CASE WHEN octet_length(result) <= ? THEN result END, octet_length(result), wake_at, ties
     FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC"""
 

@@ -24,7 +24,8 @@ class Writer:
         self.owner = 0
         self._opening = (
             f"SELECT version, epoch, last_id, (SELECT max(id) FROM jobs), {db.clock},"
-            " (SELECT count(*) FROM owners WHERE id = ?) FROM meta"
+            " (SELECT count(*) FROM owners WHERE id = ?), (SELECT count(*) FROM owners WHERE kind = 'node')"
+            " FROM meta"
         )
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
@@ -35,7 +36,7 @@ class Writer:
             tx = self._open()
             result = work(tx)
             tx.flush()
-            db.commit(tx.sync, tx.newsworthy)
+            db.commit(tx.sync, tx.newsworthy and tx.has_company)
         except BaseException:
             self.memory = Memory()
             db.rollback()
@@ -47,7 +48,7 @@ class Writer:
 
     def _open(self) -> Transaction:
         db, memory = self.db, self.memory
-        [(version, epoch, last_id, highest, now, alive)] = db.run(self._opening, self.owner)
+        [(version, epoch, last_id, highest, now, alive, nodes)] = db.run(self._opening, self.owner)
         asked_at = self.clock()
         schema.check_version(db, version)
         if self.owner and not alive:
@@ -57,7 +58,7 @@ class Writer:
         if memory.stale:
             memory.rebuild(db)
         tx = Transaction(db, memory, now or asked_at, max(last_id, highest or 0), self.most_queued)
-        tx.owner = self.owner
+        tx.owner, tx.has_company = self.owner, nodes > alive
         tx.skew = tx.now - asked_at if now else 0.0
         if memory.next_wake <= tx.now:
             blocking.wake_due(tx)

@@ -59,6 +59,10 @@ class Engine:
     async def write(self, work: Callable[[Transaction], T], *_: Any, **__: Any) -> T:
         return self.transact(work)
 
+    def sync(self) -> asyncio.Future[None]:
+        (done := self._loop.create_future()).set_result(None)
+        return done
+
     async def read(self, work: Callable[[Database], T]) -> T:
         with self._lock:
             return work(self.db)

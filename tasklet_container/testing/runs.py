@@ -33,7 +33,7 @@ class FakeTimeRun(HostRun):
         client: Callable[[FakeTimeRun], Container],
     ) -> None:
         super().__init__(ticket[m.JOB], ticket[m.CLAIM], ticket[m.ATTEMPT], taker.tasklet.name)
-        self.scheduled_for, self.zone = ticket[m.SLOT :]
+        self.scheduled_for, self.zone = ticket[m.SLOT], ticket[m.ZONE]
         self.taker, self.pool, self.clock, self._client = taker, pool, clock, client
         self.since = self.progressed_at = clock.monotonic
         self.ending: Ending | None = None

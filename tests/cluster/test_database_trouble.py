@@ -84,7 +84,7 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(make_rig, proxy):
     node = prepare(make_rig(proxy.url), WORK, "1m")
     client = node.start()
     for n in range(4):
-        proxy.cut_after = b"NOTIFY tasklets"  # The commit travels with it.
+        proxy.cut_after = b"COMMIT"
         client.tasklet(("short", "once")[n % 2]).call(n)
         assert proxy.cut_after is None
     assert marks(node, "short") == [[str(n)] for n in range(4)]

@@ -46,6 +46,7 @@ def fill(rig):
     container = rig.start()
     echo, paused = container.tasklet("echo"), container.tasklet("paused")
     echo.submit_many([(1,), (2,)]).wait(30)
+    echo.options(unique="large").submit("x" * 40_000).wait(30)
     echo.options(unique="succeeded").submit(ODD).wait(30)
     container.tasklet("fail").options(unique="failed").submit().wait(30)
     echo.options(unique="cancelled", delay="1h").submit(0).cancel()
@@ -72,6 +73,7 @@ def assert_whole(rig):
     assert (succeeded.result(), succeeded.log()) == (ODD, "echoing\n")
     assert (failed.error.message, [run.outcome for run in failed.runs()]) == ("no", ["failed"] * 2)
     assert (cancelled.state, delayed.state) == ("cancelled", "queued")
+    assert list(container.job(unique="large").arguments.values()) == ["x" * 40_000]
     blocked.result(30)
     assert [run.outcome for run in running.runs()] == ["interrupted", "succeeded"]
     [batch] = container.request("batches")

@@ -10,20 +10,22 @@ from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.jobs import JobView
+from ...model.reporting import return_code
 from ...model.tasklets import BUILT_IN_EVENTS, PRIORITIES
 from ...store import actors, endings, events, intake, logs, receipts
 from ...store.blocking import Ties
 from ...store.catalog import Lane
 from ...store.transaction import Transaction
 from ..dispatch.takers import Taker
+from ..tasks import within
 from .call import Call, Id, Timeout, command
 from .deadlocks import declared_wait
-from .names import tasklet_named
+from .names import actor_id, tasklet_named
 from .waiting import finished
 
 Priority = Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])]
-#: A batch larger than this is checked off the event loop.
-_CHECKED_ON_THE_LOOP = 200
+#: A batch of this many bytes or more is checked off the event loop.
+_LARGE_BATCH = 600
 _RENEW_RECEIPT_EVERY = receipts.KEPT_FOR / 4
 
 
@@ -68,7 +70,8 @@ class _Maker:
         if tasklet.service or tasklet.on_stop:
             kind = "service" if tasklet.service else "stop tasklet"
             raise InvalidInput(f"{tasklet.name} is a {kind}, and cannot be run by hand")
-        self._taker, self._options, self._actor, self._cwd = taker, options, actor, cwd
+        self._taker, self._options, self._cwd = taker, options, cwd
+        self._actor = None if actor is None else actor_id(actor)
         self._limits, self._what = call.node.settings.limits, f"{tasklet.name}'s arguments"
         self.lane = Lane(*taker.key, "demand" if actor is None else "actor")
         self._usual = self._template(options)
@@ -137,18 +140,27 @@ async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, tim
         return answer
 
     with declared_wait(call, timeout if wait else 0) as check:
-        answer = await call.write(add)
         if not wait:
-            return answer
+            return await call.write(add)
+        # The job runs while its commit is being synced. The answer waits for both.
+        answer = await call.write(add, synced=False)
+        on_disk = call.node.engine.sync()
         is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
-        # However long the wait, a resend must still find its receipt.
-        while timeout is None or timeout > _RENEW_RECEIPT_EVERY:
-            if (view := await finished(call, answer["id"], _RENEW_RECEIPT_EVERY, is_new)).finished_at:
-                return view
-            with suppress(Unavailable):
-                await call.advance(lambda tx, kept: kept, answer)
-            timeout, is_new = timeout and timeout - _RENEW_RECEIPT_EVERY, False
-        return await finished(call, answer["id"], timeout, is_new)
+        view = await _wait_for_own(call, answer, timeout, is_new)
+        await within(on_disk, None)
+        on_disk.result()
+        return view
+
+
+async def _wait_for_own(call: Call, answer: dict[str, Any], timeout: float | None, is_new: bool) -> JobView:
+    # However long the wait, a resend must still find its receipt.
+    while timeout is None or timeout > _RENEW_RECEIPT_EVERY:
+        if (view := await finished(call, answer["id"], _RENEW_RECEIPT_EVERY, is_new)).finished_at:
+            return view
+        with suppress(Unavailable):
+            await call.advance(lambda tx, kept: kept, answer)
+        timeout, is_new = timeout and timeout - _RENEW_RECEIPT_EVERY, False
+    return await finished(call, answer["id"], timeout, is_new)
 
 
 @command("submit")
@@ -185,7 +197,7 @@ async def submit_many(
     """Add a batch, whole or not at all."""
     refuse_shared_key(options)
     maker = _Maker(call, await tasklet_named(call, profile, tasklet), options, actor, cwd)
-    is_small = len(items) < 3 * _CHECKED_ON_THE_LOOP
+    is_small = len(items) < _LARGE_BATCH
     jobs = maker.jobs(items) if is_small else await asyncio.to_thread(maker.jobs, items)
 
     def add(tx: Transaction) -> dict[str, int]:
@@ -249,5 +261,5 @@ async def trigger(
     waits = is_sync if sync is None else sync
     job: JobView = await _submit(call, maker, maker.job((), kwargs), True, None if waits else 0)
     log = await call.read(lambda db: logs.whole(db, job.id, job.attempts)) if waits and verbose else None
-    code = 0 if not waits else 8 if job.state != "succeeded" else 4 if job.warnings else 0
+    code = return_code(job.state, bool(job.warnings)) if waits else 0
     return {"return_code": code, "job": job, "log": log}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from itertools import count
+from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from ...model import messages as m
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from ..node import Node
     from ..plugins.plugin import Plugin
 
-#: What a tasklet is taken to need, when jobs had to be taken back from behind one of its runs.
-_SLOW = 0.01
 _NO_ARGUMENTS = b"{}"
 
 
@@ -101,7 +100,7 @@ class Dispatcher:
             try:
                 ticket = await (node.engine.insist if needs_record else node.engine.attempt)(begin)
             except ContainerError:  # A stop goes ahead without the store.
-                ticket = (0, -next(self._numbers), 0, 0, 1, _NO_ARGUMENTS, None, None)
+                ticket = (0, -next(self._numbers), 0, 0, 1, _NO_ARGUMENTS, None, None, None)
             turn = None
             if ticket:
                 parcel = Parcel(taker.provider, None, node.engine.writer.owner)
@@ -123,6 +122,10 @@ class Dispatcher:
             self._mirror(host, news.logs)
         self.unrecorded.add_output(news.logs, news.beats)
         self._ended(host, news.endings)
+        if news.done is None and news.endings:  # A run has turned slow, and the jobs behind it came back.
+            for entry in host.journal.running():
+                if entry.job in host.runs:
+                    host.runs[entry.job][1].is_taking(monotonic() - entry.since)
         if news.done is not None and (turn := host.turns.pop(news.done, None)):
             self.release_slot(turn)
 
@@ -139,7 +142,7 @@ class Dispatcher:
             if ending.started and ending.finished:
                 taker.measure(ending.finished - ending.started)
             elif ending.outcome is Outcome.UNSTARTED:
-                taker.seconds = max(taker.seconds or 0, _SLOW)
+                taker.is_presumed_short = False
             if (error := ending.error) and not (turn.pinned and error.outcome is Outcome.CANCELLED):
                 prefix = f"job {ending.job} ({taker.tasklet.name}) {error.outcome}: "
                 host.log.rationed(logging.WARNING, prefix, error.message[:500])

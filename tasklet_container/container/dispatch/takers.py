@@ -42,6 +42,8 @@ class Taker:
         self.policy = Policy(tasklet.retries, tasklet.backoff, tasklet.at_most_once)
         #: How long its runs take, once one has been measured.
         self.seconds = seconds
+        #: Until it is measured. A wrong guess costs the jobs behind it one take-back.
+        self.is_presumed_short = False
         self._alone = bool(tasklet.at_most_once or tasklet.rate or tasklet.concurrency)
 
     @cached_property
@@ -51,15 +53,21 @@ class Taker:
     @property
     def at_once(self) -> int:
         """How many of its jobs one thread may be handed."""
-        if self._alone or self.seconds is None:
+        if self._alone:
             return 1
+        if self.seconds is None:
+            return MOST_AT_ONCE if self.is_presumed_short else 1
         return max(1, min(MOST_AT_ONCE, int(HAND_OVER_SECONDS / (self.seconds + _OVERHEAD))))
+
+    def is_taking(self, seconds: float) -> None:
+        """One of its runs has lasted this long, and goes on."""
+        self.seconds = max(self.seconds or 0, seconds)
 
     def measure(self, seconds: float) -> None:
         """Quick to believe that it has turned slow, and slow to believe the opposite."""
         known = self.seconds
         self.seconds = (
-            seconds if known is None else known + (seconds - known) * (0.5 if seconds > known else 0.1)
+            seconds if known is None else known + (seconds - known) * (0.5 if seconds > known else 0.25)
         )
 
     def pool(self, origin: str) -> Pool | None:

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 # Slots of short tasklets that lie close together share one transaction and one hand-over. That is made
 # just early enough to be done by the first of them, and the host starts each job at its own instant.
-WINDOW = 0.025
-LEAD, LEAD_FOR_EACH, LONGEST_LEAD = 0.006, 0.00008, 0.2
+WINDOW = 0.05
+#: So many slots in one window would be late one by one, so tasklets that have yet to run count as short.
+CROWD = 16
+LEAD, LEAD_FOR_EACH, LONGEST_LEAD = 0.015, 0.00008, 0.2
 CLOCK_STEP = 1.0
 
 
@@ -75,7 +77,7 @@ class Scheduler(InForce):
                 continue
             self._unplace(entry)
             # One that was looked at early and left alone waits for its very instant.
-            ahead = slot != entry.due and entry.taker.at_once > 1 and (entry.schedule.interval or 1) >= 0.5
+            ahead = slot != entry.due and (entry.schedule.interval or 1) >= 0.5
             entry.due = slot
             if slot is not None:
                 place = self._places[entry] = (slot - slot % WINDOW if ahead else slot), ahead
@@ -93,7 +95,8 @@ class Scheduler(InForce):
     def _set_alarm(self) -> None:
         while self._order and not self._waiting[self._order[0]]:
             del self._waiting[heappop(self._order)]
-        self._alarm.set(self._start_of(self._order[0]) - self._node.engine.now() if self._order else None)
+        is_wanted = self._order and not self._node.stopping
+        self._alarm.set(self._start_of(self._order[0]) - self._node.engine.now() if is_wanted else None)
 
     def _ring(self) -> None:
         if self._clock_stepped_back():
@@ -102,13 +105,16 @@ class Scheduler(InForce):
         due: dict[bool, list[Entry]] = {False: [], True: []}
         while self._order and self._start_of(self._order[0]) <= now and not self._node.stopping:
             place = heappop(self._order)
-            due[place[1]] += self._waiting.pop(place)
-        for ahead, entries in due.items():
-            if entries:
-                self._places |= dict.fromkeys(entries)
-                self._run(entries, LONGEST_LEAD + WINDOW if ahead else 0)
-        if not self._node.stopping:
-            self._set_alarm()
+            due[place[1]] += (entries := self._waiting.pop(place))
+            self._places |= dict.fromkeys(entries)
+        for entry in due[True] if len(due[True]) > CROWD else ():
+            entry.taker.is_presumed_short = True
+        slow = {entry: entry.due for entry in due[True] if entry.taker.at_once == 1}
+        due[True] = [entry for entry in due[True] if entry not in slow]
+        self._place(slow)
+        for ahead, group in due.items():
+            if group:
+                self._run(group, LONGEST_LEAD + WINDOW if ahead else 0)
 
     def _run(self, entries: list[Entry], ahead: float) -> None:
         self._apply(entries, lambda tx: agenda.fire(tx, entries, ahead))
