@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableMapping, Sized
-from datetime import datetime, timedelta
+from datetime import datetime
 from math import isfinite
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..model.durations import Duration, to_seconds
+from ..model.durations import Duration, one_duration
 from ..model.signals import Cancelled
 from .run import Run, units
 
@@ -73,9 +73,7 @@ class Monitor:
 
     def sleep(self, duration: Duration | None = None, **units: float) -> None:
         """Sleep, but raise `Cancelled` at once on cancel. In `async def`, use `asyncio.sleep`."""
-        if bool(units) == (duration is not None):
-            raise TypeError("sleep takes one duration, such as sleep('90s') or sleep(minutes=5)")
-        self._run.wait_for_cancel(to_seconds(timedelta(**units) if duration is None else duration))
+        self._run.wait_for_cancel(one_duration(duration, units))
         self.check()
 
     def log(self, text: object) -> None:

@@ -93,13 +93,22 @@ def note(*lines: Line) -> None:
     write(lines, sys.stderr)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> Iterator[Line]:
-    """Aligned columns; none at all without rows. A column that is empty throughout is left out."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "", fit_last: bool = False
+) -> Iterator[Line]:
+    """Aligned columns; none at all without rows. A column that is empty throughout is left out.
+
+    With `fit_last`, the last column gets only the room that the terminal has left.
+    """
     cells = [[_cell(value) for value in row] for row in rows]
     used = [at for at, column in enumerate(zip(*cells, strict=True)) if any(column)]
     if cells and headings:
         cells.insert(0, [styled(heading, DIM) for heading in headings])
     widths = {at: max(width_of(row[at]) for row in cells) for at in used}
+    if fit_last and is_terminal(sys.stdout):
+        room = size_of(sys.stdout)[0] - sum(widths[at] + 2 for at in used if at < len(headings) - 1)
+        for row in cells:
+            row[-1] = styled(clipped(row[-1], room) if room > 10 else "", getattr(row[-1], "style", ""))
     for row in cells:
         line, gap = [], indent
         for at in used:

@@ -94,7 +94,7 @@ class _Look:
             for key in waits.changes if self._outside else waits.changes.keys() & (tx.finished + tx.moved):
                 _wake(waits.changes, key)
         if waits.queues and (tx.newsworthy or self._outside):
-            deleted = waits.queues.keys() - tx.catalog.suspended_queues.keys()
+            deleted = waits.queues.keys() - tx.catalog.queues.keys()
             for queue in deleted | {tx.catalog.lanes[lane].queue for lane in tx.memory.ready}:
                 _wake(waits.queues, queue)
 

@@ -19,7 +19,7 @@ from ..model.plugins import Snapshot
 
 _sources: dict[str, bytes] = {}
 #: Where each plugin's top module is, by its real name or, where that is taken, its private one.
-_stems: dict[str, str] = {}
+top_modules: dict[str, str] = {}
 
 
 class _Loader(SourceFileLoader):
@@ -63,7 +63,7 @@ class _PluginFinder:
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Any:
-        return _spec_at(name, _stems[name]) if name in _stems else None
+        return _spec_at(name, top_modules[name]) if name in top_modules else None
 
 
 def _spec_at(name: str, stem: str) -> ModuleSpec | None:
@@ -103,7 +103,7 @@ def install(code: Code) -> None:
         if snapshot.folder:
             top = _top(snapshot)
             name = f"_plugin_{top}" if _is_taken(top, snapshot.folder) else top
-            _stems[name] = os.path.join(snapshot.folder, top)
+            top_modules[name] = os.path.join(snapshot.folder, top)
     sys.meta_path.insert(0, _PluginFinder)
 
 
@@ -134,7 +134,7 @@ def _real_file(spec: ModuleSpec) -> str | None:
 def import_target(snapshot: Snapshot) -> object:
     module, _, attribute = snapshot.target.partition(":")
     top = _top(snapshot)
-    if snapshot.folder and _stems.get(f"_plugin_{top}") == os.path.join(snapshot.folder, top):
+    if snapshot.folder and top_modules.get(f"_plugin_{top}") == os.path.join(snapshot.folder, top):
         module = f"_plugin_{module}"
     return reduce(
         getattr, filter(None, attribute.strip().split(".")), importlib.import_module(module.strip())

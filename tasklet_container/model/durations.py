@@ -39,6 +39,13 @@ def to_seconds(duration: Duration) -> float:
     return float(seconds)
 
 
+def one_duration(duration: Duration | None, units: dict[str, float]) -> float:
+    """Seconds, from a duration or from keywords such as `minutes=5`."""
+    if bool(units) == (duration is not None):
+        raise TypeError("give one duration, such as '90s' or minutes=5")
+    return to_seconds(timedelta(**units) if duration is None else duration)
+
+
 def _read(text: str) -> float:
     plain = " ".join(text.lower().split())
     if re.fullmatch(_NUMBER, plain):

@@ -1,6 +1,6 @@
 """Exceptions that steer a run."""
 
-from .durations import Duration, to_seconds
+from .durations import Duration, one_duration
 
 
 class Cancelled(BaseException):
@@ -18,6 +18,6 @@ class Abort(Exception):
 class Defer(Exception):
     """Run the job again after a delay, without spending a retry."""
 
-    def __init__(self, delay: Duration) -> None:
-        super().__init__(delay)
-        self.seconds = to_seconds(delay)
+    def __init__(self, delay: Duration | None = None, **units: float) -> None:
+        self.seconds = one_duration(delay, units)
+        super().__init__(self.seconds)

@@ -48,7 +48,7 @@ class Step(NamedTuple):
     passed: list[Passed]
 
 
-def start_cursor(schedule: Schedule, now: float) -> Cursor:
+def start_cursor(now: float) -> Cursor:
     """A new schedule catches up nothing."""
     return Cursor(now, now)
 

@@ -33,7 +33,8 @@ class Catalog:
         self.lanes: dict[int, Lane] = {}
         self.lane_ids: dict[Lane, int] = {}
         self.by_tasklet: dict[TaskletKey, list[int]] = defaultdict(list)
-        self.suspended_queues: dict[str, bool] = {}
+        #: Every queue, and whether it is suspended.
+        self.queues: dict[str, bool] = {}
         self.listeners: dict[str, list[tuple[str, Tasklet]]] = {}
         self.controls: dict[TaskletKey, Control] = {}
 
@@ -41,7 +42,7 @@ class Catalog:
         self.epoch = epoch
         for lane_id, *fields in db.run("SELECT * FROM lanes WHERE id > ? ORDER BY id", len(self.lanes)):
             self.add_lane(lane_id, Lane(*fields))
-        self.suspended_queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
+        self.queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
         self.controls = {
             (profile, tasklet): Control(
                 bool(suspended), specs and msgspec.json.decode(specs, type=tuple[ScheduleSpec, ...])

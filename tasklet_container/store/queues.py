@@ -15,14 +15,14 @@ MOST_TOPICS = 10_000
 
 
 def create(tx: Transaction, names: Iterable[str]) -> None:
-    if new := set(names) - tx.catalog.suspended_queues.keys():
+    if new := set(names) - tx.catalog.queues.keys():
         tx.db.each("name TEXT", [(name,) for name in new], "INSERT INTO queues SELECT name, 0 FROM r")
         tx.catalog_changed()
 
 
 def require(tx: Transaction, name: str) -> None:
-    if name not in tx.catalog.suspended_queues:
-        raise unknown(name, tx.catalog.suspended_queues)
+    if name not in tx.catalog.queues:
+        raise unknown(name, tx.catalog.queues)
 
 
 def admit(tx: Transaction, lane: Lane, n: int) -> None:
@@ -60,7 +60,7 @@ def drop(tx: Transaction, name: str) -> None:
 def claim(
     tx: Transaction, name: str, topic: str | None, priorities: tuple[int, int], owner: int, run_by: str
 ) -> Ticket | None:
-    if tx.catalog.suspended_queues.get(name, True):
+    if tx.catalog.queues.get(name, True):
         return None
     known = tx.catalog.lanes
     lanes = [

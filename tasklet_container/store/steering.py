@@ -52,7 +52,7 @@ def _bar_to_retry(tx: Transaction, row: Row) -> str | None:
         return "it belonged to one host's start, stop or service; reload its plugin instead"
     if actor is not None and actors_plugin != f"{lane.profile}/{lane.tasklet.partition('.')[0]}":
         return f"its actor {actor} has been stopped"
-    if lane.queue and lane.queue not in tx.catalog.suspended_queues:
+    if lane.queue and lane.queue not in tx.catalog.queues:
         return f"its queue {lane.queue} has been deleted"
     if newest_with_key not in (None, job):
         return f"the newer job {newest_with_key} has its unique key"

@@ -162,7 +162,7 @@ class Node:
             run.halt(Outcome.CANCELLED, "cancelled on request")
         if plan is None:
             return True
-        self._again_at = plan.limits.again_at
+        self._again_at = plan.allowances.again_at
         for parcel in plan.parcels:
             [ticket] = parcel.tickets  # Runs are never measured here, so they are handed over one by one.
             self._start(ticket, *parcel.takers[ticket[m.LANE]], parcel.pool)

@@ -70,9 +70,9 @@ def importable(code: Code) -> Iterator[None]:
     """Afterwards the plugin's modules are gone, but for those that the test had imported itself."""
     lists: Sequence[list[object]] = [sys.path, sys.path_hooks, sys.meta_path]  # type: ignore[list-item]
     before, modules = [each[:] for each in lists], set(sys.modules)
-    stems = dict(importer._stems)
+    stems = dict(importer.top_modules)
     importer.install(code)
-    own = importer._stems.items() - stems.items()
+    own = importer.top_modules.items() - stems.items()
     added = [[item for item in now if item not in old] for now, old in zip(lists, before, strict=True)]
     try:
         yield
@@ -80,7 +80,7 @@ def importable(code: Code) -> Iterator[None]:
         for each, items in zip(lists, added, strict=True):
             each[:] = [item for item in each if item not in items]
         for name, _ in own:
-            importer._stems.pop(name, None)
+            importer.top_modules.pop(name, None)
         files = {path for snapshot in (code.plugin, *code.extensions) for path in snapshot.sources}
         for name in sys.modules.keys() - modules:
             if getattr(sys.modules[name], "__file__", None) in files:

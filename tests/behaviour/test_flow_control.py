@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from tasklet_container import InvalidInput, JobCancelled, JobFailed, NotFound
+from tasklet_container import Defer, InvalidInput, JobCancelled, JobFailed, NotFound
 from tests.support.rig import until
 
 
@@ -160,3 +160,7 @@ def test_cancelling_a_large_batch_ends_its_running_and_queued_jobs(container, ma
     assert batch.wait(30).progress.cancelled == 2500 and marks.seen == ["a"]
     with pytest.raises(NotFound):
         container.request("cancel", batch=10**9)
+
+
+def test_defer_takes_a_duration_as_keywords_too():
+    assert Defer(minutes=1, seconds=30).seconds == Defer("90s").seconds == 90

@@ -207,7 +207,7 @@ def test_a_half_copied_package_loads_once_it_is_whole(bare_rig):
     assert call(rig, "value") == "whole"
 
 
-def test_many_reloads_leave_nothing_behind(bare_rig):
+def test_thirty_reloads_leave_nothing_behind(bare_rig):
     rig = bare_rig
     rig.settings("limits: {stop: 1h}")
     plugin(rig, "import threading\nthreading.Thread(target=hold, daemon=False).start()")
@@ -221,7 +221,7 @@ def test_many_reloads_leave_nothing_behind(bare_rig):
         return container.memory_info().rss, container.num_fds(), container.num_threads()
 
     memory, descriptors, threads = after_reloads(3)
-    later = after_reloads(15)
+    later = after_reloads(27)
     assert later[0] < memory + (4 << 20) and later[1] < descriptors + 6 and later[2] < threads + 6
     assert len(os.listdir(rig.home / ".tasklets/code")) < 5
     rig.stop()

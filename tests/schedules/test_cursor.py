@@ -18,7 +18,7 @@ HOUR, DAY = 3600, 86400
 
 
 def wake(schedule, now, cursor=None, busy=False, suspended=False):
-    return advance(schedule, cursor or start_cursor(schedule, NOW), now, busy, suspended)
+    return advance(schedule, cursor or start_cursor(NOW), now, busy, suspended)
 
 
 def summary(step):
@@ -27,7 +27,7 @@ def summary(step):
 
 def run(schedule, body, until):
     """Wake at each slot. Gives the starts, counted from NOW, and what was passed over."""
-    cursor, starts, passed, free_at = start_cursor(schedule, NOW), [], [], NOW
+    cursor, starts, passed, free_at = start_cursor(NOW), [], [], NOW
     while (slot := next_slot(schedule, cursor)) is not None and slot <= NOW + until:
         cursor, made, over = wake(schedule, slot + 0.01, cursor, busy=slot < free_at)
         starts += [start - NOW for start in made]
@@ -60,7 +60,7 @@ def test_times_counts_jobs_and_not_slots():
 
 
 def test_a_weekly_interval_survives_a_restart_each_day():
-    cursor, made = start_cursor(build("7d"), NOW), []
+    cursor, made = start_cursor(NOW), []
     for day in range(1, 22):
         schedule, now = build("7d"), NOW + day * DAY + 1
         cursor, due, _ = wake(schedule, now, resume_cursor(schedule, cursor, now))
@@ -121,7 +121,7 @@ def test_slots_while_suspended_are_never_caught_up():
 )
 def test_a_leap_from_1970_makes_one_job(when, options, newest, count):
     schedule = build(when, **options)
-    step = wake(schedule, NOW + 0.5, start_cursor(schedule, 0))
+    step = wake(schedule, NOW + 0.5, start_cursor(0))
     assert (step.slots, step.passed[0].count) == ([newest], count)
     assert ("at least" in step.passed[0].reason) == (count == MOST_COUNTED)
 
@@ -151,7 +151,7 @@ def test_rounding_in_a_clock_step_never_repeats_a_slot():
     rng = random.Random(1)
     for _ in range(500):
         schedule = build(rng.randint(100, 9999) / 1000)
-        cursor = wake(schedule, NOW + HOUR, start_cursor(schedule, NOW + rng.random())).cursor
+        cursor = wake(schedule, NOW + HOUR, start_cursor(NOW + rng.random())).cursor
         step = -rng.uniform(1, 1e6)
         following = next_slot(schedule, after_clock_step(schedule, cursor, step))
         assert following == pytest.approx(next_slot(schedule, cursor) + step, abs=1e-4, rel=0)

@@ -54,7 +54,7 @@ def test_any_schedule_text_works_or_is_refused(seed):
         t = rng.choice([0, NOW, NOW, 4e9, 3e11])
         slot = schedule.next_after(t, NOW)
         assert slot is None or slot > t
-        step = advance(schedule, start_cursor(schedule, NOW), NOW + 3600, False, False)
+        step = advance(schedule, start_cursor(NOW), NOW + 3600, False, False)
         assert all(NOW < slot <= NOW + 3600 for slot in step.slots)
     assert accepted > 300
 

@@ -193,7 +193,7 @@ class Trial:
                 if model.room(name) <= 0:
                     self.seen["held by a limit"] += 1
                     if (rate := TASKLETS[name].rate) and free[pool]:
-                        assert plan.limits.again_at <= tx.now + rate[1], f"nothing will wake job {job.id}"
+                        assert plan.allowances.again_at <= tx.now + rate[1], f"nothing will wake job {job.id}"
                 elif job.actor:
                     assert model.actors[job.actor] not in (None, owner), f"job {job.id} was left"
                 else:

@@ -10,14 +10,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tasklet_container import ContainerError, JobCancelled, JobFailed, Unavailable
+from tasklet_container import ContainerError, Job, JobCancelled, JobFailed, Unavailable
 
 from ...model.reporting import return_code
 from .access import admit_trigger
 from .reading import read_body
 from .refusals import refusal_code
-from .site import Site, asker, site_of
-from .trigger_formats import Order, from_json, from_xml, to_xml
+from .site import asker, site_of
+from .trigger_formats import from_json, from_xml, to_xml
 
 
 async def trigger(request: Request) -> Response:
@@ -29,10 +29,11 @@ async def trigger(request: Request) -> Response:
     order = await ask.run(partial(from_xml, body) if id is None else partial(from_json, id, query, body))
     # The wait is ours and not the command's, so that it holds no thread however long it lasts.
     answer = await ask(
-        "trigger", id=order.id, parameters=order.parameters, sync=False, asked_by=asker(request, "trigger")
-    )
+        "trigger", id=order.id, parameters=order.parameters, sync=order.sync, wait=False,
+        asked_by=asker(request, "trigger"),
+    )  # fmt: skip
     try:
-        if await _is_synchronous(site, order, answer["job"]):
+        if answer.pop("sync"):
             job = await _outwait(request, answer["job"]["id"])
             code = return_code(job["state"], bool(job["warnings"]))
             log = await ask("log", id=job["id"]) if order.verbose else None
@@ -43,19 +44,12 @@ async def trigger(request: Request) -> Response:
     return _respond(request, answer)
 
 
-async def _is_synchronous(site: Site, order: Order, job: dict[str, Any]) -> bool:
-    if order.sync is not None:
-        return order.sync
-    tasklet = await site.triggers("info", profile=job["profile"], tasklet=job["tasklet"], recent=1)
-    return any(each["sync"] for each in tasklet["triggers"] if each["id"] == order.id)
-
-
 async def _outwait(request: Request, id: int) -> dict[str, Any]:
     """The finished job. The wait also ends when the caller hangs up, or the service stops."""
     site = site_of(request)
 
     async def finished() -> dict[str, Any]:
-        job = await site.triggers.run(partial(site.container.job, id))
+        job = Job(site.container, id)
         with suppress(JobFailed, JobCancelled):
             await job
         return job.fields

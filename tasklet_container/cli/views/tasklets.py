@@ -83,7 +83,8 @@ def _notes(tasklet: Answer) -> Iterator[Line]:
 
 def listing(tasklets: list[Answer]) -> Iterator[Line]:
     rows = [row for tasklet in tasklets for row in _rows(tasklet)]
-    yield from table(("TASKLET", "RUNS", "NEXT", "LAST", "ABOUT"), rows) if rows else ["No tasklets"]
+    headings = ("TASKLET", "RUNS", "NEXT", "LAST", "ABOUT")
+    yield from table(headings, rows, fit_last=True) if rows else ["No tasklets"]
     yield from spaced(line for tasklet in tasklets for line in _notes(tasklet))
 
 

@@ -58,7 +58,7 @@ async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
 async def _declared(call: Call, name: str) -> None:
     """A plugin that is being imported may be about to make the queue."""
     node = call.node
-    if queue_name(name) not in node.engine.catalog.suspended_queues:
+    if queue_name(name) not in node.engine.catalog.queues:
         await node.changed.until(lambda: node.has_imported or call.caller)
         await call.step(lambda tx: None)
 

@@ -231,8 +231,12 @@ async def trigger(
     parameters: dict[str, Any] | None = None,
     sync: bool | None = None,
     verbose: bool = False,
+    wait: bool = True,
 ) -> dict[str, Any]:
-    """Start the tasklet that has this trigger id. Parameter names match in any letter case."""
+    """Start the tasklet that has this trigger id. Parameter names match in any letter case.
+
+    Without `wait`, the waiting for a synchronous one is left to the caller.
+    """
     node = call.node
 
     def known() -> list[tuple[str, bool, Taker]]:
@@ -258,8 +262,9 @@ async def trigger(
             raise InvalidInput(f"{taker.tasklet.name}: {name[:100]} is given twice")
         kwargs[name] = value
     maker = _Maker(call, taker, NO_OPTIONS, None, None)
-    waits = is_sync if sync is None else sync
+    is_sync = is_sync if sync is None else sync
+    waits = is_sync and wait
     job: JobView = await _submit(call, maker, maker.job((), kwargs), True, None if waits else 0)
     log = await call.read(lambda db: logs.whole(db, job.id, job.attempts)) if waits and verbose else None
     code = return_code(job.state, bool(job.warnings)) if waits else 0
-    return {"return_code": code, "job": job, "log": log}
+    return {"return_code": code, "job": job, "log": log, "sync": is_sync}

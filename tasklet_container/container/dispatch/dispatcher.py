@@ -36,7 +36,7 @@ class Dispatcher:
         self.waiters = Waiters()
         self.unrecorded = Unrecorded()
         #: Jobs that are claimed but in no host yet, as theirs is still starting.
-        self.in_transit: set[int] = set()
+        self.in_transit: set[Parcel] = set()
         self._cancelled: dict[int, bool] = {}
         self._numbers = count(1)
         self.again = Alarm(node.engine.poke)
@@ -44,7 +44,8 @@ class Dispatcher:
 
     def held(self) -> set[int]:
         """Every job that this node knows it has claimed."""
-        return self.in_transit.union(*(host.runs for host in self._node.supervisor.hosts))
+        waiting = {ticket[m.JOB] for parcel in self.in_transit for ticket in parcel.tickets}
+        return waiting.union(*(host.runs for host in self._node.supervisor.hosts))
 
     def deliver(self, parcel: Parcel) -> None:
         plugin = cast("Plugin", parcel.provider)
@@ -53,7 +54,7 @@ class Dispatcher:
         if parcel.actor:
             self._node.actors.run(plugin, parcel)
         elif parcel.suspect or plugin.on_demand:
-            self.in_transit.update(ticket[m.JOB] for ticket in parcel.tickets)
+            self.in_transit.add(parcel)
             spawn(plugin.run_alone(parcel))
         else:
             self.hand_over(plugin.least_busy(), parcel)
@@ -63,8 +64,8 @@ class Dispatcher:
     ) -> Turn | None:
         """Without a host that can take them, the jobs go back, to be ready again after `delay`."""
         tickets, takers = parcel.tickets, parcel.takers
-        if self.in_transit and tickets[0][m.JOB] in self.in_transit:
-            self.in_transit.difference_update(ticket[m.JOB] for ticket in tickets)
+        if parcel in self.in_transit:
+            self.in_transit.remove(parcel)
             if any(ticket[m.JOB] in self._cancelled for ticket in tickets):
                 host = None
         if parcel.owner != self._node.engine.writer.owner:  # The lease was lost while its host was starting.

@@ -13,7 +13,7 @@ from ...model.policy import Policy
 from ...store import actors, claims
 from ...store.catalog import Lane, TaskletKey
 from ...store.transaction import Transaction
-from .limits import Limits
+from .allowances import Allowances
 from .takers import Pool, Provider, Taker, Takers
 
 
@@ -51,7 +51,7 @@ class Parcel:
 class Plan:
     def __init__(self, tx: Transaction, offer: Offer) -> None:
         self._tx, self._offer = tx, offer
-        self.limits = Limits(tx, offer.crowded)
+        self.allowances = Allowances(tx, offer.crowded)
         self.parcels: list[Parcel] = []
         by_pool: dict[Pool, list[tuple[int, Taker]]] = defaultdict(list)
         of_actors: dict[int, Taker] = {}
@@ -80,7 +80,7 @@ class Plan:
         takers, catalog = self._offer.takers, self._tx.catalog
         if not lane.queue:
             return [taker] if (taker := takers.by_key.get(lane[:2])) else []
-        if catalog.suspended_queues.get(lane.queue, True):
+        if catalog.queues.get(lane.queue, True):
             return []
         found = [
             each for each in takers.readers(lane.queue, lane.topic) if not catalog.is_suspended(each.key)
@@ -99,7 +99,7 @@ class Plan:
         for lane, taker in candidates:
             if lane in takers:
                 others.append((lane, taker))
-            elif allowance := self.limits.allowance(taker, lane):
+            elif allowance := self.allowances.allowance(taker, lane):
                 takers[lane], allowed[taker] = taker, allowance
         if not takers:
             return free, others
@@ -159,7 +159,7 @@ class Plan:
                 claims.take(tx, tickets, offer.owner, offer.node, taker.policy, lane_id)
             else:
                 by_policy[taker.policy] += tickets
-            self.limits.claimed(taker, lane_id, len(tickets))
+            self.allowances.claimed(taker, lane_id, len(tickets))
         for policy, tickets in by_policy.items():
             claims.take(tx, tickets, offer.owner, offer.node, policy)
 
@@ -168,7 +168,7 @@ class Plan:
         ready = actors.ready_jobs(tx, list(takers))
         tx.memory.ready -= takers.keys() - {row[1] for row in ready}
         for job, lane, actor, life, node in ready:
-            if node in (None, owner) and self.limits.allowance(taker := takers[lane], lane):
+            if node in (None, owner) and self.allowances.allowance(taker := takers[lane], lane):
                 self.parcels.append(parcel := Parcel(taker.provider, None, owner))
                 parcel.actor = actor, life
                 parcel.add(taker, lane, False, [claims.in_full(tx, job)[0]])

@@ -84,8 +84,8 @@ class Round:
         if plan := self._plan:
             for parcel in plan.parcels:
                 dispatcher.deliver(parcel)
-            if plan.limits.again_at < float("inf"):
-                dispatcher.again.set(min(plan.limits.again_at - self._node.engine.now(), 60))
+            if plan.allowances.again_at < float("inf"):
+                dispatcher.again.set(min(plan.allowances.again_at - self._node.engine.now(), 60))
         if self._cancels is not None:
             dispatcher.cancel(self._cancels)
 

@@ -84,7 +84,7 @@ def install(
 ) -> dict[Entry, float | None]:
     """Give a plugin's entries their cursors, and drop or `spare` its others. Returns when each is due."""
     keys = [(entry.taker.tasklet.name, entry.schedule.key) for entry in entries]
-    fresh = {key: start_cursor(entry.schedule, tx.now) for key, entry in zip(keys, entries, strict=True)}
+    fresh = dict.fromkeys(keys, start_cursor(tx.now))
     stored = cursors.keep_only(tx, profile, plugin, fresh, spare)
     due, moved = {}, []
     for key, entry in zip(keys, entries, strict=True):

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ...model.errors import ContainerError, LoadError
-from ...model.messages import JOB
 from ...store import actors
 from ..dispatch.plan import Parcel
 from ..tasks import spawn, within
@@ -35,7 +34,7 @@ class Actors:
         if host and known_life == life and host.state == "serving" and host.version is plugin.version:
             self._node.dispatcher.hand_over(host, parcel)
         else:
-            self._node.dispatcher.in_transit.add(parcel.tickets[0][JOB])
+            self._node.dispatcher.in_transit.add(parcel)
             spawn(self._start(plugin, parcel, actor, life))
 
     async def _start(self, plugin: Plugin, parcel: Parcel, actor: str, life: int) -> None:

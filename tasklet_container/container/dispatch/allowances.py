@@ -11,7 +11,7 @@ from .waiters import TRICKLE_EVERY
 UNLIMITED = 1 << 30
 
 
-class Limits:
+class Allowances:
     """Made for one transaction, whose own claims it counts too."""
 
     def __init__(self, tx: Transaction, crowded: dict[TaskletKey, int]) -> None:
