@@ -98,7 +98,8 @@ def test_a_claim_that_found_nothing_beside_another_write_is_asked_again(shared_r
     with closing(wire.open_socket(Home(str(shared_rig.home)))) as sock:
         # Sent together, they share one transaction.
         sock.sendall(
-            request_line(1, "queue.add", added) + request_line(2, "claim", claim | {"sender": inbox.name})
+            request_line(1, "queue.add", added, False)
+            + request_line(2, "claim", claim | {"sender": inbox.name}, False)
         )
         wire.read_line(sock)
         job = inbox.add(topic="mine")

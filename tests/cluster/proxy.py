@@ -27,14 +27,14 @@ class Proxy:
                 elif self._mode == "open":
                     far = socket.create_connection(("127.0.0.1", self._target))
                     self._sockets.append(far)
-                    for ends in ((near, far), (far, near)):
+                    for ends in ((near, far, True), (far, near, False)):
                         ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                         threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
-    def _pump(self, source, sink):
+    def _pump(self, source, sink, to_server):
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                if self.cut_after and self.cut_after in data:
+                if to_server and self.cut_after and self.cut_after in data:
                     self.cut_after = None
                     _shut(source)
                     sink.sendall(data)
