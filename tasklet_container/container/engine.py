@@ -24,6 +24,7 @@ T = TypeVar("T")
 PATIENCE = 3.0
 RETRY_EVERY = 0.2
 READERS = 2
+_LARGE_ROUND = 200
 _log = logging.getLogger("container")
 
 
@@ -192,6 +193,9 @@ class Engine:
             if not self.trouble:
                 _log.info("The store is back")
         self.catalog = tx.catalog
+        if len(tx.runs) > _LARGE_ROUND:
+            # Or the next checkpoint would wait for all of it. A disk that fails says so to the next write.
+            self.sync().add_done_callback(asyncio.Future.exception)
         if self.shared:
             self._skew = tx.skew
         try:

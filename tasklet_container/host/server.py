@@ -8,9 +8,9 @@ import gc
 import os
 import select
 import signal
-import socket
 import sys
 import threading
+from _socket import socket  # The `socket` module would cost each host 300 KB.
 from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
@@ -45,7 +45,7 @@ def serve(code: m.Code, channel: int, journal: int) -> NoReturn:
     faulthandler.enable(2)
     faulthandler.register(m.DUMP_SIGNAL, 2)
     os.set_inheritable(channel, False)
-    host = Host(code, socket.socket(fileno=channel), Journal(journal))
+    host = Host(code, socket(fileno=channel), Journal(journal))
     os.close(journal)
     try:
         host.serve()
@@ -64,7 +64,7 @@ def _end_group() -> NoReturn:
 class Host:
     event_loop: EventLoop
 
-    def __init__(self, code: m.Code, channel: socket.socket, journal: Journal) -> None:
+    def __init__(self, code: m.Code, channel: socket, journal: Journal) -> None:
         self._code, self._channel, self._journal = code, channel, journal
         self.runnables: dict[str, Runnable] = {}
         #: Held to drain a log and to send, so that a run's log arrives in order and before its ending.

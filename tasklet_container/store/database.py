@@ -51,6 +51,11 @@ class Database(ABC):
     def begin(self) -> None:
         """Start a transaction as the store's only writer."""
 
+    def begin_with(self, sql: str, *parameters: Any) -> list[Row]:
+        """`begin`, and the transaction's first query."""
+        self.begin()
+        return self.run(sql, *parameters)
+
     @abstractmethod
     def begin_reading(self) -> None:
         """Start a transaction that sees one moment."""

@@ -19,8 +19,9 @@ _TYPES = {"KEY": "BIGINT PRIMARY KEY", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB"
 # The timeout is long, because a node may compute for a while in a large transaction. It is the last resort
 # against a frozen one: as a rule, the next node that waits for the lock evicts it far sooner.
 _BEGIN = (
-    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s';"
-    f" SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
+    "BEGIN",
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'",
+    f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})",
 )
 # One row unless another program holds the lock. A live node renews its lease at least once a second.
 _EVICT_SILENT_HOLDER = f"""
@@ -82,12 +83,17 @@ class Postgres(Database):
         return f"{{{msgspec.json.encode(ids).decode()[1:-1]}}}"
 
     def begin(self) -> None:
+        self.begin_with("SELECT 1")
+
+    def begin_with(self, sql: str, *parameters: Any) -> list[Row]:
         """Waits for as long as the lock is with a node that is at work."""
         while True:
             try:
-                self._execute(_BEGIN)
+                for statement in _BEGIN:
+                    self._session.send(statement, ())
+                rows = self._execute(_translate(sql), parameters)
                 self._defers = not self._one_by_one
-                return
+                return rows
             except LockTimeout:
                 self.rollback()
                 if not self._execute(_EVICT_SILENT_HOLDER):

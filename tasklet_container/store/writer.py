@@ -31,7 +31,6 @@ class Writer:
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """All of `work` is committed, or none of it."""
         db = self.db
-        db.begin()
         try:
             tx = self._open()
             result = work(tx)
@@ -48,7 +47,7 @@ class Writer:
 
     def _open(self) -> Transaction:
         db, memory = self.db, self.memory
-        [(version, epoch, last_id, highest, now, alive, nodes)] = db.run(self._opening, self.owner)
+        [(version, epoch, last_id, highest, now, alive, nodes)] = db.begin_with(self._opening, self.owner)
         asked_at = self.clock()
         schema.check_version(db, version)
         if self.owner and not alive:
