@@ -83,21 +83,29 @@ class Postgres(Database):
         return f"{{{msgspec.json.encode(ids).decode()[1:-1]}}}"
 
     def begin(self) -> None:
-        self.begin_with("SELECT 1")
-
-    def begin_with(self, sql: str, *parameters: Any) -> list[Row]:
         """Waits for as long as the lock is with a node that is at work."""
         while True:
             try:
-                for statement in _BEGIN:
-                    self._session.send(statement, ())
-                rows = self._execute(_translate(sql), parameters)
-                self._defers = not self._one_by_one
-                return rows
+                self._begin_once("SELECT 1", ())
+                return
             except LockTimeout:
                 self.rollback()
                 if not self._execute(_EVICT_SILENT_HOLDER):
                     raise
+
+    def begin_with(self, sql: str, *parameters: Any) -> list[Row]:
+        try:
+            return self._begin_once(sql, parameters)
+        except LockTimeout:  # Step by step tells the writers' lock, which is worth the wait, from a table's.
+            self.rollback()
+            return super().begin_with(sql, *parameters)
+
+    def _begin_once(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+        for statement in _BEGIN:
+            self._session.send(statement, ())
+        rows = self._execute(_translate(sql), parameters)
+        self._defers = not self._one_by_one
+        return rows
 
     def begin_reading(self) -> None:
         begin, was_open = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", self._session.is_open

@@ -183,8 +183,15 @@ def test_progress_that_is_no_number_fails_only_its_run(rig, amount):
 
 
 def test_secrets_are_masked_in_logs_errors_and_progress(rig):
-    job = submit(rig, "leak", "s3cret-argument").wait(30)
-    until(lambda: "raw ****" in rig.log and f"job {job.id} (demo.leak) failed" in rig.log)
+    jobs = []
+
+    def is_logged():
+        """Another test of this container may have used up the plugin's lines for this second."""
+        jobs.append(submit(rig, "leak", "s3cret-argument").wait(30))
+        return all(part in rig.log for part in ("raw ****", "******** plain", "(demo.leak) failed"))
+
+    until(is_logged)
+    job = jobs[-1]
     for text in (job.log(), str(job.error), str(job.warnings), str(job.progress), rig.log):
         assert "******** plain" in text and "s3cret" not in text
     assert "s3cret" not in str(job.fields)
