@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from queue import SimpleQueue
+from threading import Event
 from time import monotonic, time
 from typing import Any, Protocol, TypeVar
 
@@ -80,7 +81,7 @@ class Engine:
         self._readers = StoreThreads(address, READERS, "store reader")
         self._syncer = StoreThreads(address, 1, "store sync")
         #: All who ask before it has begun share it.
-        self._next_sync: tuple[asyncio.Future[None], list[bool]] | None = None
+        self._next_sync: tuple[asyncio.Future[None], Event] | None = None
         writer.db.listen(lambda: call_back(self._loop, self.look_outside))
 
     @property
@@ -108,11 +109,11 @@ class Engine:
         if self.shared:
             (done := self._loop.create_future()).set_result(None)
             return done
-        if self._next_sync is None or self._next_sync[1]:
-            begun: list[bool] = []
+        if self._next_sync is None or self._next_sync[1].is_set():
+            begun = Event()
 
             def sync(db: Database) -> None:
-                begun.append(True)
+                begun.set()
                 db.sync()
 
             self._next_sync = self._syncer.run(sync), begun

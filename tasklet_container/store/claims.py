@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from msgspec import json
 
-from ..model.messages import BATCH, JOB, LANE, Ticket
+from ..model.messages import ARGUMENTS, BATCH, JOB, LANE, Ticket
 from ..model.policy import Policy
 from .database import Row
 from .schema import READY, RUNNING, WHOLE_ARGUMENTS
@@ -49,7 +49,7 @@ def peek(
         for ticket in sorted(
             tx.db.each("lane INT", [(lane,) for lane in lanes], _PEEK_MANY, *priorities, limit)
         ):
-            found[ticket[2]].append(ticket)
+            found[ticket[LANE]].append(ticket)
     if priorities is ANY_PRIORITY:
         tx.memory.ready.difference_update(lane for lane in lanes if lane not in found)
     return found
@@ -64,7 +64,9 @@ def peek_on(
 def in_full(tx: Transaction, job: int) -> tuple[Ticket, bool]:
     """A ready job's ticket, always with its arguments, and whether it is suspected of crashing a host."""
     [row] = tx.db.run(f"SELECT {_TICKET}, {WHOLE_ARGUMENTS}, suspect FROM jobs j WHERE id = ?", job)
-    return (*row[:5], row[9], *row[6:9]), bool(row[10])
+    *ticket, arguments, suspect = row
+    ticket[ARGUMENTS] = arguments
+    return tuple(ticket), bool(suspect)
 
 
 def take(

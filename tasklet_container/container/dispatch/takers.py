@@ -34,14 +34,12 @@ class Provider(Protocol):
 class Taker:
     """A tasklet as loaded here, with the operator's overrides applied."""
 
-    def __init__(
-        self, profile: str, tasklet: Tasklet, provider: Provider, seconds: float | None = None
-    ) -> None:
+    def __init__(self, profile: str, tasklet: Tasklet, provider: Provider) -> None:
         self.profile, self.tasklet, self.provider = profile, tasklet, provider
         self.key: TaskletKey = profile, tasklet.name
         self.policy = Policy(tasklet.retries, tasklet.backoff, tasklet.at_most_once)
         #: How long its runs take, once one has been measured.
-        self.seconds = seconds
+        self.seconds: float | None = None
         #: Until it is measured. A wrong guess costs the jobs behind it one take-back.
         self.is_presumed_short = False
         self._alone = bool(tasklet.at_most_once or tasklet.rate or tasklet.concurrency)

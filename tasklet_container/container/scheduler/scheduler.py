@@ -102,22 +102,24 @@ class Scheduler(InForce):
         if self._clock_stepped_back():
             return
         now = self._node.engine.now()
-        due: dict[bool, list[Entry]] = {False: [], True: []}
+        exact: list[Entry] = []
+        near: list[Entry] = []
         while self._order and self._start_of(self._order[0]) <= now and not self._node.stopping:
             place = heappop(self._order)
-            due[place[1]] += (entries := self._waiting.pop(place))
-            self._places |= dict.fromkeys(entries)
-        for entry in due[True] if len(due[True]) > CROWD else ():
-            entry.taker.is_presumed_short = True
-        slow = {entry: entry.due for entry in due[True] if entry.taker.at_once == 1}
-        due[True] = [entry for entry in due[True] if entry not in slow]
-        self._place(slow)
-        for ahead, group in due.items():
-            if group:
-                self._run(group, LONGEST_LEAD + WINDOW if ahead else 0)
+            (near if place[1] else exact).extend(self._waiting.pop(place))
+        self._places |= dict.fromkeys(exact + near)
+        if len(near) > CROWD:
+            for entry in near:
+                entry.taker.is_presumed_short = True
+        short = [entry for entry in near if entry.taker.at_once > 1]
+        # The others go back, to wait for their very instant. This also sets the alarm.
+        self._place({entry: entry.due for entry in near if entry.taker.at_once == 1})
+        self._fire(exact, ahead=0)
+        self._fire(short, ahead=LONGEST_LEAD + WINDOW)
 
-    def _run(self, entries: list[Entry], ahead: float) -> None:
-        self._apply(entries, lambda tx: agenda.fire(tx, entries, ahead))
+    def _fire(self, entries: list[Entry], ahead: float) -> None:
+        if entries:
+            self._apply(entries, lambda tx: agenda.fire(tx, entries, ahead))
 
     def _apply(self, entries: list[Entry], work: Callable[[Transaction], dict[Entry, float | None]]) -> None:
         def done(future: asyncio.Future[dict[Entry, float | None]]) -> None:
