@@ -7,14 +7,17 @@ operations, and the claims that follow from both. All state outside the store st
 import asyncio
 import logging
 from collections.abc import Callable
+from math import inf
 from queue import SimpleQueue
-from threading import Event
 from time import monotonic, time
 from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from ..model.errors import ContainerError
 from ..store.catalog import Catalog
 from ..store.database import CommitUnknown, Database, StoreError
+from ..store.receipts import Request
 from ..store.transaction import Transaction
 from ..store.writer import LeaseLost, Writer
 from .store_threads import StoreThreads, call_back, started
@@ -38,18 +41,17 @@ class Rider(Protocol):
     def failed(self) -> None: ...
 
 
-class _Write:
-    __slots__ = ("deadline", "error", "future", "is_uncertain", "repeatable", "result", "sync", "work")
-
-    def __init__(
-        self, work: Callable[[Transaction], Any], future: asyncio.Future[Any], sync: bool, deadline: float,
-        repeatable: bool,
-    ) -> None:  # fmt: skip
-        self.work, self.future, self.sync = work, future, sync
-        self.deadline, self.repeatable = deadline, repeatable
-        self.result: Any = None
-        self.error: Exception | None = None
-        self.is_uncertain = False
+class _Write(Struct):
+    work: Callable[[Transaction], Any]
+    future: asyncio.Future[Any]
+    deadline: float
+    sync: bool = False
+    repeatable: bool = True
+    request: Request | None = None
+    on_disk: asyncio.Future[StoreError | None] | None = None
+    result: Any = None
+    error: Exception | None = None
+    is_uncertain: bool = False
 
 
 class _Refused(Exception):
@@ -74,14 +76,13 @@ class Engine:
         self._pending: list[_Write] = []
         self._busy = self._wanted = False
         self._outside = True
-        self._wake_at = float("inf")
+        self._wake_at = inf
         self._wake = Alarm(self._woken)
         self._rounds: SimpleQueue[tuple[list[_Write], list[Rider], bool] | None] = SimpleQueue()
         self._thread = started(self._write_rounds, "store writer")
         self._readers = StoreThreads(address, READERS, "store reader")
         self._syncer = StoreThreads(address, 1, "store sync")
-        #: All who ask before it has begun share it.
-        self._next_sync: tuple[asyncio.Future[None], Event] | None = None
+        self._syncing: asyncio.Future[None] | None = None
         writer.db.listen(lambda: call_back(self._loop, self.look_outside))
 
     @property
@@ -99,41 +100,34 @@ class Engine:
         return time() + self._skew
 
     def write(
-        self, work: Callable[[Transaction], T], repeatable: bool = False, synced: bool = True
+        self,
+        work: Callable[[Transaction], T],
+        repeatable: bool = False,
+        synced: bool = True,
+        request: Request | None = None,
+        on_disk: asyncio.Future[StoreError | None] | None = None,
     ) -> asyncio.Future[T]:
-        """For clients: on disk before it returns, or a clear error. `work` may run more than once."""
-        return self._add(work, synced, monotonic() + PATIENCE, repeatable)
+        """For clients: on disk before it returns, or a clear error. `work` may run more than once.
 
-    def sync(self) -> asyncio.Future[None]:
-        """Done once all that has been committed is on disk. Rounds go on meanwhile."""
-        if self.shared:
-            (done := self._loop.create_future()).set_result(None)
-            return done
-        if self._next_sync is None or self._next_sync[1].is_set():
-            begun = Event()
-
-            def sync(db: Database) -> None:
-                begun.set()
-                db.sync()
-
-            self._next_sync = self._syncer.run(sync), begun
-        return self._next_sync[0]
+        `request` is the one whose receipt it will look for. A write that is not `synced` may ask to be
+        synced just after it has returned: `on_disk` then gets None, or what went wrong.
+        """
+        future = self._loop.create_future()
+        return self._add(_Write(work, future, monotonic() + PATIENCE, synced, repeatable, request, on_disk))
 
     def insist(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """For the container's own records: not synced, and tried until the store takes it."""
-        return self._add(work, False, float("inf"), True)
+        return self._add(_Write(work, self._loop.create_future(), inf))
 
     def attempt(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Not synced, and given up once the store has been away for as long as a client would wait."""
-        return self._add(work, False, (self._failing_since or monotonic()) + PATIENCE, True)
+        deadline = (self._failing_since or monotonic()) + PATIENCE
+        return self._add(_Write(work, self._loop.create_future(), deadline))
 
-    def _add(
-        self, work: Callable[[Transaction], T], sync: bool, deadline: float, again: bool
-    ) -> asyncio.Future[T]:
-        future: asyncio.Future[T] = self._loop.create_future()
-        self._pending.append(_Write(work, future, sync, deadline, again))
+    def _add(self, write: _Write) -> asyncio.Future[Any]:
+        self._pending.append(write)
         self.poke()
-        return future
+        return write.future
 
     def poke(self) -> None:
         """Ask for a round. It starts once the loop has read all that has arrived."""
@@ -154,9 +148,21 @@ class Engine:
 
     def _write_rounds(self) -> None:
         while round_ := self._rounds.get():
-            call_back(self._loop, self._finish, *round_[:2], self._transact(*round_))
+            self._write_round(*round_)
             del round_
         self.writer.db.close()
+
+    def _write_round(self, writes: list[_Write], riders: list[Rider], outside: bool) -> None:
+        tx = self._transact(writes, riders, outside)
+        call_back(self._loop, self._finish, writes, riders, tx)
+        if isinstance(tx, Transaction) and (waiting := [write.on_disk for write in writes if write.on_disk]):
+            trouble = None
+            try:
+                self.writer.db.sync()
+            except StoreError as error:
+                trouble = error
+            for future in waiting:
+                call_back(self._loop, settle, future, trouble)
 
     def _transact(self, writes: list[_Write], riders: list[Rider], outside: bool) -> Transaction | Exception:
         def work(tx: Transaction) -> Transaction:
@@ -177,9 +183,10 @@ class Engine:
             return tx
 
         self.writer.memory.stale |= outside
+        requests = {write.request for write in writes if write.request}
         while True:
             try:
-                return self.writer.transact(work)
+                return self.writer.transact(work, requests)
             except _Refused:
                 continue
             except Exception as error:
@@ -194,9 +201,8 @@ class Engine:
             if not self.trouble:
                 _log.info("The store is back")
         self.catalog = tx.catalog
-        if len(tx.runs) > _LARGE_ROUND:
-            # Or the next checkpoint would wait for all of it. A disk that fails says so to the next write.
-            self.sync().add_done_callback(asyncio.Future.exception)
+        if len(tx.finished) > _LARGE_ROUND:
+            self._sync_meanwhile()
         if self.shared:
             self._skew = tx.skew
         try:
@@ -218,6 +224,12 @@ class Engine:
             if self._wanted:
                 self.poke()
         return None
+
+    def _sync_meanwhile(self) -> None:
+        """Or the next checkpoint would wait for all of it. A disk that fails says so to the next write."""
+        if not self.shared and (self._syncing is None or self._syncing.done()):
+            self._syncing = self._syncer.run(lambda db: db.sync())
+            self._syncing.add_done_callback(asyncio.Future.exception)
 
     def set_alarm(self) -> None:
         self._wake.set(self._wake_at - self.now())

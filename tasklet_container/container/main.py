@@ -13,6 +13,8 @@ from contextlib import suppress
 from time import monotonic, sleep, time
 from typing import IO
 
+import uvloop
+
 from ..config.container import ContainerSettings, load_container_settings
 from ..model.errors import Unavailable
 from ..model.home import Home
@@ -45,7 +47,7 @@ def run(home: Home, echo: bool = True) -> None:
     db = _open_store(settings.store or home.store, settings.lease)
     _tune_process()
     with lock:
-        asyncio.run(_serve(home, settings, Writer(db, time, settings.limits.queued), echo))
+        uvloop.run(_serve(home, settings, Writer(db, time, settings.limits.queued), echo))
 
 
 def _open_store(address: str, patience: float) -> Database:

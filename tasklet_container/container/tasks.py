@@ -3,9 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from functools import partial
+from math import ceil
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+#: The step of the event loop's clock.
+_TICK = 0.001
 _log = logging.getLogger("container")
 _running: set[asyncio.Task[Any]] = set()
 
@@ -31,9 +35,25 @@ def settle(future: asyncio.Future[T], value: T) -> None:
 
 async def within(future: asyncio.Future[Any], timeout: float | None) -> bool:
     """Whether it was done in time. It is not cancelled either way."""
-    if not future.done():
-        await asyncio.wait([future], timeout=timeout)
+    if future.done():
+        return True
+    woken: asyncio.Future[object] = future.get_loop().create_future()
+    future.add_done_callback(wake := partial(settle, woken))
+    timer = None if timeout is None else _later(timeout + _TICK, wake, None)
+    try:
+        await woken
+    finally:
+        future.remove_done_callback(wake)
+        if timer:
+            timer.cancel()
     return future.done()
+
+
+def _later(delay: float, callback: Callable[..., object], *args: object) -> asyncio.TimerHandle:
+    """uvloop would round to the nearest tick, and so ring early half of the time."""
+    return asyncio.get_running_loop().call_later(
+        ceil(max(min(delay, 1e10), 0) / _TICK) * _TICK, callback, *args
+    )
 
 
 class Pulse:
@@ -73,7 +93,7 @@ class Alarm:
             self._handle.cancel()
             self._handle = None
         if delay is not None and delay < 3600:
-            self._handle = asyncio.get_running_loop().call_later(delay, self._rung)
+            self._handle = _later(delay, self._rung)
 
     def _rung(self) -> None:
         self._handle = None

@@ -1,8 +1,8 @@
 """Clients that wait for a job to finish, for its log to grow, or for a queue to have work."""
 
 import asyncio
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any
 
 from ..model.jobs import JobView
@@ -22,36 +22,39 @@ class Waits:
         self.queues: Waiting = {}
         #: Jobs that may have finished before anyone waited for them.
         self.unchecked: set[int] = set()
-        engine.riders.append(lambda outside: _Look(self, outside))
+        engine.riders.append(partial(_Look, self))
 
-    def finish(self, job: int, known_unfinished: bool = False) -> Any:
+    def finish(self, job: int, known_unfinished: bool = False) -> "_Wait":
         """A context whose future gets the finished job, or None where there is no such job."""
         if not known_unfinished:
             self.check(job)
-        return _waiting(self.finishes, job)
+        return _Wait(self.finishes, job)
 
     def check(self, job: int) -> None:
         self.unchecked.add(job)
         self._engine.poke()
 
-    def change(self, job_or_batch: int) -> Any:
+    def change(self, job_or_batch: int) -> "_Wait":
         """Enter it before reading, so that no change falls between the read and the wait."""
-        return _waiting(self.changes, job_or_batch)
+        return _Wait(self.changes, job_or_batch)
 
-    def work_in(self, queue: str) -> Any:
-        return _waiting(self.queues, queue)
+    def work_in(self, queue: str) -> "_Wait":
+        return _Wait(self.queues, queue)
 
 
-@contextmanager
-def _waiting(table: Waiting, key: Hashable) -> Iterator[asyncio.Future[Any]]:
-    future = asyncio.get_running_loop().create_future()
-    table.setdefault(key, set()).add(future)
-    try:
-        yield future
-    finally:
-        table[key].discard(future)
-        if not table[key]:
-            del table[key]
+class _Wait:
+    def __init__(self, table: Waiting, key: Hashable) -> None:
+        self._table, self._key = table, key
+        self._future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+    def __enter__(self) -> asyncio.Future[Any]:
+        self._table.setdefault(self._key, set()).add(self._future)
+        return self._future
+
+    def __exit__(self, *_: object) -> None:
+        (futures := self._table[self._key]).discard(self._future)
+        if not futures:
+            del self._table[self._key]
 
 
 def _wake(table: Waiting, key: Hashable, value: object = None) -> None:
@@ -64,31 +67,31 @@ class _Look:
 
     def __init__(self, waits: Waits, outside: bool) -> None:
         self._waits, self._outside = waits, outside
-        self._watched = set(waits.finishes)
-        self._unchecked, waits.unchecked = (
-            waits.unchecked | self._watched if outside else waits.unchecked,
-            set(),
-        )
-        self._found: dict[int, JobView | None] = {}
+        self._watched, self._unchecked = set(waits.finishes), waits.unchecked
+        waits.unchecked = set()
+        if outside:
+            self._unchecked |= self._watched
+        self._done: set[int] = set()
+        self._views: Iterable[JobView] = ()
 
     def first(self, tx: Transaction) -> None:
         pass
 
     def last(self, tx: Transaction) -> None:
-        done = self._watched.intersection(tx.finished) if self._watched else set()
+        self._done = self._watched.intersection(tx.finished if self._watched else ())
         if self._unchecked:
-            done |= self._unchecked - views.unfinished(tx.db, self._unchecked)
-        self._found = dict.fromkeys(done)
-        if done:
-            self._found.update((view.id, view) for view in views.outcomes(tx.db, done, tx.now))
+            self._done |= self._unchecked - views.unfinished(tx.db, self._unchecked)
+        self._views = views.outcomes_by_commit(tx.db, self._done) if self._done else ()
 
     def committed(self, tx: Transaction) -> None:
         waits = self._waits
-        for job, view in self._found.items():
-            if view is None or view.finished_at:
-                _wake(waits.finishes, job, view)
-        if waits.finishes:
-            for job in (waits.finishes.keys() & tx.finished) - self._found.keys():
+        if self._done:
+            found = {view.id: view for view in self._views}
+            for job in self._done:
+                if job not in found or found[job].finished_at:
+                    _wake(waits.finishes, job, found.get(job))
+        if waits.finishes and tx.finished:
+            for job in (waits.finishes.keys() & tx.finished) - self._done:
                 waits.check(job)
         if waits.changes:
             for key in waits.changes if self._outside else waits.changes.keys() & (tx.finished + tx.moved):

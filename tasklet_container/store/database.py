@@ -36,6 +36,7 @@ class Database(ABC):
     clock: str
     #: The schema's type names, in this database's words.
     types: dict[str, str]
+    _gathered: tuple[list[Row], str, str, tuple[Any, ...]] | None = None
 
     @abstractmethod
     def run(self, sql: str, *parameters: Any) -> list[Row]: ...
@@ -44,6 +45,24 @@ class Database(ABC):
     def each(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
         """Run `sql` with `rows` as the table `r`. `columns` reads `"id INT, name TEXT"`."""
 
+    def gather(self, columns: str, rows: list[Row], sql: str, *parameters: Any) -> None:
+        """`each`, for an INSERT. Equal ones that follow each other become one statement."""
+        if self._gathered and self._gathered[1:] == (columns, sql, parameters):
+            self._gathered[0].extend(rows)
+        else:
+            self._run_gathered()
+            self._gathered = rows, columns, sql, parameters
+
+    def _run_gathered(self) -> None:
+        """Comes before any other statement."""
+        if self._gathered:
+            (rows, columns, sql, parameters), self._gathered = self._gathered, None
+            self.each(columns, rows, sql, *parameters)
+
+    def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
+        """`run`, for a transaction's last query. The list may stay empty until the commit."""
+        return self.run(sql, *parameters)
+
     @abstractmethod
     def ids(self, ids: Collection[int]) -> str: ...
 
@@ -51,10 +70,10 @@ class Database(ABC):
     def begin(self) -> None:
         """Start a transaction as the store's only writer."""
 
-    def begin_with(self, sql: str, *parameters: Any) -> list[Row]:
-        """`begin`, and the transaction's first query."""
+    def begin_with(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
+        """`begin`, and the transaction's first `each`."""
         self.begin()
-        return self.run(sql, *parameters)
+        return self.each(columns, rows, sql, *parameters)
 
     @abstractmethod
     def begin_reading(self) -> None:

@@ -1,7 +1,9 @@
 """How jobs leave the running state, and all that follows when one finishes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from itertools import groupby, repeat
+from operator import itemgetter
 from random import random
 from typing import NamedTuple
 
@@ -14,21 +16,22 @@ from .catalog import Lane
 from .claims import NO_POLICY
 from .database import Row
 from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
-from .transaction import Transaction
+from .transaction import Runs, Transaction
 
 ASKED, FORCED = 1, 2  # The stored cancel request.
 _STORED = {"succeeded": SUCCEEDED, "failed": FAILED, "cancelled": CANCELLED}
+_EVENTS = {SUCCEEDED: "job.succeeded", FAILED: "job.failed"}
 _read_policy = json.Decoder(Policy).decode
-_HELD = (
-    "SELECT id, claim, lane, batch, cancel, scheduled_for, awaited, ties, quiet, failures, crashes, policy,"
-    " started_at FROM jobs WHERE id IN [?] AND owner = ?"
+_REPORTED = "job INT, number INT, fate INT, started REAL, finished REAL, value BLOB, shown BLOB"
+# A plain success is done with this. Any other run stays RUNNING, without its owner, until it is judged.
+_RECORD = (
+    f"UPDATE jobs SET state = CASE cancel WHEN 0 THEN fate ELSE {RUNNING} END, owner = NULL,"
+    " started_at = coalesce(started, started_at), finished_at = coalesce(finished, ?), result = value,"
+    " progress = coalesce(shown, progress) FROM r WHERE id = job AND claim + 0 = number + 0 AND owner + 0 = ?"
+    " RETURNING state, lane, coalesce(batch, 0), quiet, id, finished_at - started_at,"
+    " started_at - scheduled_for, awaited, ties"
 )
-_RESULTS = "job INT, state INT, started REAL, finished REAL, result BLOB, report BLOB, progress BLOB"
-_FINISH = (
-    "UPDATE jobs SET state = r.state, owner = NULL, started_at = coalesce(r.started, started_at),"
-    " finished_at = r.finished, result = r.result, report = r.report,"
-    " progress = coalesce(r.progress, jobs.progress) FROM r WHERE id = r.job"
-)
+_TO_JUDGE = "SELECT id, claim, cancel, failures, crashes, policy FROM jobs WHERE id IN [?]"
 
 
 class Finished(NamedTuple):
@@ -48,69 +51,104 @@ class _Return(NamedTuple):
     verdict: Verdict
 
 
+class _Group(NamedTuple):
+    """Runs of one lane and batch that ended alike."""
+
+    outcome: Outcome
+    state: int
+    quiet: bool
+    #: As `_RECORD` returns them.
+    rows: list[Row]
+
+
 def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) -> list[int]:
     """Returns the jobs whose endings were accepted; the others have since been given to another run."""
-    held = {row[0]: row for row in tx.db.run(_HELD, tx.db.ids([ending.job for ending in endings]), owner)}
-    results: list[Row] = []
-    tied: list[Finished] = []
-    returns: list[_Return] = []
-    moves: dict[tuple[int, int | None, int], int] = {}
-    loud: dict[int, list[int]] = {SUCCEEDED: [], FAILED: [], CANCELLED: []}
-    hung: list[int] = []
-    unstarted: list[int] = []
-    for ending in endings:
-        row = held.get(ending.job)
-        if row is None or row[1] != ending.claim:
-            continue
-        job, _, lane, batch, cancel, slot, awaited, ties, quiet, failures, crashes, policy, began = held.pop(
-            ending.job
-        )
-        state, report, has_run = SUCCEEDED, None, ending.outcome is not Outcome.UNSTARTED
-        if ending.outcome is not Outcome.SUCCEEDED or cancel or ending.warnings or ending.message:
-            policy = _read_policy(policy) if policy else NO_POLICY
-            verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
-            ending = _as_recorded(ending, policy, verdict)
-            report = json.encode(Report(ending.outcome, ending.error, ending.warnings, ending.message))
-            state = _STORED.get(verdict.state, RUNNING)
-            if state == RUNNING:
-                returns.append(_Return(job, lane, batch, ending.outcome, verdict))
-            elif not has_run:
-                unstarted.append(job)
-            # A service that went down with its host is no news, and an alert could be what took it down.
-            quiet = quiet or (policy.pinned and ending.outcome in CUT_OFF and not ending.own_fault)
-            if ending.outcome is Outcome.HUNG and not quiet:
-                hung.append(job)
-        started, finished, progress = ending.started, ending.finished or tx.now, ending.progress
-        results.append(
-            (job, state, started, finished, ending.result, report, progress and json.encode(progress))
-        )
-        if has_run:
-            began = started or began
-            tx.runs.append((lane, ending.outcome, finished - began, slot and began - slot))
-        if state != RUNNING:
-            move = (lane, batch, state)
-            moves[move] = moves.get(move, 0) + 1
-            tx.finished.append(job)
-            if not quiet:
-                loud[state].append(job)
-            if awaited or ties:
-                tied.append(Finished(job, state, awaited, ties))
+    succeeded = Outcome.SUCCEEDED
+    reported = [
+        (it.job, it.claim, RUNNING if it.outcome is not succeeded or it.warnings or it.message else SUCCEEDED,
+         it.started, it.finished, it.result, it.progress and json.encode(it.progress))
+        for it in endings
+    ]  # fmt: skip
+    recorded = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))
+    groups: list[_Group] = []
+    unjudged: list[Row] = []
+    for (state, _, _, quiet), rows in groupby(recorded, itemgetter(0, 1, 2, 3)):
+        if state == SUCCEEDED:
+            groups.append(_Group(succeeded, state, quiet, list(rows)))
+        else:
+            unjudged += rows
+    if unjudged:
+        groups += _judge_all(tx, unjudged, endings)
+    tx.newsworthy = True
+    return _follow_up(tx, groups)
 
-    tx.db.each(_RESULTS, results, _FINISH)
+
+def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> list[_Group]:
+    """Give each job its report, and finish it or put it back."""
+    recorded = {row[4]: row for row in rows}
+    sent = {(ending.job, ending.claim): ending for ending in endings}
+    alike: dict[tuple[Outcome, int, bool, int, int], list[Row]] = defaultdict(list)
+    reports: list[Row] = []
+    returns: list[_Return] = []
+    unstarted: list[int] = []
+    for job, claim, cancel, failures, crashes, stored in tx.db.run(_TO_JUDGE, tx.db.ids(list(recorded))):
+        _, lane, batch, quiet, *_ = row = recorded[job]
+        ending, policy = sent[job, claim], _read_policy(stored) if stored else NO_POLICY
+        has_run = ending.outcome is not Outcome.UNSTARTED
+        verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
+        ending = _as_recorded(ending, policy, verdict)
+        state = _STORED.get(verdict.state, RUNNING)
+        report = Report(ending.outcome, ending.error, ending.warnings, ending.message)
+        reports.append((job, state, json.encode(report)))
+        if state == RUNNING:
+            returns.append(_Return(job, lane, batch, ending.outcome, verdict))
+        elif not has_run:
+            unstarted.append(job)
+        # A service that went down with its host is no news, and an alert could be what took it down.
+        quiet = quiet or (policy.pinned and ending.outcome in CUT_OFF and not ending.own_fault)
+        alike[ending.outcome if has_run else Outcome.UNSTARTED, state, quiet, lane, batch].append(row)
+    tx.db.each(
+        "job INT, fate INT, told BLOB",
+        reports,
+        "UPDATE jobs SET state = fate, report = told FROM r WHERE id = job",
+    )
     if unstarted:
         tx.db.run(
             "UPDATE jobs SET attempts = attempts - 1, started_at = NULL WHERE id IN [?]", tx.db.ids(unstarted)
         )
-    for (lane, batch, state), n in moves.items():
-        tx.move(lane, batch, RUNNING, state, n)
     if returns:
         _requeue(tx, returns)
-    events.emit_about_jobs(tx, "job.hung", hung)
-    events.emit_about_jobs(tx, "job.succeeded", loud[SUCCEEDED])
-    events.emit_about_jobs(tx, "job.failed", loud[FAILED])
-    cancel_queued(tx, conclude(tx, tied, {batch for _, batch, _ in moves if batch}))
-    tx.newsworthy = True
-    return [row[0] for row in results]
+    return [_Group(*key[:3], rows) for key, rows in alike.items()]
+
+
+def _follow_up(tx: Transaction, groups: list[_Group]) -> list[int]:
+    """Count the runs, emit their events, and release what waited for them. Returns their jobs."""
+    accepted: list[int] = []
+    tied: list[Finished] = []
+    batches: set[int] = set()
+    loud: dict[str, list[int]] = {"job.hung": [], "job.succeeded": [], "job.failed": []}
+    for outcome, state, quiet, rows in groups:
+        _, lane, batch, *_ = rows[0]
+        *_, jobs, seconds, lateness, awaited, ties = zip(*rows, strict=True)
+        accepted += jobs
+        if outcome is not Outcome.UNSTARTED:
+            tx.runs.append(Runs(lane, outcome, seconds, lateness[-1]))
+        if outcome is Outcome.HUNG and not quiet:
+            loud["job.hung"] += jobs
+        if state in _EVENTS and not quiet:
+            loud[_EVENTS[state]] += jobs
+        if state != RUNNING:
+            tx.move(lane, batch, RUNNING, state, len(jobs))
+            tx.finished += jobs
+            if any(awaited) or any(ties):
+                tied += map(Finished, jobs, repeat(state), awaited, ties)
+            if batch:
+                batches.add(batch)
+    for event in loud if tx.catalog.listeners else ():
+        events.emit_about_jobs(tx, event, loud[event])
+    if tied or batches:
+        cancel_queued(tx, conclude(tx, tied, batches))
+    return accepted
 
 
 def _as_recorded(ending: Ending, policy: Policy, verdict: Verdict) -> Ending:

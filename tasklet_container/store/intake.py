@@ -1,8 +1,9 @@
 """Adding jobs and batches."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 from msgspec import Struct, json
 
@@ -22,6 +23,7 @@ _NAMES = ", ".join(column.split()[0] for column in _COLUMNS.split(","))
 _INSERT = (
     f"INSERT INTO jobs ({_NAMES}, rank, batch, submitted_at, asked_by) SELECT r.*, priority, ?, ?, ? FROM r"
 )
+_lane_and_state = itemgetter(1, 2)
 
 
 class NewJob(Struct, gc=False):
@@ -39,7 +41,7 @@ class NewJob(Struct, gc=False):
     label: bytes | None = None
 
 
-class Added(NamedTuple):
+class Added(Struct, gc=False):
     #: One for each job asked for. A job whose unique key was taken has the id of the job that took it.
     ids: list[int]
     borrowed: dict[int, int]
@@ -47,18 +49,14 @@ class Added(NamedTuple):
     doomed: dict[int, str]
 
 
-def user_lock(name: str) -> str:
+def user_locks(*names: str | None) -> tuple[str, ...]:
     """The prefix keeps users' names from meeting an actor's or a schedule's."""
-    return f"lock {name}"
-
-
-def locks_of(tasklet: Tasklet, lock: str | None = None, *internal: str) -> tuple[str, ...]:
-    return (*{user_lock(name) for name in (tasklet.lock, lock) if name}, *internal)
+    return tuple({f"lock {name}" for name in names if name})
 
 
 def job_with_first(profile: str, tasklet: Tasklet, value: Any) -> NewJob:
     """A job that passes an event or a path as the tasklet's first argument."""
-    locks = locks_of(tasklet)
+    locks = user_locks(tasklet.lock)
     arguments = json.encode({tasklet.parameters[0].name: value})
     return NewJob(
         Lane(profile, tasklet.name, "demand"), arguments, tasklet.priority, Ties(locks) if locks else None
@@ -69,45 +67,59 @@ def add(
     tx: Transaction, jobs: Sequence[NewJob], asked_by: str, quiet: bool = False, batch: int | None = None
 ) -> Added:
     """`quiet` jobs emit no `job.*` events."""
-    taken = _taken_keys(tx, jobs)
-    ids: list[int] = []
-    fresh: list[tuple[int, NewJob]] = []
-    borrowed: dict[int, int] = {}
-    for job in jobs:
-        if job.unique in taken:
-            borrowed[len(ids)] = taken[job.unique]
-            ids.append(taken[job.unique])
-            continue
-        tx.last_id += 1
-        ids.append(tx.last_id)
-        fresh.append((tx.last_id, job))
-        if job.unique is not None:
-            taken[job.unique] = tx.last_id
-
-    tied = [(job_id, job.ties) for job_id, job in fresh if job.ties]
-    blocked, doomed = blocking.tie(tx, tied) if tied else (Counter(), {})
-    rows, lane, lane_id = [], None, 0
-    for job_id, job in fresh:
+    added = _number(tx, jobs)
+    fresh = zip(added.ids, jobs, strict=True)
+    new = (
+        [pair for item, pair in enumerate(fresh) if item not in added.borrowed]
+        if added.borrowed
+        else [*fresh]
+    )
+    blocked: dict[int, int] = {}
+    if tied := [(job_id, job.ties) for job_id, job in new if job.ties]:
+        blocked, doomed = blocking.tie(tx, tied)
+        added.doomed.update(doomed)
+    rows, large, lane, lane_id = [], [], None, 0
+    for job_id, job in new:
         if job.lane is not lane:
             lane, lane_id = job.lane, tx.lane(job.lane)
         blockers, wake_at = blocked.get(job_id, 0), None
         if job.delay:
             blockers, wake_at = blockers + 1, tx.now + job.delay
             tx.wake_at(wake_at)
+        if is_large := len(job.arguments) > LARGEST_IN_ROW:
+            large.append((job_id, job.arguments))
         rows.append(
             (job_id, lane_id, BLOCKED if blockers else READY, job.priority, blockers, wake_at, int(quiet),
              job.scheduled_for, job.zone, job.actor, job.unique, job.ties and json.encode(job.ties),
-             job.label, job.arguments if len(job.arguments) <= LARGEST_IN_ROW else None)
+             job.label, None if is_large else job.arguments)
         )  # fmt: skip
-    tx.db.each(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
-    if large := [(job_id, job.arguments) for job_id, job in fresh if len(job.arguments) > LARGEST_IN_ROW]:
-        tx.db.each("job INT, data BLOB", large, "INSERT INTO large_arguments SELECT * FROM r")
-    for (lane_id, state), n in Counter([row[1:3] for row in rows]).items():
-        tx.count(lane_id, batch, state, n)
+    for (lane_id, state), alike in groupby(rows, _lane_and_state):
+        tx.count(lane_id, batch, state, len(list(alike)))
         if state == READY:
             tx.made_ready(lane_id)
     tx.memory.queued += len(rows)
-    return Added(ids, borrowed, doomed)
+    tx.db.gather(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
+    if large:
+        tx.db.each("job INT, data BLOB", large, "INSERT INTO large_arguments SELECT * FROM r")
+    return added
+
+
+def _number(tx: Transaction, jobs: Sequence[NewJob]) -> Added:
+    """Give each job a new id, or that of the job which holds its unique key."""
+    ids: list[int] = []
+    borrowed: dict[int, int] = {}
+    keys = {job.unique: job.unique_for for job in jobs if job.unique is not None}
+    taken = _taken_keys(tx, keys) if keys else {}
+    for job in jobs:
+        if job.unique in taken:
+            borrowed[len(ids)] = taken[job.unique]
+            ids.append(taken[job.unique])
+        else:
+            tx.last_id += 1
+            ids.append(tx.last_id)
+            if job.unique is not None:
+                taken[job.unique] = tx.last_id
+    return Added(ids, borrowed, {})
 
 
 def add_batch(
@@ -134,10 +146,8 @@ def check_room(tx: Transaction, n: int) -> None:
             )
 
 
-def _taken_keys(tx: Transaction, jobs: Sequence[NewJob]) -> dict[str | None, int]:
-    keys = {job.unique: job.unique_for for job in jobs if job.unique is not None}
-    if not keys:
-        return {}
+def _taken_keys(tx: Transaction, keys: dict[str, float | None]) -> dict[str | None, int]:
+    """`keys` tells for how long after its end a job still holds each."""
     # Only the newest job with a key can be unfinished: `retry` leaves older ones alone.
     rows = tx.db.each(
         "name TEXT, since REAL",

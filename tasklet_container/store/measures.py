@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from ..model.jobs import Outcome, iso
@@ -10,6 +12,7 @@ from .transaction import Transaction
 
 #: Upper bounds of the duration histogram, in seconds.
 BUCKETS = (0.001, 0.01, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 900, 3600)
+_bucket_of = partial(bisect_left, BUCKETS)
 #: In minutes: how long history is kept, and how long by the minute and not by the hour.
 _KEPT, _KEPT_IN_DETAIL = 31 * 24 * 60, 25 * 60
 _ADD_TO_HISTORY = (
@@ -31,8 +34,9 @@ class Measures:
     def add(self, tx: Transaction) -> None:
         runs, total, latest = self._runs, self._seconds, self._latest
         for lane, outcome, seconds, lateness in tx.runs:
-            runs[lane, outcome, bisect_left(BUCKETS, seconds)] += 1
-            total[lane] += seconds
+            for bucket, alike in groupby(seconds, _bucket_of):
+                runs[lane, outcome, bucket] += len(list(alike))
+            total[lane] += sum(seconds)
             if lateness is not None:
                 latest[lane, "lateness"] = max(lateness, 0)
             if outcome is Outcome.SUCCEEDED:

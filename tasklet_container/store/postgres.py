@@ -16,12 +16,19 @@ from .postgres_session import SILENCE, LockTimeout, RefusedEarlier, Session
 
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
 _TYPES = {"KEY": "BIGINT PRIMARY KEY", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA", "CLUSTERED": ""}
+#: From what `_as_arrays` made of a column, to its values.
+_UNPACK = {
+    "BIGINT": "unnest(CAST(? AS BIGINT[]))",
+    "FLOAT8": "unnest(CAST(? AS FLOAT8[]))",
+    "BYTEA": "decode(unnest(CAST(? AS TEXT[])), 'base64')",
+    "TEXT": "json_array_elements_text(CAST(? AS JSON))",
+}
 # The timeout is long, because a node may compute for a while in a large transaction. It is the last resort
 # against a frozen one: as a rule, the next node that waits for the lock evicts it far sooner.
 _BEGIN = (
     "BEGIN",
-    "SET LOCAL idle_in_transaction_session_timeout = '60s'",
-    f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})",
+    "SELECT set_config('idle_in_transaction_session_timeout', '60s', true),"
+    f" pg_advisory_xact_lock({WRITERS_LOCK})",
 )
 # One row unless another program holds the lock. A live node renews its lease at least once a second.
 _EVICT_SILENT_HOLDER = f"""
@@ -49,6 +56,8 @@ class Postgres(Database):
         self._defers = False
         #: Until the next commit they do not, so that a refused value is blamed on the right write.
         self._one_by_one = False
+        #: A query that travels with the commit, and the list for its rows.
+        self._last: tuple[str, Sequence[Any], list[Row]] | None = None
         self.label, self.types = self._session.label, _TYPES
         self._name = os.urandom(8).hex()
         self._closed = threading.Event()
@@ -57,7 +66,9 @@ class Postgres(Database):
         return self._perform(sql, parameters)
 
     def _perform(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> list[Row]:
-        if self._defers and not _gives_rows(sql):
+        if self._gathered:
+            self._run_gathered()
+        if self._defers and not _gives_rows(sql) and self._session.has_room:
             self._session.send(_translate(sql), parameters, extra_time)
             return []
         return self._execute(_translate(sql), parameters, extra_time)
@@ -72,38 +83,49 @@ class Postgres(Database):
     def each(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
         if not rows:
             return []
-        # One JSON text is far quicker to build than an array for each column.
-        text = msgspec.json.encode(rows) if len(rows) <= _MOST_ROWS else None
-        if text is None or (len(text) > _MOST_BYTES and len(rows) > 1):
+        if len(rows) == 1:
+            size = sum(len(value) for value in rows[0] if type(value) is bytes)
+            return self._perform(_with_row(columns, sql), (*rows[0], *parameters), size / _SLOWEST)
+        arrays = _as_arrays(columns, rows) if len(rows) <= _MOST_ROWS else None
+        if arrays is None or (size := sum(map(len, arrays))) > _MOST_BYTES:
             halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
             return [row for half in halves for row in self.each(columns, half, sql, *parameters)]
-        return self._perform(_with_rows(columns, sql), (text.decode(), *parameters), len(text) / _SLOWEST)
+        return self._perform(_with_rows(columns, sql), (*arrays, *parameters), size / _SLOWEST)
+
+    def gather(self, columns: str, rows: list[Row], sql: str, *parameters: Any) -> None:
+        super().gather(columns, rows, sql, *parameters)
+        if not self._defers:
+            self._run_gathered()
+
+    def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
+        self._last = _translate(sql), parameters, (rows := list[Row]())
+        return rows
 
     def ids(self, ids: Collection[int]) -> str:
-        return f"{{{msgspec.json.encode(ids).decode()[1:-1]}}}"
+        return _array(ids)
 
     def begin(self) -> None:
         """Waits for as long as the lock is with a node that is at work."""
         while True:
             try:
-                self._begin_once("SELECT 1", ())
+                self._begin_once(lambda: self.run("SELECT 1"))
                 return
             except LockTimeout:
                 self.rollback()
                 if not self._execute(_EVICT_SILENT_HOLDER):
                     raise
 
-    def begin_with(self, sql: str, *parameters: Any) -> list[Row]:
+    def begin_with(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
         try:
-            return self._begin_once(sql, parameters)
+            return self._begin_once(lambda: self.each(columns, rows, sql, *parameters))
         except LockTimeout:  # Step by step tells the writers' lock, which is worth the wait, from a table's.
             self.rollback()
-            return super().begin_with(sql, *parameters)
+            return super().begin_with(columns, rows, sql, *parameters)
 
-    def _begin_once(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+    def _begin_once(self, first_query: Callable[[], list[Row]]) -> list[Row]:
         for statement in _BEGIN:
             self._session.send(statement, ())
-        rows = self._execute(_translate(sql), parameters)
+        rows = first_query()
         self._defers = not self._one_by_one
         return rows
 
@@ -117,16 +139,22 @@ class Postgres(Database):
             self._execute(begin)  # The server had closed the connection while it was idle.
 
     def commit(self, sync: bool = False, notify: bool = False) -> None:
+        self._run_gathered()
+        last, self._last = self._last, None
+        if last:
+            self._session.send(*last[:2])
         self._defers = self._one_by_one = False
         try:
-            self._execute(f"NOTIFY tasklets, '{self._name}'; COMMIT" if notify else "COMMIT")
+            rows = self._execute(f"NOTIFY tasklets, '{self._name}'; COMMIT" if notify else "COMMIT")
+            if last:
+                last[2].extend(rows)
         except (RefusedEarlier, LockTimeout):
             raise
         except StoreError as error:
             raise CommitUnknown(str(error)) from None
 
     def rollback(self) -> None:
-        self._defers = False
+        self._defers, self._gathered, self._last = False, None, None
         self._session.drop_unsent()
         if self._session.is_open:
             with suppress(StoreError):  # The end of the connection rolls back too.
@@ -182,14 +210,30 @@ def _translate(sql: str) -> str:
 
 
 @lru_cache(maxsize=1000)
+def _parsed(columns: str) -> list[tuple[str, str]]:
+    """Names, and types in PostgreSQL's words."""
+    return [(name, _TYPES.get(kind, kind)) for name, kind in map(str.split, columns.split(","))]
+
+
+@lru_cache(maxsize=1000)
+def _with_row(columns: str, sql: str) -> str:
+    fields = ", ".join(f"CAST(? AS {kind}) AS {name}" for name, kind in _parsed(columns))
+    return f"WITH r AS (SELECT {fields}) {sql}"
+
+
+@lru_cache(maxsize=1000)
 def _with_rows(columns: str, sql: str) -> str:
-    names, fields = [], []
-    for index, column in enumerate(columns.split(",")):
-        name, kind = column.split()
-        names.append(name)
-        field = f"e->>{index}"
-        fields.append(
-            f"decode({field}, 'base64')" if kind == "BLOB" else f"CAST({field} AS {_TYPES.get(kind, kind)})"
-        )
-    source = f"SELECT {', '.join(fields)} FROM jsonb_array_elements(CAST(? AS JSONB)) e"
-    return f"WITH r({', '.join(names)}) AS MATERIALIZED ({source}) {sql}"
+    fields = ", ".join(f"{_UNPACK[kind]} AS {name}" for name, kind in _parsed(columns))
+    return f"WITH r AS (SELECT {fields}) {sql}"
+
+
+def _as_arrays(columns: str, rows: Sequence[Row]) -> list[str]:
+    return [
+        msgspec.json.encode(values).decode() if kind == "TEXT" else _array(values)
+        for (_, kind), values in zip(_parsed(columns), zip(*rows, strict=True), strict=True)
+    ]
+
+
+def _array(values: Collection[Any]) -> str:
+    """For numbers, NULL and base64, an array's text is JSON's in other brackets."""
+    return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"

@@ -29,7 +29,7 @@ class Pipeline:
         self._pq.enter_pipeline_mode()
 
     def run(self, statements: Sequence[tuple[str, Sequence[Any]]]) -> list[Row]:
-        """The rows of the last statement. One that fails keeps those after it from running."""
+        """The rows of the last query. A statement that fails keeps those after it from running."""
         for _, parameters in statements:
             if any(type(value) is str and "\0" in value for value in parameters):
                 raise psycopg.DataError("text cannot hold a NUL character")
@@ -68,7 +68,7 @@ class Pipeline:
                 break
             elif result.status == pq.ExecStatus.FATAL_ERROR:
                 failed = failed or psycopg.errors.error_from_result(result)
-            else:
+            elif result.nfields:
                 last = result
         if failed:
             for key in self._unconfirmed:

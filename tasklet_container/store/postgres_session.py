@@ -80,13 +80,14 @@ class Session:
     def is_open(self) -> bool:
         return self._pipeline is not None
 
+    @property
+    def has_room(self) -> bool:
+        return len(self._unsent) < _MOST_UNSENT and self._extra_time < _LONGEST_UNSENT
+
     def send(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> None:
-        """Let a statement whose answer is not needed travel with the next one."""
-        if len(self._unsent) < _MOST_UNSENT and self._extra_time + extra_time < _LONGEST_UNSENT:
-            self._unsent.append((sql, parameters))
-            self._extra_time += extra_time
-        else:
-            self.execute(sql, parameters, extra_time)
+        """Let a statement travel with the next one."""
+        self._unsent.append((sql, parameters))
+        self._extra_time += extra_time
 
     def drop_unsent(self) -> None:
         self._unsent, self._extra_time = [], 0.0

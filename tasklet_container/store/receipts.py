@@ -11,26 +11,43 @@ from msgspec import json
 from .transaction import Transaction
 
 KEPT_FOR = 3600.0
+#: A sender, and the number of its request.
+Request = tuple[str, int]
+REQUESTS = "who TEXT, which INT"
+#: How many of the requests in `r` have been answered before.
+COUNT_RESENT = "SELECT count(*) FROM r CROSS JOIN receipts WHERE sender = who AND number + 0 = which + 0"
 
 
-def recall(tx: Transaction, sender: str, number: int) -> list[Any]:
+def recall(tx: Transaction, request: Request) -> list[Any]:
     """The kept reply, as a list of one or none."""
+    sender, number = request
+    if sender in tx.receipts:
+        latest, reply = tx.receipts[sender]
+        return [json.decode(reply)] if latest == number else []
+    if request in tx.unanswered:
+        return []
     replies = tx.db.column("SELECT reply FROM receipts WHERE sender = ? AND number = ?", sender, number)
     return [json.decode(reply) for reply in replies]
 
 
-def keep(tx: Transaction, sender: str, number: int, reply: Any) -> None:
-    tx.db.run(
-        "INSERT INTO receipts VALUES (?, ?, ?, ?) ON CONFLICT (sender) DO UPDATE"
-        " SET number = excluded.number, at = excluded.at, reply = excluded.reply",
-        sender, number, tx.now, json.encode(reply),
-    )  # fmt: skip
+def keep(tx: Transaction, request: Request, reply: Any) -> None:
+    tx.receipts[request[0]] = request[1], json.encode(reply)
 
 
-def once(tx: Transaction, sender: str, number: int, operation: Callable[[Transaction], Any]) -> Any:
+def save(tx: Transaction) -> None:
+    tx.db.each(
+        "who TEXT, which INT, answer BLOB",
+        [(sender, *kept) for sender, kept in tx.receipts.items()],
+        "INSERT INTO receipts SELECT who, which, ?, answer FROM r WHERE true ON CONFLICT (sender)"
+        " DO UPDATE SET number = excluded.number, at = excluded.at, reply = excluded.reply",
+        tx.now,
+    )
+
+
+def once(tx: Transaction, request: Request, operation: Callable[[Transaction], Any]) -> Any:
     """An operation answers False where it changed nothing, and may then be asked again."""
-    for reply in recall(tx, sender, number):
+    for reply in recall(tx, request):
         return reply
     if (reply := operation(tx)) is not False:
-        keep(tx, sender, number, reply)
+        keep(tx, request, reply)
     return reply

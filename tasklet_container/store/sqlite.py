@@ -63,6 +63,8 @@ class Sqlite(Database):
         )
 
     def run(self, sql: str, *parameters: Any) -> list[Row]:
+        if self._gathered:
+            self._run_gathered()
         try:
             return self._execute(_translate(sql), parameters).fetchall()
         except _TROUBLE as error:
@@ -108,6 +110,7 @@ class Sqlite(Database):
             raise CommitUnknown(str(self._explain(error))) from None
 
     def rollback(self) -> None:
+        self._gathered = None
         if self._connection.in_transaction:
             self.run("ROLLBACK")
 

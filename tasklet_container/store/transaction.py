@@ -1,7 +1,9 @@
 """One write transaction, and what it has changed so far."""
 
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from math import inf
+from typing import NamedTuple
 
 from .catalog import Catalog, Lane
 from .database import Database
@@ -9,6 +11,16 @@ from .schema import READY
 
 #: Where each stored state is counted in a tally: queued, running, succeeded, failed, cancelled.
 TALLY = (0, 0, 1, 2, 3, 4)
+
+
+class Runs(NamedTuple):
+    """Runs of one lane that ended alike."""
+
+    lane: int
+    outcome: str
+    seconds: Sequence[float]
+    #: How long after its slot the last of them started.
+    lateness: float | None
 
 
 class Memory:
@@ -55,8 +67,11 @@ class Transaction:
         self.finished: list[int] = []
         self.moved: list[int] = []
         self.cancel_requested = False
-        #: Lane, outcome, seconds and lateness of each run that ended.
-        self.runs: list[tuple[int, str, float, float | None]] = []
+        self.runs: list[Runs] = []
+        #: Senders and numbers that are known to have no receipt in the store.
+        self.unanswered: Collection[tuple[str, int]] = ()
+        #: Receipts still to be written, by sender: the number and the reply.
+        self.receipts: dict[str, tuple[int, bytes]] = {}
         self.tallies: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0, 0])
         self._lanes_known = len(self.catalog.lanes)
 

@@ -1,6 +1,6 @@
 """Jobs, runs and batches as clients see them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 from msgspec import Raw, json
@@ -22,8 +22,8 @@ _progress = json.Decoder(Progress).decode
 _NO_REPORT = Report()
 _SELECT = f"""SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel,
     held, scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label,
-    progress, report, CASE WHEN coalesce(octet_length(arguments), {_WHOLE}) <= ? THEN {WHOLE_ARGUMENTS} END,
-    CASE WHEN octet_length(result) <= ? THEN result END, octet_length(result), wake_at, ties
+    progress, CASE WHEN coalesce(octet_length(arguments), {_WHOLE}) <= ? THEN {WHOLE_ARGUMENTS} END,
+    CASE WHEN octet_length(result) <= ? THEN result END, octet_length(result), report, wake_at, ties
     FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC"""
 
 
@@ -32,12 +32,19 @@ def jobs(
 ) -> list[JobView]:
     """Newest first. Without `whole`, large values are left out. `reveal` leaves a payload unmasked."""
     largest = _WHOLE if whole else LARGEST_LISTED
-    return [_view(db, row, now, reveal) for row in db.run(_SELECT, largest, largest, db.ids(ids))]
+    return [_explained(db, row, now, reveal) for row in db.run(_SELECT, largest, largest, db.ids(ids))]
 
 
-def outcomes(db: Database, ids: Collection[int], now: float) -> list[JobView]:
+def outcome(db: Database, job_id: int, now: float) -> JobView:
     """For those who wait: with any result, but without large arguments, which they sent themselves."""
-    return [_view(db, row, now, False) for row in db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))]
+    return _explained(
+        db, _only(db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids([job_id])), job_id), now, False
+    )
+
+
+def outcomes_by_commit(db: Database, ids: Collection[int]) -> Iterator[JobView]:
+    """As `outcome`, but to be read once the transaction has been committed."""
+    return (_view(row, False) for row in db.run_by_commit(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids)))
 
 
 def outlines(db: Database, ids: Collection[int]) -> list[JobView]:
@@ -60,10 +67,6 @@ def job(db: Database, job_id: int, now: float, reveal: bool = False) -> JobView:
     return _only(jobs(db, [job_id], now, whole=True, reveal=reveal), job_id)
 
 
-def outcome(db: Database, job_id: int, now: float) -> JobView:
-    return _only(outcomes(db, [job_id], now), job_id)
-
-
 def attempts(db: Database, job_id: int) -> int:
     return int(_only(db.column("SELECT attempts FROM jobs WHERE id = ?", job_id), job_id))
 
@@ -82,10 +85,19 @@ def no_such_job(job_id: int) -> NotFound:
     return NotFound(f"There is no job {job_id}; it may have been deleted or pruned")
 
 
-def _view(db: Database, row: Row, now: float, reveal: bool) -> JobView:
+def _explained(db: Database, row: Row, now: float, reveal: bool) -> JobView:
+    view = _view(row, reveal)
+    if row[1] == BLOCKED:
+        stored, wake_at, ties = row[-3:]
+        view.waiting_for = _obstacle(db, view, wake_at, ties, _report(stored) if stored else _NO_REPORT, now)
+        view.estimate = wake_at and round(max(wake_at - now, 0), 3)
+    return view
+
+
+def _view(row: Row, reveal: bool) -> JobView:
     (job_id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
      scheduled_for, submitted, started, finished, actor, unique, asked_by, run_by, label, progress,
-     stored, arguments, result, result_size, wake_at, ties) = row  # fmt: skip
+     arguments, result, result_size, stored, _, _) = row  # fmt: skip
     report = _report(stored) if stored else _NO_REPORT
     view = JobView(
         id=job_id, profile=profile or None, tasklet=tasklet or None, state=STATES[TALLY[state]],
@@ -103,9 +115,6 @@ def _view(db: Database, row: Row, now: float, reveal: bool) -> JobView:
         view.arguments = mask(value)
     if label:
         view.name, view.note = json.decode(label)
-    if state == BLOCKED:
-        view.waiting_for = _obstacle(db, view, wake_at, ties, report, now)
-        view.estimate = wake_at and round(max(wake_at - now, 0), 3)
     return view
 
 

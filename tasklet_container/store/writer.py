@@ -1,9 +1,9 @@
 """The store's one writer: many operations, one commit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from . import blocking, schema
+from . import blocking, receipts, schema
 from .database import Database, StoreError
 from .measures import Measures
 from .transaction import Memory, Transaction
@@ -24,17 +24,19 @@ class Writer:
         self.owner = 0
         self._opening = (
             f"SELECT version, epoch, last_id, (SELECT max(id) FROM jobs), {db.clock},"
-            " (SELECT count(*) FROM owners WHERE id = ?), (SELECT count(*) FROM owners WHERE kind = 'node')"
-            " FROM meta"
+            " (SELECT count(*) FROM owners WHERE id = ?), (SELECT count(*) FROM owners WHERE kind = 'node'),"
+            f" ({receipts.COUNT_RESENT}) FROM meta"
         )
 
-    def transact(self, work: Callable[[Transaction], T]) -> T:
-        """All of `work` is committed, or none of it."""
+    def transact(self, work: Callable[[Transaction], T], requests: Collection[receipts.Request] = ()) -> T:
+        """All of `work` is committed, or none of it. The opening looks for the receipts of `requests`."""
         db = self.db
         try:
-            tx = self._open()
+            tx = self._open(requests)
             result = work(tx)
             tx.flush()
+            if tx.receipts:
+                receipts.save(tx)
             db.commit(tx.sync, tx.newsworthy and tx.has_company)
         except BaseException:
             self.memory = Memory()
@@ -45,9 +47,10 @@ class Writer:
             self.measures.add(tx)
         return result
 
-    def _open(self) -> Transaction:
+    def _open(self, requests: Collection[receipts.Request]) -> Transaction:
         db, memory = self.db, self.memory
-        [(version, epoch, last_id, highest, now, alive, nodes)] = db.begin_with(self._opening, self.owner)
+        rows = db.begin_with(receipts.REQUESTS, [*requests] or [("", -1)], self._opening, self.owner)
+        version, epoch, last_id, highest, now, alive, nodes, _ = rows[0]
         asked_at = self.clock()
         schema.check_version(db, version)
         if self.owner and not alive:
@@ -58,6 +61,8 @@ class Writer:
             memory.rebuild(db)
         tx = Transaction(db, memory, now or asked_at, max(last_id, highest or 0), self.most_queued)
         tx.owner, tx.has_company = self.owner, nodes > alive
+        if not any(row[-1] for row in rows):  # Many requests take several statements.
+            tx.unanswered = requests
         tx.skew = tx.now - asked_at if now else 0.0
         if memory.next_wake <= tx.now:
             blocking.wake_due(tx)

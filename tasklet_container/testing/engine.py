@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..store import schema
 from ..store.catalog import Catalog
@@ -56,12 +56,17 @@ class Engine:
                 self.writer.transact(lambda tx: None)  # The writer has dropped its catalog.
                 raise
 
-    async def write(self, work: Callable[[Transaction], T], *_: Any, **__: Any) -> T:
+    async def write(
+        self,
+        work: Callable[[Transaction], T],
+        repeatable: bool = False,
+        synced: bool = True,
+        request: object = None,
+        on_disk: asyncio.Future[None] | None = None,
+    ) -> T:
+        if on_disk:
+            on_disk.set_result(None)
         return self.transact(work)
-
-    def sync(self) -> asyncio.Future[None]:
-        (done := self._loop.create_future()).set_result(None)
-        return done
 
     async def read(self, work: Callable[[Database], T]) -> T:
         with self._lock:

@@ -11,7 +11,7 @@ FORGETS_RECEIPTS = """
 import sys
 if "container.main" in " ".join(sys.orig_argv):
     from tasklet_container.store import receipts
-    receipts.once = lambda tx, sender, number, operation: operation(tx)
+    receipts.once = lambda tx, request, operation: operation(tx)
 """
 
 

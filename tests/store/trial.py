@@ -120,10 +120,10 @@ class Trial:
         lock = pick("abc") if self.chance(0.35) else None
         actor = pick(list(model.actors)) if tasklet and model.actors and self.chance(0.2) else None
         if tasklet:
-            locks = intake.locks_of(tasklet, lock, *([actors.lock_of(actor)] if actor else []))
+            locks = intake.user_locks(tasklet.lock, lock) + ((actors.lock_of(actor),) if actor else ())
             lane = Lane("default", tasklet.name, "actor" if actor else "demand")
         else:
-            locks, lane = (intake.user_lock(lock),) if lock else (), Lane("", "", "queue", "mail", pick("xy"))
+            locks, lane = intake.user_locks(lock), Lane("", "", "queue", "mail", pick("xy"))
         ties, delay = Ties(locks, self.causes(), self.causes()), pick((2, 20)) if self.chance(0.1) else 0
         unique = pick("klm") if self.chance(0.2) else None
         arguments = b'"%b"' % (b"x" * (40_000 if self.chance(0.02) else 1))
@@ -237,7 +237,7 @@ class Trial:
                 ends.append((job, how, own_fault, delay))
                 self.seen[str(how)] += 1
         accepted = endings.finish_if_claimed(tx, owner, sent + sent[:1])
-        assert accepted == [job.id for job, *_ in ends]
+        assert sorted(accepted) == [job.id for job, *_ in ends]
         self._ended(tx, ends)
 
     def kill_owner(self, tx):

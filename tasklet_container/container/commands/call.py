@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from asyncio import Future
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct
 
 from ...model.encoding import check_name
+from ...model.errors import InvalidInput
 from ...store import receipts
-from ...store.database import Database
+from ...store.database import Database, StoreError
 from ...store.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -51,6 +53,9 @@ class Call:
     def __init__(self, node: Node, connection: Connection, envelope: Envelope) -> None:
         self.node, self.connection, self._envelope = node, connection, envelope
         self.caller = envelope.caller
+        self._request = None if envelope.sender is None else (envelope.sender, envelope.number)
+        if envelope.sender and "\0" in envelope.sender:
+            raise InvalidInput("sender cannot hold a NUL character")
 
     @property
     def asked_by(self) -> str:
@@ -58,25 +63,31 @@ class Call:
             return check_name(named, "asked_by")
         return f"job {self.caller}" if self.caller else self.connection.user or ""
 
-    def write(self, work: Callable[[Transaction], T], synced: bool = True) -> Awaitable[T]:
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        synced: bool = True,
+        on_disk: Future[StoreError | None] | None = None,
+    ) -> Awaitable[T]:
         """The command's one write. A resend gets its result from the store, as plain JSON."""
-        sender, number = self._envelope.sender, self._envelope.number
-        if sender is None:
-            return self.node.engine.write(work, synced=synced)
-        return self.node.engine.write(lambda tx: receipts.once(tx, sender, number, work), True, synced)
+        if (request := self._request) is None:
+            return self.node.engine.write(work, False, synced, None, on_disk)
+        return self.node.engine.write(
+            lambda tx: receipts.once(tx, request, work), True, synced, request, on_disk
+        )
 
     def advance(self, work: Callable[[Transaction, T], T], so_far: T) -> Awaitable[T]:
         """One of several writes that pass plain JSON along. A resend goes on from the last one committed."""
-        sender, number = self._envelope.sender, self._envelope.number
+        request = self._request
 
         def go_on(tx: Transaction) -> T:
-            if sender is None:
+            if request is None:
                 return work(tx, so_far)
-            [known] = receipts.recall(tx, sender, number) or [so_far]
-            receipts.keep(tx, sender, number, reached := work(tx, known))
+            [known] = receipts.recall(tx, request) or [so_far]
+            receipts.keep(tx, request, reached := work(tx, known))
             return reached
 
-        return self.node.engine.write(go_on, repeatable=sender is not None)
+        return self.node.engine.write(go_on, repeatable=request is not None)
 
     def step(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
         """One of a command's several writes. Repeating it must do no harm."""

@@ -1,7 +1,7 @@
 """Refusing a run's wait for other jobs where it can never end."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ...model.errors import InvalidInput
 from ...model.jobs import JobView
@@ -14,21 +14,23 @@ from ..supervisor.host import Host
 from .call import Call
 
 Check = Callable[[Database, Collection[int]], None]
+_NOT_A_RUN = nullcontext()
+
+
+def declared_wait(call: Call, timeout: float | None) -> AbstractContextManager[Check | None]:
+    """For the length of a wait. Where a run waits, it gives the check to call with what it waits for."""
+    if timeout == 0 or not call.caller or (host := call.node.supervisor.host_of(call.caller)) is None:
+        return _NOT_A_RUN
+    return _declared(call.node, host, Wait(call.caller, host.runs[call.caller][1].key, timeout is None))
 
 
 @contextmanager
-def declared_wait(call: Call, timeout: float | None) -> Iterator[Check | None]:
-    """For the length of a wait. Where a run waits, it gives the check to call with what it waits for."""
-    node, caller = call.node, call.caller
-    if timeout == 0 or not caller or (host := node.supervisor.host_of(caller)) is None:
-        yield None
-        return
-    wait, waits = Wait(caller, host.runs[caller][1].key, timeout is None), node.dispatcher.waiters.waits
-    waits.add(wait)
+def _declared(node: Node, host: Host, wait: Wait) -> Iterator[Check]:
+    node.dispatcher.waiters.waits.add(wait)
     try:
         yield lambda db, jobs: _check(node, host, wait, db, jobs)
     finally:
-        waits.discard(wait)
+        node.dispatcher.waiters.waits.discard(wait)
 
 
 def _check(node: Node, host: Host, wait: Wait, db: Database, jobs: Collection[int]) -> None:

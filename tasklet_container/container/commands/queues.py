@@ -66,7 +66,7 @@ async def _declared(call: Call, name: str) -> None:
 async def _template(call: Call, name: str, topic: str | None, options: Options) -> intake.NewJob:
     await _declared(call, name)
     lane = Lane("", "", "queue", name, "" if topic is None else check_name(topic, "a topic"))
-    locks = () if options.lock is None else (intake.user_lock(check_name(options.lock, "a lock's name")),)
+    locks = () if options.lock is None else intake.user_locks(check_name(options.lock, "a lock's name"))
     return template(lane, options, DEFAULT_PRIORITY, locks)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, json, structs
@@ -14,10 +15,9 @@ from ...model.reporting import return_code
 from ...model.tasklets import BUILT_IN_EVENTS, PRIORITIES
 from ...store import actors, endings, events, intake, logs, receipts
 from ...store.blocking import Ties
-from ...store.catalog import Lane
+from ...store.catalog import Lane, TaskletKey
 from ...store.transaction import Transaction
 from ..dispatch.takers import Taker
-from ..tasks import within
 from .call import Call, Id, Timeout, command
 from .deadlocks import declared_wait
 from .names import actor_id, tasklet_named
@@ -62,6 +62,15 @@ def template(
     )  # fmt: skip
 
 
+@lru_cache(maxsize=64)
+def _template_for(
+    key: TaskletKey, priority: int, own_lock: str | None, actor: str | None, options: Options
+) -> intake.NewJob:
+    lock = None if options.lock is None else check_name(options.lock, "a lock's name")
+    locks = intake.user_locks(own_lock, lock) + (() if actor is None else (actors.lock_of(actor),))
+    return template(Lane(*key, "demand" if actor is None else "actor"), options, priority, locks, actor)
+
+
 class _Maker:
     def __init__(
         self, call: Call, taker: Taker, options: Options, actor: str | None, cwd: str | None
@@ -73,21 +82,17 @@ class _Maker:
         self._taker, self._options, self._cwd = taker, options, cwd
         self._actor = None if actor is None else actor_id(actor)
         self._limits, self._what = call.node.settings.limits, f"{tasklet.name}'s arguments"
-        self.lane = Lane(*taker.key, "demand" if actor is None else "actor")
-        self._usual = self._template(options)
-
-    def _template(self, options: Options) -> intake.NewJob:
-        tasklet, actor = self._taker.tasklet, self._actor
-        lock = None if options.lock is None else check_name(options.lock, "a lock's name")
-        locks = intake.locks_of(tasklet, lock, *([] if actor is None else [actors.lock_of(actor)]))
-        return template(self.lane, options, tasklet.priority, locks, actor)
+        self._usual = _template_for(taker.key, tasklet.priority, tasklet.lock, self._actor, options)
+        self.lane = self._usual.lane
 
     def job(self, args: Any, kwargs: dict[str, Any], options: Options | None = None) -> intake.NewJob:
-        bound = self._taker.binder.bind(args, kwargs, self._cwd)
+        taker, made = self._taker, self._usual
+        if options:
+            options = options.over(self._options)
+            made = _template_for(taker.key, taker.tasklet.priority, taker.tasklet.lock, self._actor, options)
+        bound = taker.binder.bind(args, kwargs, self._cwd)
         arguments = encode(bound, self._what, self._limits.size, self._limits.depth, wrapped=True)
-        return structs.replace(
-            self._template(options.over(self._options)) if options else self._usual, arguments=arguments
-        )
+        return structs.replace(made, arguments=arguments)
 
     def jobs(self, items: Raw) -> list[intake.NewJob]:
         made = []
@@ -143,12 +148,12 @@ async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, tim
         if not wait:
             return await call.write(add)
         # The job runs while its commit is being synced. The answer waits for both.
-        answer = await call.write(add, synced=False)
-        on_disk = call.node.engine.sync()
+        on_disk = asyncio.get_running_loop().create_future()
+        answer = await call.write(add, False, on_disk)
         is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
         view = await _wait_for_own(call, answer, timeout, is_new)
-        await within(on_disk, None)
-        on_disk.result()
+        if trouble := await on_disk:
+            raise trouble
         return view
 
 

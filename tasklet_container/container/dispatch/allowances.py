@@ -60,7 +60,7 @@ class Allowances:
             return True
         if other not in tx.memory.ready or not claims.peek(tx, [other], 1):
             return False
-        hand_goes_first = any(run[0] == scheduled for run in tx.runs)
+        hand_goes_first = any(runs.lane == scheduled for runs in tx.runs)
         if hand_goes_first:
             self.again_at = tx.now
         return hand_goes_first == (lane_id == scheduled)

@@ -46,7 +46,7 @@ class Entry:
         queues = spec.overlap == "queue" or (spec.missed == "all" and spec.overlap == "skip")
         ties = None
         if queues or tasklet.lock:
-            ties = Ties(intake.locks_of(tasklet, None, *[f"schedule {self.id}"] * queues))
+            ties = Ties(intake.user_locks(tasklet.lock) + (f"schedule {self.id}",) * queues)
         return intake.NewJob(
             self.lane,
             self.arguments,
