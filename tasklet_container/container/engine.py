@@ -20,8 +20,8 @@ from ..store.database import CommitUnknown, Database, StoreError
 from ..store.receipts import Request
 from ..store.transaction import Transaction
 from ..store.writer import LeaseLost, Writer
-from .store_threads import StoreThreads, call_back, started
-from .tasks import Alarm, Pulse, settle
+from .store_threads import StoreThreads
+from .tasks import Alarm, Pulse, call_back, settle, started
 
 T = TypeVar("T")
 #: How long a client's write waits for a store that is locked or away.

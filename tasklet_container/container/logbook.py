@@ -3,16 +3,14 @@
 import asyncio
 import logging
 import sys
-import threading
 from collections import deque
-from contextlib import suppress
 from queue import SimpleQueue
 from time import localtime, monotonic, strftime
 from typing import Any
 
 from ..model.secrets import mask_text
 from ..model.text import harmless
-from .tasks import Pulse
+from .tasks import Pulse, call_back, started
 
 FILE_SIZE, OLDER_FILES = 10 << 20, 3
 LINES_KEPT = 2000
@@ -31,8 +29,7 @@ class Logbook(logging.Handler):
         self._loop = asyncio.get_running_loop()
         self._count = 0
         self._unwritten: SimpleQueue[str | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._write, args=(path, echo), name="log", daemon=True)
-        self._thread.start()
+        self._thread = started(lambda: self._write(path, echo), "log")
 
     def emit(self, record: logging.LogRecord) -> None:
         source = harmless(getattr(record, "source", "container")).encode(errors="replace").decode()
@@ -45,8 +42,7 @@ class Logbook(logging.Handler):
             )
             if self._unwritten.qsize() < 10 * LINES_KEPT:
                 self._unwritten.put(f"{at} {record.levelname:<7} {source}: {text}")
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self.grew.fire)
+        call_back(self._loop, self.grew.fire)
 
     def _write(self, path: str, echo: bool) -> None:
         outputs: list[logging.Handler] = []

@@ -1,128 +1,20 @@
-"""The container's process: its lock, its signals, and what it tells systemd."""
+"""The container's entry. Most of a start is imports, so a host begins its own before the container's."""
 
-import asyncio
-import fcntl
 import gc
-import logging
-import os
 import resource
-import signal
-import socket
-import sys
 from contextlib import suppress
-from time import monotonic, sleep, time
-from typing import IO
 
-import uvloop
-
-from ..config.container import ContainerSettings, load_container_settings
-from ..model.errors import Unavailable
 from ..model.home import Home
-from ..model.text import harmless
-from ..store import schema
-from ..store.database import Database, StoreAway, StoreError, open_database
-from ..store.writer import Writer
-from .control.server import ControlServer
-from .logbook import Logbook
-from .node import Node
-from .supervisor import survivors, version
-from .tasks import spawn
-
-_log = logging.getLogger("container")
+from .supervisor.process import start_spare
 
 
 def run(home: Home, echo: bool = True) -> None:
     """Serve until stopped. `echo` copies the log to stderr. Raises `ContainerError` where it cannot start."""
-    settings = load_container_settings(home)
-    try:
-        home.make_state()
-        lock = take_lock(home)
-        for folder in (survivors.FOLDER, version.FOLDER):
-            os.makedirs(home.in_state(folder), exist_ok=True)
-        survivors.kill_all(home)
-        for entry in os.scandir(home.in_state(version.FOLDER)):
-            os.remove(entry.path)
-    except OSError as error:
-        raise Unavailable(f"Cannot use {home.state}: {error}") from None
-    db = _open_store(settings.store or home.store, settings.lease)
-    _tune_process()
-    with lock:
-        uvloop.run(_serve(home, settings, Writer(db, time, settings.limits.queued), echo))
-
-
-def _open_store(address: str, patience: float) -> Database:
-    """After a reboot, the database may come up a little later than the container."""
-    deadline, has_said = monotonic() + patience, False
-    while True:
-        db = None
-        try:
-            schema.prepare(db := open_database(address))
-            return db
-        except StoreError as error:
-            if db:
-                db.close()
-            if not isinstance(error, StoreAway) or monotonic() > deadline:
-                raise
-            if not has_said:
-                print(f"Waiting up to {patience:g} s. {harmless(str(error))}", file=sys.stderr, flush=True)
-            has_said = True
-        sleep(0.2)
-
-
-def take_lock(home: Home) -> IO[str]:
-    """The kernel releases it when the process dies, so no stale file is ever in the way."""
-    file = open(home.lock, "a+")  # noqa: SIM115
-    for _ in range(25):  # A container that was killed a moment ago may still be dying.
-        with suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            with suppress(OSError):
-                os.ftruncate(file.fileno(), 0)
-                os.write(file.fileno(), str(os.getpid()).encode())
-            return file
-        sleep(0.02)
-    with file:
-        file.seek(0)
-        raise Unavailable(f"A container is already running in {home.root} (pid {file.read() or 'unknown'})")
-
-
-def _tune_process() -> None:
-    # A busy loop must not starve the store's writer, which gives the GIL up for every statement.
-    sys.setswitchinterval(0.0002)
-    # Jobs pass through as short-lived tuples, which are not worth a collection every 700.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    gc.disable()  # Imports leave no garbage worth looking for.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16384)), hard))
+    spare = start_spare(home)
+    from .serving import serve
 
-
-async def _serve(home: Home, settings: ContainerSettings, writer: Writer, echo: bool) -> None:
-    logbook = Logbook(home.log, echo)
-    logging.root.addHandler(logbook)
-    logging.raiseExceptions = False  # A full disk costs log lines, and nothing more.
-    _log.setLevel(logging.INFO)
-    node = Node(home, settings, writer, logbook)
-    server = ControlServer(node)
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTERM, node.stop)
-    loop.add_signal_handler(signal.SIGINT, lambda: node.stop(force=node.stopping))
-    loop.add_signal_handler(signal.SIGHUP, lambda: spawn(_reload(node)))
-    node.start()
-    _log.info("Started in %s (pid %d)", home.root, os.getpid())
-    spawn(_announce(node))
-    await node.stopped
-    await server.close()
-    logbook.close()
-
-
-async def _reload(node: Node) -> None:
-    for name, profile in list(node.profiles.by_name.items()):
-        if profile.loaded:
-            await node.profiles.scan(name, "*")
-
-
-async def _announce(node: Node) -> None:
-    await node.changed.until(lambda: node.has_imported)
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-            systemd.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+    serve(home, echo, spare)

@@ -3,11 +3,11 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from ..store.database import Database, open_database
+from .tasks import call_back, started
 
 T = TypeVar("T")
 
@@ -55,14 +55,3 @@ class StoreThreads:
             self._requests.put(None)
         for thread in self._threads:
             thread.join(0.5)
-
-
-def call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *args: Any) -> None:
-    with suppress(RuntimeError):  # The loop has closed.
-        loop.call_soon_threadsafe(callback, *args)
-
-
-def started(target: Callable[[], None], name: str) -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    return thread

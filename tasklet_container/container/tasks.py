@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable, Coroutine
 from functools import partial
 from math import ceil
+from subprocess import Popen
+from threading import Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -54,6 +56,28 @@ def _later(delay: float, callback: Callable[..., object], *args: object) -> asyn
     return asyncio.get_running_loop().call_later(
         ceil(max(min(delay, 1e10), 0) / _TICK) * _TICK, callback, *args
     )
+
+
+def on_exit(process: Popen[bytes]) -> asyncio.Future[int]:
+    """Its exit, not the end of its output, tells of its death: a forked child holds the output open."""
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[int] = loop.create_future()
+    started(lambda: call_back(loop, ended.set_result, process.wait()), f"child {process.pid}")
+    return ended
+
+
+def call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *args: Any) -> None:
+    """From another thread."""
+    try:  # noqa: SIM105
+        loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:  # The loop has closed.
+        pass
+
+
+def started(target: Callable[[], None], name: str) -> Thread:
+    thread = Thread(target=target, name=name, daemon=True)
+    thread.start()
+    return thread
 
 
 class Pulse:

@@ -5,6 +5,7 @@ that finished from the one that was cut off and those that never started.
 """
 
 import mmap
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -75,6 +76,7 @@ class Page:
 
 class Journal:
     def __init__(self, descriptor: int) -> None:
+        os.ftruncate(descriptor, SIZE)  # Either side may be the first to open it.
         self._memory = memoryview(mmap.mmap(descriptor, SIZE))
         self._count = self._memory[:8].cast("q")
         self._lease = self._memory[8:16].cast("d")

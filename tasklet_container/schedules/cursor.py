@@ -1,10 +1,12 @@
 """How far a schedule has got, and what becomes of the slots that are due."""
 
-from math import inf, nextafter
-from typing import Literal, NamedTuple
+from __future__ import annotations
 
-from .schedule import Schedule
-from .zones import DAY
+from math import inf, nextafter
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from .schedule import Schedule
 
 MERELY_LATE = 5.0
 MOST_CAUGHT_UP = 100
@@ -12,7 +14,7 @@ MOST_COUNTED = 250
 
 # Slots may be fired a little early, so a cursor this far ahead says nothing about the clock.
 _AHEAD = 1.0
-_WRONG_CLOCK = 2 * DAY
+_WRONG_CLOCK = 2 * 86400
 _CLOCK_IS_SET = 1_577_836_800  # 2020: a machine that shows less has yet to learn the time.
 
 _CATCHES_UP = {

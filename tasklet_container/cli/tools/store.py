@@ -34,7 +34,7 @@ def back_up(context: Context, file: str, force: bool) -> None:
 
 
 def restore(context: Context, file: str, force: bool) -> None:
-    from ...container.main import take_lock
+    from ...container.serving import take_lock
 
     home = context.home
     address = load_container_settings(home).store or home.store

@@ -11,8 +11,8 @@ from pathlib import Path
 from ...model.errors import LoadError
 from ...model.secrets import mask_text
 from ...model.text import format_duration
-from ..supervisor.lifeline import on_exit, start_tied
-from ..tasks import within
+from ..supervisor.lifeline import start_tied
+from ..tasks import on_exit, within
 from .metadata import OWN_DISTRIBUTION
 
 TIME_LIMIT = 900.0

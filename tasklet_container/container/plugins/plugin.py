@@ -83,9 +83,9 @@ class Plugin(Keeper):
         """While a later try installs and imports, the plugin still shows as failed, and nobody waits."""
         node = self._node
         if self.on_demand:  # It is needed seldom, so the others go first.
-            await node.changed.until(
-                lambda: not any(p.is_importing and not p.on_demand for p in node.profiles.plugins()), 2
-            )
+            others = [plugin for plugin in node.profiles.plugins() if not plugin.on_demand]
+            await node.changed.until(lambda: not any(plugin.is_importing for plugin in others), 2)
+            await node.changed.until(lambda: not any(plugin.phase for plugin in others), 0.05)
         for failures in count():
             try:
                 version = await make_version(node, self.profile, recipe)

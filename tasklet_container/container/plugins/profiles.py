@@ -6,7 +6,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from ...store.catalog import Control, TaskletKey
 from ...store.transaction import Transaction
 from ..discovery.scan import Found, discover, profile_names
 from ..supervisor.version import Version
-from ..tasks import Alarm, spawn
+from ..tasks import Alarm, call_back, spawn
 from . import builtins
 from .plugin import Plugin
 from .profile import GONE_AFTER, Profile
@@ -65,12 +64,7 @@ class Profiles:
         from ..discovery.watcher import Watcher
 
         loop = asyncio.get_running_loop()
-
-        def on_change() -> None:
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(self._changed)
-
-        self._watcher = Watcher(on_change)
+        self._watcher = Watcher(lambda: call_back(loop, self._changed))
         await self.scan()
 
     def _changed(self) -> None:

@@ -1,7 +1,9 @@
 """Schedules in force, and the transactions that turn their slots into jobs. No clock and no loop here."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import structs
 
@@ -19,12 +21,14 @@ from ...schedules.cursor import (
     resume_cursor,
     start_cursor,
 )  # fmt: skip
-from ...schedules.schedule import Schedule
 from ...store import cursors, events, intake
 from ...store.blocking import Ties
 from ...store.catalog import Lane
 from ...store.transaction import Transaction
 from ..dispatch.takers import Taker
+
+if TYPE_CHECKING:
+    from ...schedules.schedule import Schedule
 
 Source = Literal["code", "profile.yaml", "command"]
 
@@ -72,6 +76,8 @@ def entries_of(
     """Raises `InvalidInput` for a schedule that cannot be honoured."""
     entries: dict[str, Entry] = {}
     for spec in specs:
+        from ...schedules.schedule import Schedule  # A start need not wait for cron and time zones.
+
         schedule = Schedule(spec, zone, calendars, now)
         if schedule.key in entries:
             raise InvalidInput(f"{taker.tasklet.name} has the schedule {spec.when!r} twice")

@@ -6,9 +6,6 @@ import asyncio
 import logging
 import os
 import signal
-import socket
-import sys
-import tempfile
 from collections import deque
 from contextlib import suppress
 from time import monotonic
@@ -25,13 +22,12 @@ from ...model.tasklets import Tasklet
 from ..channel import Channel
 from ..dispatch.takers import Pool, Taker
 from ..logbook import PluginLog
-from ..tasks import Pulse, settle
-from .lifeline import on_exit, start_tied
+from ..tasks import Pulse, on_exit, settle
+from .process import HostProcess, kill_tree
 
 if TYPE_CHECKING:
     from .version import Version
 
-MODULE = "tasklet_container.host.main"
 Role = Literal["main", "alone", "actor"]
 _STDERR_KEPT = 64 * 1024
 _decode = msgspec.msgpack.Decoder(m.FromHost).decode
@@ -69,7 +65,13 @@ class Halt:
 
 class Host:
     def __init__(
-        self, version: Version, role: Role, actor: str | None, log: PluginLog, listener: Listener
+        self,
+        process: HostProcess,
+        version: Version,
+        role: Role,
+        actor: str | None,
+        log: PluginLog,
+        listener: Listener,
     ) -> None:
         loop = asyncio.get_running_loop()
         self.version, self.role, self.actor, self.log, self._listener = version, role, actor, log, listener
@@ -96,25 +98,13 @@ class Host:
         self.takers: dict[str, Taker] = {}
         self.stderr = ""
         self._stack_requests: deque[asyncio.Future[list[dict[str, Any]]]] = deque()
-        self._spawn()
-        self.send(msgspec.structs.replace(version.setup, actor=actor))
-
-    def _spawn(self) -> None:
-        ours, theirs = socket.socketpair()
-        our_output, their_output = _pipe()
-        with theirs, their_output, _shared_file() as shared:
-            shared.truncate(journal.SIZE)
+        self._process, self._lifeline, self.pid = process.popen, process.lifeline, process.popen.pid
+        with process.journal as shared:
             self.journal = journal.Journal(shared.fileno())
-            passed = [theirs.fileno(), shared.fileno()]
-            self._process, self._lifeline = start_tied(
-                [sys.executable, "-P", "-m", MODULE, *map(str, passed), self.version.label],
-                passed, stdout=their_output, stderr=their_output,
-                cwd=self.version.setup.home, env=self.version.environment(),
-            )  # fmt: skip
-        self.pid = self._process.pid
-        self._channel = Channel(ours, self._received, lambda: None)
-        self._output = Channel(our_output, self._printed, lambda: None)
+        self._channel = Channel(process.socket, self._received, lambda: None)
+        self._output = Channel(process.output, self._printed, lambda: None)
         on_exit(self._process).add_done_callback(lambda _: self._died())
+        self.send(msgspec.structs.replace(version.setup, actor=actor))
 
     def send(self, message: m.Message) -> None:
         if not self.exited.done():
@@ -213,27 +203,3 @@ class Host:
     def live_runs(self) -> list[int]:
         """Those that are worth waiting for."""
         return [job for job in self.runs if not (job in self.halts and self.halts[job].abandoned)]
-
-
-def _pipe() -> tuple[Any, Any]:
-    reading, writing = os.pipe()
-    return open(reading, "rb", 0), open(writing, "wb", 0)
-
-
-def _shared_file() -> Any:
-    return open(os.memfd_create("journal"), "r+b", 0) if sys.platform == "linux" else tempfile.TemporaryFile()
-
-
-def kill_tree(pid: int, with_strays: bool) -> None:
-    """Kill a host's group and, `with_strays`, descendants that have made groups of their own."""
-    strays = []
-    if with_strays:
-        import psutil
-
-        with suppress(psutil.Error):
-            strays = psutil.Process(pid).children(recursive=True)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-    for stray in strays:
-        with suppress(psutil.Error):
-            stray.kill()

@@ -1,20 +1,23 @@
 """Child processes whose groups end when the container does."""
 
-import asyncio
+from __future__ import annotations
+
 import fcntl
 import os
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import IO, Any
+from io import FileIO
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def start_tied(
     command: Sequence[str], passed: Sequence[int] = (), **options: Any
-) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+) -> tuple[subprocess.Popen[bytes], FileIO]:
     """Start a process in a group of its own. Also returns a pipe that must be kept open and never written.
 
     The child holds the pipe's other end. When ours closes, as it does however this process dies, Linux
@@ -22,7 +25,7 @@ def start_tied(
     """
     reading, writing = os.pipe()
     with open(reading, "rb", 0):
-        line = open(writing, "wb", 0)  # noqa: SIM115
+        line = FileIO(writing, "w")
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, pass_fds=[*passed, reading], start_new_session=True, **options
         )
@@ -31,17 +34,3 @@ def start_tied(
             fcntl.fcntl(reading, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(reading, fcntl.F_SETFL, os.O_ASYNC)
     return process, line
-
-
-def on_exit(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
-    """Its exit, not the end of its output, tells of its death: a forked child holds the output open."""
-    loop = asyncio.get_running_loop()
-    ended: asyncio.Future[int] = loop.create_future()
-
-    def wait() -> None:
-        code = process.wait()
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(ended.set_result, code)
-
-    threading.Thread(target=wait, name=f"child {process.pid}", daemon=True).start()
-    return ended

@@ -15,6 +15,7 @@ from . import survivors
 from .autopsy import endings_after_death
 from .deadlines import overdue
 from .host import Halt, Host, Role
+from .process import HostProcess
 from .usage import Usage
 from .version import Version
 
@@ -38,12 +39,14 @@ class Supervisor:
         self._patrol = Alarm(self._look)
         self._pace: float | None = None
         self.usage = Usage()
+        #: Hosts that have no plugin yet. There is one while the container starts.
+        self.spares: list[HostProcess] = []
 
     def start(
         self, version: Version, role: Role, actor: str | None, log: PluginLog, on_loss: Callable[[Host], None]
     ) -> Host:
         try:
-            host = Host(version, role, actor, log, self)
+            host = Host(version.start_process(self.spares), version, role, actor, log, self)
         except OSError as error:
             raise version.error(f"no host could be started: {error}") from None
         survivors.record(self._node.home, host.pid)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 from ...model.home import Home
-from .host import MODULE, kill_tree
+from .process import MODULE, kill_tree
 
 FOLDER = "hosts"
 

@@ -9,11 +9,10 @@ from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.home import Home
 from ...model.tasklets import Tasklet
+from .process import HostProcess
 
 FOLDER = "code"
 _numbers = count(1)
-#: These speak of the container's own process.
-_PRIVATE = ("NOTIFY_SOCKET", "TASKLETS_JOB")
 
 
 class Version:
@@ -29,9 +28,13 @@ class Version:
         with open(self._path, "wb") as file:
             file.write(m.pack(code))
 
-    def environment(self) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if name not in _PRIVATE}
-        return inherited | self._env | {m.CODE_VARIABLE: self._path, "TASKLETS_HOME": self._home.root}
+    def start_process(self, spares: list[HostProcess]) -> HostProcess:
+        """A spare has no profile's environment, and has imported the container's own libraries."""
+        if spares and not (self._env or self.site):
+            if (spare := spares.pop()).give_code(self._path):
+                return spare
+            spare.discard()
+        return HostProcess(self._home, self.label, self._env | {m.CODE_VARIABLE: self._path})
 
     def error(self, cause: str, file: str | None = None, line: int | None = None) -> LoadError:
         return LoadError(cause, self._home.shown(file or self.origin), line)
