@@ -15,7 +15,11 @@ from .database import CommitUnknown, Database, Row, StoreError
 from .postgres_session import SILENCE, LockTimeout, RefusedEarlier, Session
 
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
-_TYPES = {"KEY": "BIGINT PRIMARY KEY", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA", "CLUSTERED": ""}
+# A job's row is written three times, and its key's pages are spared a split if each version has room.
+_TYPES = {
+    "KEY": "BIGINT PRIMARY KEY WITH (fillfactor = 30)", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA",
+    "CLUSTERED": "",
+}  # fmt: skip
 #: From what `_as_arrays` made of a column, to its values.
 _UNPACK = {
     "BIGINT": "unnest(CAST(? AS BIGINT[]))",

@@ -12,7 +12,7 @@ from ...store.catalog import TaskletKey
 
 #: A thread is handed about this much work at once, where jobs are short.
 HAND_OVER_SECONDS = 0.004
-MOST_AT_ONCE = 256
+MOST_AT_ONCE = 512
 _OVERHEAD = 5e-6
 
 
