@@ -21,6 +21,7 @@ from ..store.receipts import Request
 from ..store.transaction import Transaction
 from ..store.writer import LeaseLost, Writer
 from .store_threads import StoreThreads
+from .syncer import OnDisk, Syncer
 from .tasks import Alarm, Pulse, call_back, settle, started
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class _Write(Struct):
     sync: bool = False
     repeatable: bool = True
     request: Request | None = None
-    on_disk: asyncio.Future[StoreError | None] | None = None
+    on_disk: OnDisk | None = None
     result: Any = None
     error: Exception | None = None
     is_uncertain: bool = False
@@ -79,10 +80,9 @@ class Engine:
         self._wake_at = inf
         self._wake = Alarm(self._woken)
         self._rounds: SimpleQueue[tuple[list[_Write], list[Rider], bool] | None] = SimpleQueue()
+        self._syncer = Syncer(address)
         self._thread = started(self._write_rounds, "store writer")
         self._readers = StoreThreads(address, READERS, "store reader")
-        self._syncer = StoreThreads(address, 1, "store sync")
-        self._syncing: asyncio.Future[None] | None = None
         writer.db.listen(lambda: call_back(self._loop, self.look_outside))
 
     @property
@@ -105,12 +105,12 @@ class Engine:
         repeatable: bool = False,
         synced: bool = True,
         request: Request | None = None,
-        on_disk: asyncio.Future[StoreError | None] | None = None,
+        on_disk: OnDisk | None = None,
     ) -> asyncio.Future[T]:
         """For clients: on disk before it returns, or a clear error. `work` may run more than once.
 
         `request` is the one whose receipt it will look for. A write that is not `synced` may ask to be
-        synced just after it has returned: `on_disk` then gets None, or what went wrong.
+        synced while its caller goes on, by giving `on_disk`.
         """
         future = self._loop.create_future()
         return self._add(_Write(work, future, monotonic() + PATIENCE, synced, repeatable, request, on_disk))
@@ -150,19 +150,17 @@ class Engine:
         while round_ := self._rounds.get():
             self._write_round(*round_)
             del round_
+        self._syncer.close()
         self.writer.db.close()
 
     def _write_round(self, writes: list[_Write], riders: list[Rider], outside: bool) -> None:
         tx = self._transact(writes, riders, outside)
         call_back(self._loop, self._finish, writes, riders, tx)
-        if isinstance(tx, Transaction) and (waiting := [write.on_disk for write in writes if write.on_disk]):
-            trouble = None
-            try:
-                self.writer.db.sync()
-            except StoreError as error:
-                trouble = error
-            for future in waiting:
-                call_back(self._loop, settle, future, trouble)
+        if isinstance(tx, Transaction) and not (tx.sync or self.shared):
+            waiting = [write.on_disk for write in writes if write.on_disk]
+            # After a large round too, or the next checkpoint would wait for all of it.
+            if waiting or len(tx.finished) > _LARGE_ROUND:
+                self._syncer.ask(waiting)
 
     def _transact(self, writes: list[_Write], riders: list[Rider], outside: bool) -> Transaction | Exception:
         def work(tx: Transaction) -> Transaction:
@@ -201,8 +199,6 @@ class Engine:
             if not self.trouble:
                 _log.info("The store is back")
         self.catalog = tx.catalog
-        if len(tx.finished) > _LARGE_ROUND:
-            self._sync_meanwhile()
         if self.shared:
             self._skew = tx.skew
         try:
@@ -210,6 +206,8 @@ class Engine:
                 rider.committed(tx)
         finally:
             for write in writes:
+                if write.on_disk and (tx.sync or self.shared):
+                    settle(write.on_disk, None)
                 if not write.error:
                     settle(write.future, write.result)
                 elif not write.future.done():
@@ -224,12 +222,6 @@ class Engine:
             if self._wanted:
                 self.poke()
         return None
-
-    def _sync_meanwhile(self) -> None:
-        """Or the next checkpoint would wait for all of it. A disk that fails says so to the next write."""
-        if not self.shared and (self._syncing is None or self._syncing.done()):
-            self._syncing = self._syncer.run(lambda db: db.sync())
-            self._syncing.add_done_callback(asyncio.Future.exception)
 
     def set_alarm(self) -> None:
         self._wake.set(self._wake_at - self.now())
@@ -274,6 +266,5 @@ class Engine:
 
     def close(self) -> None:
         self._readers.close()
-        self._syncer.close()
         self._rounds.put(None)
         self._thread.join(2)

@@ -11,6 +11,7 @@ from ..model.home import Home
 from ..model.text import format_size
 from ..store import queues
 from ..store.database import StoreError
+from ..store.transaction import Transaction
 from ..store.writer import Writer
 from .crowding import prune_if_crowded
 from .dispatch.dispatcher import Dispatcher
@@ -51,7 +52,18 @@ class Node:
     def start(self) -> None:
         self.engine.insist(lambda tx: queues.create(tx, self.settings.queues))
         spawn(self.profiles.run())
+        spawn(self._settle_in())
         self._alarm.set(self._pace)
+
+    async def _settle_in(self) -> None:
+        def make_room(tx: Transaction) -> None:
+            tx.db.make_room()
+            tx.sync = True
+
+        await self.changed.until(lambda: self.has_imported)
+        while self.supervisor.spares:
+            self.supervisor.spares.pop().discard()
+        self.engine.insist(make_room)
 
     @property
     def _pace(self) -> float:

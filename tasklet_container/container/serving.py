@@ -123,8 +123,6 @@ async def _reload(node: Node) -> None:
 
 async def _announce(node: Node) -> None:
     await node.changed.until(lambda: node.has_imported)
-    while node.supervisor.spares:
-        node.supervisor.spares.pop().discard()
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
             systemd.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)

@@ -107,6 +107,10 @@ class Database(ABC):
         """Call back, from any thread, when another node has changed the store."""
         return
 
+    def make_room(self) -> None:
+        """Within a write transaction: claim the disk space that later commits will write to."""
+        return
+
     def shortage(self) -> str | None:
         """Why larger writes will fail, although a small one got through."""
         return None

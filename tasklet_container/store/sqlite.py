@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
+from math import inf
 from typing import Any
 
 import apsw
@@ -18,6 +19,9 @@ _TROUBLE = (
     apsw.ReadOnlyError, apsw.LockedError, apsw.ProtocolError,
 )  # fmt: skip
 _MOST_ROWS = 256
+_PAGE = 4096
+#: SQLite starts its write-ahead log over after about 1,000 pages.
+_USUAL_WAL = 1024 * _PAGE
 #: With less free than this, a disk counts as full.
 _LEAST_FREE = 256 << 10
 #: What is wrong with each store in which a connection of this process has met damage. It is written no more.
@@ -44,7 +48,10 @@ class Sqlite(Database):
             self._connection = apsw.Connection(path, statementcachesize=500)
         except (OSError, *_TROUBLE) as error:
             raise self._explain(error) from None
+        self._wal_path = f"{self._connection.filename}-wal"
         self._connection.set_busy_timeout(250)
+        # Or a statement with a parameter in its LIMIT would be compiled anew for each call.
+        self._connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         self._execute = self._connection.cursor().execute
         try:
             self._configure()
@@ -104,7 +111,7 @@ class Sqlite(Database):
         # SQLite holds no lock on the WAL file, so a second descriptor on it is safe.
         try:
             if self._wal is None:
-                self._wal = os.open(f"{self._connection.filename}-wal", os.O_RDWR)
+                self._wal = os.open(self._wal_path, os.O_RDWR)
             _sync(self._wal)
         except OSError as error:
             raise CommitUnknown(str(self._explain(error))) from None
@@ -124,12 +131,22 @@ class Sqlite(Database):
     def size(self) -> int:
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
 
-    def shortage(self) -> str | None:
+    def make_room(self) -> None:
+        """A sync takes twice as long while the file grows. SQLite ignores what follows its last frame."""
+        with suppress(OSError), open(self._wal_path, "ab", 0) as wal:
+            for _ in range(wal.tell(), _USUAL_WAL, _PAGE) if self._free_bytes() > 10 * _USUAL_WAL else ():
+                wal.write(
+                    bytes(_PAGE)
+                )  # In one piece, the system would cache and rewrite it in larger units.
+
+    def _free_bytes(self) -> float:
         with suppress(OSError):
-            disk = os.statvfs(self.label)
-            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE:
-                return str(self._explain(apsw.FullError()))
-        return None
+            if (disk := os.statvfs(self.label)).f_blocks:
+                return disk.f_bavail * disk.f_frsize
+        return inf
+
+    def shortage(self) -> str | None:
+        return str(self._explain(apsw.FullError())) if self._free_bytes() < _LEAST_FREE else None
 
     def close(self) -> None:
         if self.label in _damage:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from asyncio import Future
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -11,12 +10,13 @@ from msgspec import Meta, Struct
 from ...model.encoding import check_name
 from ...model.errors import InvalidInput
 from ...store import receipts
-from ...store.database import Database, StoreError
+from ...store.database import Database
 from ...store.transaction import Transaction
 
 if TYPE_CHECKING:
     from ..control.connection import Connection
     from ..node import Node
+    from ..syncer import OnDisk
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
@@ -67,7 +67,7 @@ class Call:
         self,
         work: Callable[[Transaction], T],
         synced: bool = True,
-        on_disk: Future[StoreError | None] | None = None,
+        on_disk: OnDisk | None = None,
     ) -> Awaitable[T]:
         """The command's one write. A resend gets its result from the store, as plain JSON."""
         if (request := self._request) is None:

@@ -50,9 +50,10 @@ class Round:
         self._free = None
         if not (node.stopping or node.life.has_lapsed):
             self._free = {pool: pool.size - pool.used for pool in dispatcher.pools}
-        self._crowded = dispatcher.waiters.allowances(
-            not any(pool.used for pool in dispatcher.pools), monotonic()
-        )
+        self._crowded = {}
+        if dispatcher.waiters.waits:
+            is_idle = not any(pool.used for pool in dispatcher.pools)
+            self._crowded = dispatcher.waiters.allowances(is_idle, monotonic())
         self._plan: Plan | None = None
         self._cancels: dict[int, bool] | None = None
 
