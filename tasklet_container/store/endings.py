@@ -7,7 +7,7 @@ from operator import itemgetter
 from random import random
 from typing import NamedTuple
 
-from msgspec import json, structs
+from msgspec import Struct, json, structs
 
 from ..model.jobs import Ending, Error, Outcome, Report
 from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
@@ -51,7 +51,7 @@ class _Return(NamedTuple):
     verdict: Verdict
 
 
-class _Group(NamedTuple):
+class _Group(Struct):
     """Runs of one lane and batch that ended alike."""
 
     outcome: Outcome
@@ -127,7 +127,7 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> list[int]:
     tied: list[Finished] = []
     batches: set[int] = set()
     loud: dict[str, list[int]] = {"job.hung": [], "job.succeeded": [], "job.failed": []}
-    for outcome, state, quiet, rows in groups:
+    for outcome, state, quiet, rows in map(structs.astuple, groups):
         _, lane, batch, *_ = rows[0]
         *_, jobs, seconds, lateness, awaited, ties = zip(*rows, strict=True)
         accepted += jobs

@@ -1,9 +1,9 @@
 """One write transaction, and what it has changed so far."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from .catalog import Catalog, Lane
 from .database import Database
@@ -13,7 +13,7 @@ from .schema import READY
 TALLY = (0, 0, 1, 2, 3, 4)
 
 
-class Runs(NamedTuple):
+class Runs(Struct, gc=False):
     """Runs of one lane that ended alike."""
 
     lane: int
@@ -49,36 +49,39 @@ class Memory:
         self.next_wake = db.value("SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL") or inf
 
 
-class Transaction:
-    def __init__(self, db: Database, memory: Memory, now: float, last_id: int, most_queued: int) -> None:
-        self.db, self.memory, self.catalog = db, memory, memory.catalog
-        self.now, self.last_id, self.most_queued = now, last_id, most_queued
-        #: The node's life that writes it.
-        self.owner = 0
-        #: The store's clock, less this machine's.
-        self.skew = 0.0
-        #: Whether the commit must reach the disk before anyone hears of it.
-        self.sync = False
-        #: Whether other nodes should look.
-        self.newsworthy = False
-        #: Whether there are any. One that joins later reads the store afresh.
-        self.has_company = False
-        #: Jobs and batches that finished, and jobs whose log, progress or state moved.
-        self.finished: list[int] = []
-        self.moved: list[int] = []
-        self.cancel_requested = False
-        self.runs: list[Runs] = []
-        #: Senders and numbers that are known to have no receipt in the store.
-        self.unanswered: Collection[tuple[str, int]] = ()
-        #: Receipts still to be written, by sender: the number and the reply.
-        self.receipts: dict[str, tuple[int, bytes]] = {}
-        self.tallies: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0, 0])
-        self._lanes_known = len(self.catalog.lanes)
+class Transaction(Struct, eq=False):
+    db: Database
+    memory: Memory
+    catalog: Catalog
+    now: float
+    last_id: int
+    most_queued: int
+    #: The node's life that writes it.
+    owner: int
+    #: Whether there are other nodes. One that joins later reads the store afresh.
+    has_company: bool
+    #: The store's clock, less this machine's.
+    skew: float
+    #: Senders and numbers that are known to have no receipt in the store.
+    unanswered: Collection[tuple[str, int]] = ()
+    #: Whether the commit must reach the disk before anyone hears of it.
+    sync: bool = False
+    #: Whether other nodes should look.
+    newsworthy: bool = False
+    #: Jobs and batches that finished, and jobs whose log, progress or state moved.
+    finished: list[int] = []
+    moved: list[int] = []
+    cancel_requested: bool = False
+    runs: list[Runs] = []
+    #: Receipts still to be written, by sender: the number and the reply.
+    receipts: dict[str, tuple[int, bytes]] = {}
+    #: Counts still to be written: the scope, then the change in each of its columns.
+    tallies: dict[int, list[int]] = {}
+    has_new_lanes: bool = False
 
     def count(self, lane: int, batch: int | None, state: int, n: int) -> None:
-        self.tallies[lane][TALLY[state]] += n
-        if batch:
-            self.tallies[-batch][TALLY[state]] += n
+        for scope in (lane, -batch) if batch else (lane,):
+            self.tallies.setdefault(scope, [scope, 0, 0, 0, 0, 0])[TALLY[state] + 1] += n
 
     def move(self, lane: int, batch: int | None, old: int, new: int, n: int = 1) -> None:
         self.count(lane, batch, old, -n)
@@ -97,6 +100,7 @@ class Transaction:
             lane_id = len(self.catalog.lanes) + 1
             self.db.run("INSERT INTO lanes VALUES (?, ?, ?, ?, ?, ?)", lane_id, *lane)
             self.catalog.add_lane(lane_id, lane)
+            self.has_new_lanes = True
         return lane_id
 
     def serials(self, n: int = 1) -> range:
@@ -114,13 +118,13 @@ class Transaction:
 
     def flush(self) -> None:
         """Write the counts, so that queries see them."""
-        if len(self.catalog.lanes) > self._lanes_known:
-            self._lanes_known = len(self.catalog.lanes)
+        if self.has_new_lanes:
+            self.has_new_lanes = False
             self.catalog_changed()
         if self.tallies:
             self.db.each(
                 "scope INT, q INT, r INT, s INT, f INT, c INT",
-                [(scope, *deltas) for scope, deltas in self.tallies.items()],
+                list(map(tuple, self.tallies.values())),
                 "INSERT INTO tallies SELECT * FROM r WHERE true ON CONFLICT (scope) DO UPDATE SET"
                 " queued = tallies.queued + excluded.queued, running = tallies.running + excluded.running,"
                 " succeeded = tallies.succeeded + excluded.succeeded,"

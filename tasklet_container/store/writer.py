@@ -59,11 +59,12 @@ class Writer:
             memory.catalog.refresh(db, epoch)
         if memory.stale:
             memory.rebuild(db)
-        tx = Transaction(db, memory, now or asked_at, max(last_id, highest or 0), self.most_queued)
-        tx.owner, tx.has_company = self.owner, nodes > alive
-        if not any(row[-1] for row in rows):  # Many requests take several statements.
+        tx = Transaction(
+            db, memory, memory.catalog, now or asked_at, max(last_id, highest or 0), self.most_queued,
+            self.owner, nodes > alive, now - asked_at if now else 0.0,
+        )  # fmt: skip
+        if requests and not any(row[-1] for row in rows):  # SQLite may answer in several rows.
             tx.unanswered = requests
-        tx.skew = tx.now - asked_at if now else 0.0
         if memory.next_wake <= tx.now:
             blocking.wake_due(tx)
         return tx

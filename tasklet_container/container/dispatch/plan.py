@@ -6,7 +6,8 @@ from heapq import heapify, heappop, heappush
 from itertools import takewhile
 from operator import itemgetter
 from random import shuffle
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ...model.messages import ARGUMENTS, JOB, Ticket
 from ...model.policy import Policy
@@ -17,7 +18,7 @@ from .allowances import Allowances
 from .takers import Pool, Provider, Taker, Takers
 
 
-class Offer(NamedTuple):
+class Offer(Struct):
     owner: int
     node: str
     takers: Takers
@@ -26,22 +27,20 @@ class Offer(NamedTuple):
     crowded: dict[TaskletKey, int]
 
 
-class Parcel:
+class Parcel(Struct, eq=False):
     """Claimed jobs for one thread."""
 
-    __slots__ = ("actor", "owner", "pool", "provider", "room", "suspect", "takers", "tickets")
-
-    def __init__(self, provider: Provider, pool: Pool | None, owner: int) -> None:
-        self.provider, self.pool = provider, pool
-        #: The node's life that claimed them.
-        self.owner = owner
-        self.tickets: list[Ticket] = []
-        #: By the lane of their tickets, and with whether that is a queue's.
-        self.takers: dict[int, tuple[Taker, bool]] = {}
-        self.room = 1.0
-        self.suspect = False
-        #: The actor's id and life.
-        self.actor: tuple[str, int] | None = None
+    provider: Provider
+    pool: Pool | None
+    #: The node's life that claimed them.
+    owner: int
+    tickets: list[Ticket] = []
+    #: By the lane of their tickets, and with whether that is a queue's.
+    takers: dict[int, tuple[Taker, bool]] = {}
+    room: float = 1.0
+    suspect: bool = False
+    #: The actor's id and life.
+    actor: tuple[str, int] | None = None
 
     def add(self, taker: Taker, lane: int, from_queue: bool, tickets: list[Ticket]) -> None:
         self.tickets += tickets
@@ -64,9 +63,9 @@ class Plan:
                 if lane.origin == "actor":
                     of_actors[lane_id] = taker
                 elif (
-                    taker.provider.accepting
-                    and (pool := taker.pool(lane.origin))
+                    (pool := taker.pool(lane.origin))
                     and offer.free.get(pool, 0) > 0
+                    and taker.provider.accepting
                 ):
                     by_pool[pool].append((lane_id, taker))
         for pool, candidates in by_pool.items():

@@ -5,6 +5,8 @@ from __future__ import annotations
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from ...model.jobs import Ending
 from ...model.messages import Beat, LogChunk
 from ...store import endings, logs, steering
@@ -19,18 +21,17 @@ if TYPE_CHECKING:
 MOST_UNRECORDED = 64 << 20
 
 
-class Unrecorded:
-    def __init__(self) -> None:
-        self.endings: list[Ending] = []
-        self.logs: list[LogChunk] = []
-        self.beats: dict[int, Beat] = {}
-        #: job, claim, text.
-        self.notes: list[tuple[int, int, str]] = []
-        self._size = 0
+class Unrecorded(Struct):
+    endings: list[Ending] = []
+    logs: list[LogChunk] = []
+    beats: dict[int, Beat] = {}
+    #: job, claim, text.
+    notes: list[tuple[int, int, str]] = []
+    log_size: int = 0
 
     def add_output(self, chunks: list[LogChunk], beats: list[Beat]) -> None:
-        if chunks and self._size < MOST_UNRECORDED:
-            self._size += sum(len(chunk.data) for chunk in chunks)
+        if chunks and self.log_size < MOST_UNRECORDED:
+            self.log_size += sum(len(chunk.data) for chunk in chunks)
             self.logs += chunks
         for beat in beats:
             self.beats[beat.job] = beat

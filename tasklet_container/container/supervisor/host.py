@@ -39,16 +39,15 @@ class Listener(Protocol):
     def on_exit(self, host: Host) -> None: ...
 
 
-class Turn:
+class Turn(msgspec.Struct, eq=False):
     """One hand-over: a thread's worth of jobs, and the pool slot that it holds."""
 
-    __slots__ = ("alone", "ended", "pinned", "pool", "waits")
-
-    def __init__(self, pool: Pool | None, pinned: bool = False, alone: bool = False) -> None:
-        self.pool, self.pinned, self.alone = pool, pinned, alone
-        #: While its run waits for other jobs, the slot is given up.
-        self.waits: list[asyncio.Future[Any]] = []
-        self.ended: asyncio.Future[Ending] | None = None
+    pool: Pool | None
+    pinned: bool = False
+    alone: bool = False
+    #: While its run waits for other jobs, the slot is given up.
+    waits: list[asyncio.Future[Any]] = []
+    ended: asyncio.Future[Ending] | None = None
 
 
 class Halt:
