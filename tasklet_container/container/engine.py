@@ -7,7 +7,9 @@ operations, and the claims that follow from both. All state outside the store st
 import asyncio
 import logging
 from collections.abc import Callable
+from itertools import takewhile
 from math import inf
+from operator import attrgetter
 from queue import SimpleQueue
 from time import monotonic, time
 from typing import Any, Protocol, TypeVar
@@ -15,9 +17,9 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Struct
 
 from ..model.errors import ContainerError
+from ..store import receipts
 from ..store.catalog import Catalog
 from ..store.database import CommitUnknown, Database, StoreError
-from ..store.receipts import Request
 from ..store.transaction import Transaction
 from ..store.writer import LeaseLost, Writer
 from .store_threads import StoreThreads
@@ -48,7 +50,7 @@ class _Write(Struct):
     deadline: float
     sync: bool = False
     repeatable: bool = True
-    request: Request | None = None
+    request: receipts.Request | None = None
     on_disk: OnDisk | None = None
     result: Any = None
     error: Exception | None = None
@@ -57,6 +59,10 @@ class _Write(Struct):
 
 class _Refused(Exception):
     """One write raised. The round is rolled back and run again without it."""
+
+
+def _requests_of(writes: list[_Write]) -> set[receipts.Request]:
+    return {write.request for write in writes if write.request}
 
 
 class Engine:
@@ -104,7 +110,7 @@ class Engine:
         work: Callable[[Transaction], T],
         repeatable: bool = False,
         synced: bool = True,
-        request: Request | None = None,
+        request: receipts.Request | None = None,
         on_disk: OnDisk | None = None,
     ) -> asyncio.Future[T]:
         """For clients: on disk before it returns, or a clear error. `work` may run more than once.
@@ -146,6 +152,15 @@ class Engine:
         self._round_began = monotonic()
         self._rounds.put((writes, [rider for make in self.riders if (rider := make(outside))], outside))
 
+    def _take_latecomers(self) -> list[_Write]:
+        """On the writer's thread: requests that came while this round waited for other nodes' rounds.
+
+        The container's own writes stay behind, as they may count on news that only the next round brings.
+        """
+        late = list(takewhile(attrgetter("request"), self._pending[:]))
+        del self._pending[: len(late)]
+        return [write for write in late if not write.future.cancelled()]
+
     def _write_rounds(self) -> None:
         while round_ := self._rounds.get():
             self._write_round(*round_)
@@ -164,6 +179,9 @@ class Engine:
 
     def _transact(self, writes: list[_Write], riders: list[Rider], outside: bool) -> Transaction | Exception:
         def work(tx: Transaction) -> Transaction:
+            if tx.has_company and (late := self._take_latecomers()):
+                writes.extend(late)
+                receipts.look_up(tx, _requests_of(late))
             for rider in riders:
                 rider.first(tx)
             for write in writes:
@@ -181,10 +199,9 @@ class Engine:
             return tx
 
         self.writer.memory.stale |= outside
-        requests = {write.request for write in writes if write.request}
         while True:
             try:
-                return self.writer.transact(work, requests)
+                return self.writer.transact(work, _requests_of(writes))
             except _Refused:
                 continue
             except Exception as error:

@@ -3,7 +3,7 @@
 A sender has one request in flight at a time, so one row for each sender is enough.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import json
@@ -16,6 +16,12 @@ Request = tuple[str, int]
 REQUESTS = "who TEXT, which INT"
 #: How many of the requests in `r` have been answered before.
 COUNT_RESENT = "SELECT count(*) FROM r CROSS JOIN receipts WHERE sender = who AND number + 0 = which + 0"
+
+
+def look_up(tx: Transaction, requests: Collection[Request]) -> None:
+    """One query for all of them, which spares `recall` one for each."""
+    if not any(resent for (resent,) in tx.db.each(REQUESTS, [*requests], COUNT_RESENT)):
+        tx.unanswered = {*tx.unanswered, *requests}
 
 
 def recall(tx: Transaction, request: Request) -> list[Any]:

@@ -11,6 +11,7 @@ from .schema import READY
 
 #: Where each stored state is counted in a tally: queued, running, succeeded, failed, cancelled.
 TALLY = (0, 0, 1, 2, 3, 4)
+_NEXT_WAKE = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
 
 
 class Runs(Struct, gc=False):
@@ -38,15 +39,15 @@ class Memory:
     def rebuild(self, db: Database) -> None:
         rows = db.run(
             f"SELECT scope, queued, (SELECT id FROM jobs WHERE state = {READY} AND lane = scope"
-            " ORDER BY rank, id LIMIT 1) FROM tallies WHERE scope > 0 AND queued > 0"
+            f" ORDER BY rank, id LIMIT 1), ({_NEXT_WAKE}) FROM tallies WHERE scope > 0 AND queued > 0"
         )
-        self.ready = {lane for lane, _, head in rows if head}
+        self.ready = {lane for lane, _, head, _ in rows if head}
         self.queued = sum(row[1] for row in rows)
-        self.find_next_wake(db)
+        self.next_wake = (rows[0][3] if rows else None) or inf
         self.stale = False
 
     def find_next_wake(self, db: Database) -> None:
-        self.next_wake = db.value("SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL") or inf
+        self.next_wake = db.value(_NEXT_WAKE) or inf
 
 
 class Transaction(Struct, eq=False):
