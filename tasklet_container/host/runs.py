@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import reprlib
 import sys
-import traceback
 from collections.abc import MutableMapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,8 +16,8 @@ from ..model.jobs import Ending, Error, Outcome, Progress
 from ..model.messages import Load, LogChunk, Stop
 from ..model.secrets import mask_text
 from ..model.signals import Abort, Cancelled, Defer
+from . import stacks
 from .output import LogBuffer
-from .stacks import without_machinery
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -134,9 +133,7 @@ class HostRun(Run):
         return encode(self.clean(shortened.repr(value))[:_LONGEST_TRACEBACK], "the result")
 
     def _traceback(self, error: BaseException) -> str:
-        summary = traceback.TracebackException.from_exception(error)
-        summary.stack = without_machinery(summary.stack)
-        return self.clean("".join(summary.format()))[-_LONGEST_TRACEBACK:]
+        return self.clean(stacks.of_error(error))[-_LONGEST_TRACEBACK:]
 
     def _all_secrets(self) -> list[str]:
         """Longest first, because masking a secret's prefix would leave its end in view."""

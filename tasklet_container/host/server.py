@@ -12,6 +12,7 @@ import sys
 import threading
 from _socket import socket  # The `socket` module would cost each host 300 KB.
 from collections import deque
+from contextlib import ExitStack
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
@@ -67,8 +68,7 @@ class Host:
     def __init__(self, code: m.Code, channel: socket, journal: Journal) -> None:
         self._code, self._channel, self._journal = code, channel, journal
         self.runnables: dict[str, Runnable] = {}
-        #: Held to drain a log and to send, so that a run's log arrives in order and before its ending.
-        self.reporting = threading.RLock()
+        self._sending = threading.RLock()
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
         self._spare_pages: list[Page] = []
@@ -99,7 +99,7 @@ class Host:
 
     def _send(self, message: m.Message) -> None:
         try:
-            with self.reporting:
+            with self._sending:
                 self._channel.sendall(m.frame(message))
         except OSError:
             _end_group()
@@ -184,7 +184,7 @@ class Host:
         return True
 
     def report(self, worker: Worker, done: int | None = None, keep_tickets: bool = False) -> None:
-        with self.reporting:
+        with worker.reporting:
             news = worker.collect(keep_tickets)
             if done is not None:
                 news.done = done
@@ -207,12 +207,13 @@ class Host:
                 self.report(worker)
         if now - self._reported >= REPORT_EVERY:
             self._reported = now
-            self._report_progress([run for worker in busy if (run := worker.current)])
+            self._report_progress({worker: run for worker in busy if (run := worker.current)})
 
-    def _report_progress(self, runs: list[HostRun]) -> None:
+    def _report_progress(self, runs: dict[Worker, HostRun]) -> None:
         news = m.News([], [], [])
-        with self.reporting:
-            for run in runs:
+        with ExitStack() as locks:
+            for worker, run in runs.items():
+                locks.enter_context(worker.reporting)
                 news.logs += run.drain()
                 if (beat := run.beat) != run.reported and (progress := run.progress()):
                     run.reported = beat
@@ -259,7 +260,7 @@ class Host:
                 if run.children:
                     run.children.kill_soon()
             answer.stack = run.stack and run.clean(run.stack)
-            self._report_progress([run])
+            self._report_progress({worker: run})
         self._send(answer)
 
     def _force(self, worker: Worker, run: HostRun) -> bool:

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from itertools import dropwhile
-from traceback import StackSummary, extract_stack
+from traceback import StackSummary, TracebackException, extract_stack
 from types import FrameType
 from typing import Any
 
@@ -13,10 +13,17 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MACHINERY = (os.path.join(_PACKAGE, "host"), os.path.join(_PACKAGE, "authoring"), threading.__file__)
 
 
-def without_machinery(stack: StackSummary) -> StackSummary:
+def _without_machinery(stack: StackSummary) -> StackSummary:
     """Drop the frames that lead up to the tasklet."""
     kept = list(dropwhile(lambda frame: frame.filename.startswith(_MACHINERY), stack))
     return StackSummary.from_list(kept) if kept else stack
+
+
+def of_error(error: BaseException) -> str:
+    own = error.__traceback__
+    while own and own.tb_frame.f_code.co_filename.startswith(_MACHINERY):
+        own = own.tb_next
+    return "".join(TracebackException(type(error), error, own or error.__traceback__).format())
 
 
 def of_thread(thread: int | None) -> str:
@@ -24,7 +31,7 @@ def of_thread(thread: int | None) -> str:
 
 
 def of_frame(frame: FrameType | None) -> str:
-    return "".join(without_machinery(extract_stack(frame)).format()) if frame else ""
+    return "".join(_without_machinery(extract_stack(frame)).format()) if frame else ""
 
 
 def of_coroutine(coroutine: Any) -> str:
@@ -33,4 +40,4 @@ def of_coroutine(coroutine: Any) -> str:
             yield frame, frame.f_lineno
             waiting = getattr(waiting, "cr_await", None) or getattr(waiting, "gi_yieldfrom", None)
 
-    return "".join(without_machinery(StackSummary.extract(frames(coroutine))).format())
+    return "".join(_without_machinery(StackSummary.extract(frames(coroutine))).format())

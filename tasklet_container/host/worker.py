@@ -45,6 +45,8 @@ class Worker(threading.Thread):
         self.host, self.page = host, page
         #: Held to start a run, to end one, and to raise in one, so that a raise never hits other code.
         self.guard = threading.Lock()
+        #: Held to drain a log and to send, so that a run's log arrives in order and before its ending.
+        self.reporting = threading.RLock()
         self.current: HostRun | None = None
         self.since = 0.0
         self.tickets: deque[Ticket] = deque()
@@ -138,7 +140,7 @@ class Worker(threading.Thread):
             if run.stop and run.stop.with_stack:
                 run.children.kill()
             run.children.finish()
-        with self.host.reporting:
+        with self.reporting:
             self._logs += run.drain(last=True)
 
     def force(self, run: HostRun, exception: type[BaseException]) -> bool:

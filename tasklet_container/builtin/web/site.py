@@ -42,6 +42,8 @@ class Site:
         self.change = Gateway(container, "web actions", 8)
         self.triggers = Gateway(container, "web triggers", 16)
         self.health = Gateway(container, "web health", 1)
+        #: `limits.size`, which holds for as long as the container runs.
+        self.size_limit: int = container.request("limits")["size"]
         self.closing = asyncio.Event()
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -19,24 +18,32 @@ from .refusals import refusal_code
 from .site import asker, site_of
 from .trigger_formats import from_json, from_xml, to_xml
 
+_LINGER = 0.01
+
 
 async def trigger(request: Request) -> Response:
     admit_trigger(request)
     site = site_of(request)
     ask = site.triggers
-    body = await read_body(request, (await ask("limits"))["size"], "limits.size")
+    body = await read_body(request, site.size_limit, "limits.size")
     id, query = request.path_params.get("id"), request.query_params.multi_items()
-    order = await ask.run(partial(from_xml, body) if id is None else partial(from_json, id, query, body))
-    # The wait is ours and not the command's, so that it holds no thread however long it lasts.
-    answer = await ask(
-        "trigger", id=order.id, parameters=order.parameters, sync=order.sync, wait=False,
-        asked_by=asker(request, "trigger"),
-    )  # fmt: skip
+    asked_by = asker(request, "trigger")
+
+    def start() -> tuple[dict[str, Any], bool]:
+        order = from_xml(body) if id is None else from_json(id, query, body)
+        # A longer wait is ours and not the command's, so that it holds no thread however long it lasts.
+        return site.container.request(
+            "trigger", id=order.id, parameters=order.parameters, sync=order.sync, wait=False, linger=_LINGER,
+            asked_by=asked_by,
+        ), order.verbose  # fmt: skip
+
+    answer, verbose = await ask.run(start)
     try:
         if answer.pop("sync"):
-            job = await _outwait(request, answer["job"]["id"])
+            job = answer["job"]
+            job = job if job["finished_at"] else await _outwait(request, job["id"])
             code = return_code(job["state"], bool(job["warnings"]))
-            log = await ask("log", id=job["id"]) if order.verbose else None
+            log = await ask("log", id=job["id"]) if verbose else None
             answer = {"return_code": code, "job": job, "log": log}
     except ContainerError as error:
         why = f"Job {answer['job']['id']} was accepted, so do not resend. Its end is not known: {error}"

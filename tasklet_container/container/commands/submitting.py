@@ -237,10 +237,11 @@ async def trigger(
     sync: bool | None = None,
     verbose: bool = False,
     wait: bool = True,
+    linger: Annotated[float, Meta(ge=0, le=1)] = 0,
 ) -> dict[str, Any]:
     """Start the tasklet that has this trigger id. Parameter names match in any letter case.
 
-    Without `wait`, the waiting for a synchronous one is left to the caller.
+    Without `wait`, a synchronous one is waited for only for `linger`, and the rest is left to the caller.
     """
     node = call.node
 
@@ -269,7 +270,9 @@ async def trigger(
     maker = _Maker(call, taker, NO_OPTIONS, None, None)
     is_sync = is_sync if sync is None else sync
     waits = is_sync and wait
-    job: JobView = await _submit(call, maker, maker.job((), kwargs), True, None if waits else 0)
+    job: JobView = await _submit(
+        call, maker, maker.job((), kwargs), True, None if waits else linger * is_sync
+    )
     log = await call.read(lambda db: logs.whole(db, job.id, job.attempts)) if waits and verbose else None
     code = return_code(job.state, bool(job.warnings)) if waits else 0
     return {"return_code": code, "job": job, "log": log, "sync": is_sync}
