@@ -27,6 +27,7 @@ def test_a_failure_raises_with_its_cause_and_the_hosts_traceback(container):
     with pytest.raises(JobFailed, match=r"work.divide\) failed: ZeroDivisionError") as raised:
         container.tasklet("divide").call(1, 0)
     job = raised.value.job
+    assert "tasklet_container" not in job.error.traceback
     assert "a // b" in job.error.traceback and "a // b" in raised.value.__notes__[0]
     assert job.runs()[0].error.type == "ZeroDivisionError"
 
