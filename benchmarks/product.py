@@ -28,7 +28,7 @@ class Product:
     client: Container
 
     def __init__(self, home: Path, resources: ExitStack, store: str | None, web: bool) -> None:
-        self.home, self._resources = home, resources
+        self.home, self.store, self._resources = home, store, resources
         self._gate: Gate | None = None
         (home / "profiles/default").mkdir(parents=True)
         settings = f"store: {store}\n" if store else ""

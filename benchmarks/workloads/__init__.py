@@ -22,9 +22,10 @@ WORKLOADS = {
     "call-postgres": Workload("speed", latency.call_on_postgres),
     "processes": Workload("scaling", rates.processes),
     "cluster": Workload("scaling", rates.cluster),
-    "growth-queued": Workload("growth", growth.queued),
+    "growth-queued": Workload("growth", partial(growth.queued, False)),
     "growth-delayed": Workload("growth", growth.delayed),
     "growth-blocked": Workload("growth", growth.blocked),
+    "growth-postgres": Workload("growth", partial(growth.queued, True)),
     **{f"wide-{name}": Workload("wide", rows) for name, rows in wide.ROWS.items()},
     "wide-plugins": Workload("wide", wide.plugins),
 }

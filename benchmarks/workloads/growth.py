@@ -62,7 +62,7 @@ def _beside_an_empty_store(
         _add(product, backlog - product.count("queued"))
         return {"rate": run_rate(product, bench.count(JOBS)), "memory": product.daemon.megabytes()}
 
-    with running(web=web) as empty:
+    with running(store=bench.new_database() if grown.store else None, web=web) as empty:
         ours, other = bench.alternate(
             Side(what, partial(measure, grown, backlog)), Side("an empty store", partial(measure, empty, 0))
         )
@@ -70,21 +70,33 @@ def _beside_an_empty_store(
     yield ours.row("memory", f"{what}: memory (PSS)", "MB", other, at_most(1.2))
 
 
-def queued(bench: Bench) -> Iterator[Row]:
+def queued(on_postgres: bool, bench: Bench) -> Iterator[Row]:
     count = bench.count(MILLION)
-    with running(web=True) as product:
+    with running(store=bench.new_database() if on_postgres else None, web=True) as product:
         for batch in _add(product, count):
             batch.wait(PATIENCE)
         require(product.count("succeeded") == count, "the history is not complete")
         [job] = product.client.jobs(limit=1)
-        what = f"{count:,} queued and {count:,} in history"
+        what = f"{'PostgreSQL, ' * on_postgres}{count:,} queued and {count:,} in history"
         yield from _beside_an_empty_store(bench, product, what, count, web=True)
         _add(product, count - product.count("queued"))
-        for name, ms in _listings(product).items():
-            yield Row(f"The same: {name}", "ms", ms, target=QUICK)
-        for path in PAGES:
-            ms = median_ms(partial(product.fetch, path.format(batch=batch.id, job=job.id)))
-            yield Row(f"The same: page `{path}`", "ms", ms, target=QUICK)
+        listings = _listings(product)
+        pages = {
+            f"page `{path}`": median_ms(partial(product.fetch, path.format(batch=batch.id, job=job.id)))
+            for path in PAGES
+        }
+    if on_postgres:
+        yield _slowest("The same: the slowest listing", listings)
+        yield _slowest("The same: the slowest page", pages)
+    else:
+        yield from (
+            Row(f"The same: {name}", "ms", ms, target=QUICK) for name, ms in (listings | pages).items()
+        )
+
+
+def _slowest(label: str, timings: dict[str, float]) -> Row:
+    name = max(timings, key=timings.__getitem__)
+    return Row(f"{label} ({name.removeprefix('page ')})", "ms", timings[name], target=QUICK)
 
 
 def _waiting(bench: Bench, word: str, fill: Callable[[Product, int], object]) -> Iterator[Row]:
@@ -93,8 +105,7 @@ def _waiting(bench: Bench, word: str, fill: Callable[[Product, int], object]) ->
         fill(product, count)
         yield from _beside_an_empty_store(bench, product, f"{count:,} {word}")
         require(product.count("queued") >= count, f"some of the {word} jobs ran")
-        name, ms = max(_listings(product).items(), key=lambda listing: listing[1])
-        yield Row(f"{count:,} {word}: the slowest listing ({name})", "ms", ms, target=QUICK)
+        yield _slowest(f"{count:,} {word}: the slowest listing", _listings(product))
 
 
 def delayed(bench: Bench) -> Iterator[Row]:

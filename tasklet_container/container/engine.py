@@ -89,6 +89,7 @@ class Engine:
         self._syncer = Syncer(address)
         self._thread = started(self._write_rounds, "store writer")
         self._readers = StoreThreads(address, READERS, "store reader")
+        writer.db.look_after()
         writer.db.listen(lambda: call_back(self._loop, self.look_outside))
 
     @property

@@ -103,6 +103,10 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def look_after(self) -> None:
+        """Begin any upkeep that the database needs in the background, until this connection is closed."""
+        return
+
     def listen(self, on_change: Callable[[], None]) -> None:
         """Call back, from any thread, when another node has changed the store."""
         return

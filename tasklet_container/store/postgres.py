@@ -13,6 +13,7 @@ import msgspec
 
 from .database import CommitUnknown, Database, Row, StoreError
 from .postgres_session import SILENCE, LockTimeout, RefusedEarlier, Session
+from .postgres_vacuum import keep_vacuumed
 
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
 # A job's row is written three times, and its key's pages are spared a split if each version has room.
@@ -170,7 +171,7 @@ class Postgres(Database):
         return self.column("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'tasklets'")
 
     def reclaim(self) -> bool:
-        return False  # Autovacuum does it.
+        return False  # A vacuum makes the space free for reuse.
 
     def size(self) -> int:
         return int(
@@ -179,6 +180,11 @@ class Postgres(Database):
                 " WHERE relkind = 'r' AND relnamespace = CAST('tasklets' AS regnamespace)"
             )
         )
+
+    def look_after(self) -> None:
+        threading.Thread(
+            target=keep_vacuumed, args=(self._url, self._closed), name="vacuum", daemon=True
+        ).start()
 
     def listen(self, on_change: Callable[[], None]) -> None:
         def keep_listening() -> None:
