@@ -19,16 +19,20 @@ class Channel:
         self.received = bytearray()
         self.unsent = bytearray()
         self.on_drained: Callable[[], None] = lambda: None
-        self.closed = False
+        self.closed = self._reading = False
+        self._hung_up = select.poll()
+        self._hung_up.register(self._descriptor, 0)
         os.set_blocking(self._descriptor, False)
         self.resume()
 
     def pause(self) -> None:
+        self._reading = False
         if not self.closed:
             self._loop.remove_reader(self._descriptor)
 
     def resume(self) -> None:
         if not self.closed:
+            self._reading = True
             self._loop.add_reader(self._descriptor, self.read)
 
     def read(self) -> bool:
@@ -45,7 +49,15 @@ class Channel:
             return False
         self.received += data
         self._on_data()
+        if self._reading and self.peer_is_gone():
+            self._loop.call_soon(self._watch_again)
         return True
+
+    def _watch_again(self) -> None:
+        """Where a peer has left with data unread, uvloop calls once and then stops watching."""
+        if self._reading:
+            self.pause()
+            self.resume()
 
     def send(self, data: bytes) -> None:
         if self.unsent:
@@ -69,10 +81,8 @@ class Channel:
             self.on_drained()
 
     def peer_is_gone(self) -> bool:
-        """After the end of its data: whether it closed both directions, or still waits for replies."""
-        hung_up = select.poll()
-        hung_up.register(self._descriptor, 0)
-        return bool(hung_up.poll(0))
+        """Whether it has closed both directions. One that has only stopped sending waits for replies."""
+        return bool(self._hung_up.poll(0))
 
     def close(self) -> None:
         if not self.closed:

@@ -1,9 +1,7 @@
 """Puts commits on disk while later rounds go on."""
 
 import asyncio
-from itertools import chain
 from queue import SimpleQueue
-from threading import Thread
 
 from ..store.database import Database, StoreError, open_database
 from .tasks import call_back, settle, started
@@ -13,34 +11,38 @@ OnDisk = asyncio.Future[StoreError | None]
 
 
 class Syncer:
-    """For the writer's thread. With a connection of its own, a disk's error also reaches the writer's."""
+    """It has a connection of its own, so that an error of the disk is also reported to the writer's."""
 
     def __init__(self, address: str) -> None:
         self._address, self._loop = address, asyncio.get_running_loop()
+        self._db: Database | None = None
         self._asked: SimpleQueue[list[OnDisk] | None] = SimpleQueue()
-        self._thread: Thread | None = None
+        self._thread = started(self._serve, "store sync")
 
     def ask(self, waiting: list[OnDisk]) -> None:
-        """For all that has been committed so far."""
-        self._thread = self._thread or started(self._serve, "store sync")
+        """For all that has been committed so far. All who ask during one sync share the next."""
         self._asked.put(waiting)
 
     def _serve(self) -> None:
-        db: Database | None = None
-        asked: list[list[OnDisk] | None] = []
-        while None not in asked:
-            asked = [self._asked.get() for _ in range(self._asked.qsize() or 1)]
-            trouble = None
-            try:
-                (db := db or open_database(self._address)).sync()
-            except StoreError as error:
-                trouble = error
-            for future in chain.from_iterable(filter(None, asked)):
+        while (waiting := self._asked.get()) is not None:
+            for _ in range(self._asked.qsize()):
+                if (more := self._asked.get()) is None:
+                    self._asked.put(None)
+                waiting += more or ()
+            trouble = self._sync()
+            for future in waiting:
                 call_back(self._loop, settle, future, trouble)
-        if db:
-            db.close()
+        if self._db:
+            self._db.close()
+
+    def _sync(self) -> StoreError | None:
+        try:
+            self._db = self._db or open_database(self._address)
+            self._db.sync()
+        except StoreError as error:
+            return error
+        return None
 
     def close(self) -> None:
-        if self._thread:
-            self._asked.put(None)
-            self._thread.join()
+        self._asked.put(None)
+        self._thread.join()

@@ -1,7 +1,7 @@
 """Clients that wait for a job to finish, for its log to grow, or for a queue to have work."""
 
 import asyncio
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -72,7 +72,7 @@ class _Look:
         if outside:
             self._unchecked |= self._watched
         self._done: set[int] = set()
-        self._views: Iterable[JobView] = ()
+        self._views: Callable[[], list[JobView]] = list
 
     def first(self, tx: Transaction) -> None:
         pass
@@ -81,12 +81,12 @@ class _Look:
         self._done = self._watched.intersection(tx.finished if self._watched else ())
         if self._unchecked:
             self._done |= self._unchecked - views.unfinished(tx.db, self._unchecked)
-        self._views = views.outcomes_by_commit(tx.db, self._done) if self._done else ()
+        self._views = views.outcomes_by_commit(tx.db, self._done) if self._done else list
 
     def committed(self, tx: Transaction) -> None:
         waits = self._waits
         if self._done:
-            found = {view.id: view for view in self._views}
+            found = {view.id: view for view in self._views()}
             for job in self._done:
                 if job not in found or found[job].finished_at:
                     _wake(waits.finishes, job, found.get(job))

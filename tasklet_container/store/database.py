@@ -46,12 +46,15 @@ class Database(ABC):
         """Run `sql` with `rows` as the table `r`. `columns` reads `"id INT, name TEXT"`."""
 
     def gather(self, columns: str, rows: list[Row], sql: str, *parameters: Any) -> None:
-        """`each`, for an INSERT. Equal ones that follow each other become one statement."""
+        """`each`, for an INSERT. Equal ones that follow each other become one statement.
+
+        Its values must have been checked, as a refusal may only come with a later statement.
+        """
         if self._gathered and self._gathered[1:] == (columns, sql, parameters):
             self._gathered[0].extend(rows)
         else:
             self._run_gathered()
-            self._gathered = rows, columns, sql, parameters
+            self._gathered = [*rows], columns, sql, parameters
 
     def _run_gathered(self) -> None:
         """Comes before any other statement."""
@@ -60,7 +63,7 @@ class Database(ABC):
             self.each(columns, rows, sql, *parameters)
 
     def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
-        """`run`, for a transaction's last query. The list may stay empty until the commit."""
+        """`run`, but the list may stay empty until the commit."""
         return self.run(sql, *parameters)
 
     @abstractmethod

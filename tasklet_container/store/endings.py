@@ -24,13 +24,17 @@ _EVENTS = {SUCCEEDED: "job.succeeded", FAILED: "job.failed"}
 _read_policy = json.Decoder(Policy).decode
 _REPORTED = "job INT, number INT, fate INT, started REAL, finished REAL, value BLOB, shown BLOB"
 # A plain success is done with this. Any other run stays RUNNING, without its owner, until it is judged.
+# With `job` in it, the test of the owner cannot tempt a planner to start from the jobs.
 _RECORD = (
     f"UPDATE jobs SET state = CASE cancel WHEN 0 THEN fate ELSE {RUNNING} END, owner = NULL,"
     " started_at = coalesce(started, started_at), finished_at = coalesce(finished, ?), result = value,"
-    " progress = coalesce(shown, progress) FROM r WHERE id = job AND claim + 0 = number + 0 AND owner + 0 = ?"
+    " progress = coalesce(shown, progress) FROM r"
+    " WHERE id = job AND claim + 0 = number + 0 AND owner + 0 * job = ?"
     " RETURNING state, lane, coalesce(batch, 0), quiet, id, finished_at - started_at,"
     " started_at - scheduled_for, awaited, ties"
 )
+#: Of a row that `_RECORD` returns: its state, lane, batch and quietness, and its job.
+_kind_of, _job_of = itemgetter(0, 1, 2, 3), itemgetter(4)
 _TO_JUDGE = "SELECT id, claim, cancel, failures, crashes, policy FROM jobs WHERE id IN [?]"
 
 
@@ -69,10 +73,10 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
          it.started, it.finished, it.result, it.progress and json.encode(it.progress))
         for it in endings
     ]  # fmt: skip
-    recorded = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))
+    recorded = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))  # By kind, then by job.
     groups: list[_Group] = []
     unjudged: list[Row] = []
-    for (state, _, _, quiet), rows in groupby(recorded, itemgetter(0, 1, 2, 3)):
+    for (state, _, _, quiet), rows in groupby(recorded, _kind_of):
         if state == SUCCEEDED:
             groups.append(_Group(succeeded, state, quiet, list(rows)))
         else:
@@ -85,14 +89,14 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
 
 def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> list[_Group]:
     """Give each job its report, and finish it or put it back."""
-    recorded = {row[4]: row for row in rows}
+    recorded = {_job_of(row): row for row in rows}
     sent = {(ending.job, ending.claim): ending for ending in endings}
     alike: dict[tuple[Outcome, int, bool, int, int], list[Row]] = defaultdict(list)
     reports: list[Row] = []
     returns: list[_Return] = []
     unstarted: list[int] = []
     for job, claim, cancel, failures, crashes, stored in tx.db.run(_TO_JUDGE, tx.db.ids(list(recorded))):
-        _, lane, batch, quiet, *_ = row = recorded[job]
+        _, lane, batch, quiet = _kind_of(row := recorded[job])
         ending, policy = sent[job, claim], _read_policy(stored) if stored else NO_POLICY
         has_run = ending.outcome is not Outcome.UNSTARTED
         verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
@@ -118,7 +122,7 @@ def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> l
         )
     if returns:
         _requeue(tx, returns)
-    return [_Group(*key[:3], rows) for key, rows in alike.items()]
+    return [_Group(outcome, state, quiet, rows) for (outcome, state, quiet, _, _), rows in alike.items()]
 
 
 def _follow_up(tx: Transaction, groups: list[_Group]) -> list[int]:
@@ -128,7 +132,7 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> list[int]:
     batches: set[int] = set()
     loud: dict[str, list[int]] = {"job.hung": [], "job.succeeded": [], "job.failed": []}
     for outcome, state, quiet, rows in map(structs.astuple, groups):
-        _, lane, batch, *_ = rows[0]
+        _, lane, batch, _ = _kind_of(rows[0])
         *_, jobs, seconds, lateness, awaited, ties = zip(*rows, strict=True)
         accepted += jobs
         if outcome is not Outcome.UNSTARTED:

@@ -103,6 +103,8 @@ class Postgres(Database):
             self._run_gathered()
 
     def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
+        if self._last:
+            return self.run(sql, *parameters)
         self._last = _translate(sql), parameters, (rows := list[Row]())
         return rows
 

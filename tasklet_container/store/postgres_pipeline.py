@@ -5,6 +5,7 @@ A transaction holds every node's writes up, so its round trips set a cluster's p
 
 import select
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any
 
 import psycopg
@@ -16,6 +17,14 @@ from .database import Row
 _TEXT, _BINARY = pq.Format.TEXT, pq.Format.BINARY
 #: Text and NULL take the type that their place in the statement calls for.
 _OIDS = {int: 20, float: 701, bytes: 17}
+# A plan that was made for a nearly empty table may read all of it, and is kept however it grows. So a
+# statement with a list of over so many characters gets a plan of its own, and the others a new one after
+# so many seconds of work.
+_LONG_LIST, _REPLAN_AFTER = 500, 0.25
+
+
+def _oids(kinds: tuple[type, ...]) -> list[int]:
+    return [_OIDS.get(kind, 0) for kind in kinds]
 
 
 class Pipeline:
@@ -25,6 +34,8 @@ class Pipeline:
         self._names: dict[tuple[Any, ...], bytes] = {}
         self._unconfirmed: list[tuple[Any, ...]] = []
         self._count = 0
+        #: Seconds of work since the plans were last discarded.
+        self._spent = 0.0
         self._ready = select.poll()
         self._pq.enter_pipeline_mode()
 
@@ -33,25 +44,38 @@ class Pipeline:
         for _, parameters in statements:
             if any(type(value) is str and "\0" in value for value in parameters):
                 raise psycopg.DataError("text cannot hold a NUL character")
+        began = monotonic()
+        if self._spent > _REPLAN_AFTER and self._pq.transaction_status == pq.TransactionStatus.INTRANS:
+            self._spent = 0
+            self._send("DISCARD PLANS", ())
         for statement in statements:
             self._send(*statement)
-        return self._fetch()
+        try:
+            return self._fetch()
+        finally:
+            self._spent += monotonic() - began
 
     def _send(self, sql: str, parameters: Sequence[Any]) -> None:
         if not parameters and "SELECT" not in sql:  # Such as COMMIT: there is no plan to keep.
             self._pq.send_query_params(sql.encode(), None, result_format=_BINARY)
             return
         kinds = tuple(map(type, parameters))
-        if (name := self._names.get(key := (sql, kinds))) is None:
-            self._count += 1
-            name = self._names[key] = b"s%d" % self._count
-            self._unconfirmed.append(key)
-            self._pq.send_prepare(name, sql.encode(), [_OIDS.get(kind, 0) for kind in kinds])
         values = [
             value if value is None or type(value) is bytes else str(value).encode() for value in parameters
         ]
         formats = [_BINARY if kind is bytes else _TEXT for kind in kinds] if bytes in kinds else None
-        self._pq.send_query_prepared(name, values, formats, _BINARY)
+        if any(type(value) is str and len(value) > _LONG_LIST for value in parameters):
+            self._pq.send_query_params(sql.encode(), values, _oids(kinds), formats, _BINARY)
+        else:
+            self._pq.send_query_prepared(self._prepared(sql, kinds), values, formats, _BINARY)
+
+    def _prepared(self, sql: str, kinds: tuple[type, ...]) -> bytes:
+        if (name := self._names.get(key := (sql, kinds))) is None:
+            self._count += 1
+            name = self._names[key] = b"s%d" % self._count
+            self._unconfirmed.append(key)
+            self._pq.send_prepare(name, sql.encode(), _oids(kinds))
+        return name
 
     def _fetch(self) -> list[Row]:
         connection, last, failed = self._pq, None, None

@@ -133,11 +133,12 @@ class Sqlite(Database):
 
     def make_room(self) -> None:
         """A sync takes twice as long while the file grows. SQLite ignores what follows its last frame."""
+        if self._free_bytes() < 10 * _USUAL_WAL:
+            return
         with suppress(OSError), open(self._wal_path, "ab", 0) as wal:
-            for _ in range(wal.tell(), _USUAL_WAL, _PAGE) if self._free_bytes() > 10 * _USUAL_WAL else ():
-                wal.write(
-                    bytes(_PAGE)
-                )  # In one piece, the system would cache and rewrite it in larger units.
+            # Written in one piece, it would be cached, and later synced, in units larger than a page.
+            for _ in range(wal.tell(), _USUAL_WAL, _PAGE):
+                wal.write(bytes(_PAGE))
 
     def _free_bytes(self) -> float:
         with suppress(OSError):

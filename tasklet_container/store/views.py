@@ -1,6 +1,6 @@
 """Jobs, runs and batches as clients see them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from msgspec import Raw, json
@@ -42,9 +42,10 @@ def outcome(db: Database, job_id: int, now: float) -> JobView:
     )
 
 
-def outcomes_by_commit(db: Database, ids: Collection[int]) -> Iterator[JobView]:
-    """As `outcome`, but to be read once the transaction has been committed."""
-    return (_view(row, False) for row in db.run_by_commit(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids)))
+def outcomes_by_commit(db: Database, ids: Collection[int]) -> Callable[[], list[JobView]]:
+    """As `outcome`. Call what it returns once the transaction has been committed."""
+    rows = db.run_by_commit(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))
+    return lambda: [_view(row, False) for row in rows]
 
 
 def outlines(db: Database, ids: Collection[int]) -> list[JobView]:

@@ -9,6 +9,8 @@ from .measures import Measures
 from .transaction import Memory, Transaction
 
 T = TypeVar("T")
+#: `each` runs nothing without a row, and no request has this number.
+_NO_REQUEST = "", -1
 
 
 class LeaseLost(StoreError):
@@ -49,7 +51,7 @@ class Writer:
 
     def _open(self, requests: Collection[receipts.Request]) -> Transaction:
         db, memory = self.db, self.memory
-        rows = db.begin_with(receipts.REQUESTS, [*requests] or [("", -1)], self._opening, self.owner)
+        rows = db.begin_with(receipts.REQUESTS, [*requests] or [_NO_REQUEST], self._opening, self.owner)
         version, epoch, last_id, highest, now, alive, nodes, _ = rows[0]
         asked_at = self.clock()
         schema.check_version(db, version)

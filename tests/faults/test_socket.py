@@ -102,6 +102,19 @@ def test_a_client_that_has_stopped_sending_gets_its_replies(rig, ending):
     assert len(replies) == 201 and replies[-1]["result"]["result"] == "last"
 
 
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_a_client_that_leaves_with_a_reply_and_a_request_unread_is_forgotten(rig, padding):
+    before = rig.container.num_fds()
+    for _ in range(20):
+        with Wire(rig) as wire:
+            wire.sendall(line("limits"))
+            wire.recv(1, socket.MSG_PEEK)
+            rig.container.suspend()
+            wire.sendall(b" " * padding + line("limits"))
+        rig.container.resume()
+    until(lambda: rig.client.request("ping") and rig.container.num_fds() <= before)
+
+
 def test_a_client_that_stops_sending_and_then_leaves_is_forgotten(rig):
     job = rig.client.tasklet("echo").options(delay="1h").submit()
     before = connections(rig)

@@ -70,10 +70,10 @@ class Call:
         on_disk: OnDisk | None = None,
     ) -> Awaitable[T]:
         """The command's one write. A resend gets its result from the store, as plain JSON."""
-        if (request := self._request) is None:
-            return self.node.engine.write(work, False, synced, None, on_disk)
+        request = self._request
+        once = work if request is None else lambda tx: receipts.once(tx, request, work)
         return self.node.engine.write(
-            lambda tx: receipts.once(tx, request, work), True, synced, request, on_disk
+            once, repeatable=request is not None, synced=synced, request=request, on_disk=on_disk
         )
 
     def advance(self, work: Callable[[Transaction, T], T], so_far: T) -> Awaitable[T]:

@@ -149,7 +149,7 @@ async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, tim
             return await call.write(add)
         # The job runs while its commit is being synced. The answer waits for both.
         on_disk = asyncio.get_running_loop().create_future()
-        answer = await call.write(add, False, on_disk)
+        answer = await call.write(add, synced=False, on_disk=on_disk)
         is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
         view = await _wait_for_own(call, answer, timeout, is_new)
         if trouble := await on_disk:
@@ -270,9 +270,8 @@ async def trigger(
     maker = _Maker(call, taker, NO_OPTIONS, None, None)
     is_sync = is_sync if sync is None else sync
     waits = is_sync and wait
-    job: JobView = await _submit(
-        call, maker, maker.job((), kwargs), True, None if waits else linger * is_sync
-    )
+    timeout = None if waits else linger if is_sync else 0
+    job: JobView = await _submit(call, maker, maker.job((), kwargs), True, timeout)
     log = await call.read(lambda db: logs.whole(db, job.id, job.attempts)) if waits and verbose else None
     code = return_code(job.state, bool(job.warnings)) if waits else 0
     return {"return_code": code, "job": job, "log": log, "sync": is_sync}

@@ -74,10 +74,12 @@ def entries_of(
     now: float,
 ) -> list[Entry]:
     """Raises `InvalidInput` for a schedule that cannot be honoured."""
+    if not specs:
+        return []
+    from ...schedules.schedule import Schedule  # A start need not wait for cron and time zones.
+
     entries: dict[str, Entry] = {}
     for spec in specs:
-        from ...schedules.schedule import Schedule  # A start need not wait for cron and time zones.
-
         schedule = Schedule(spec, zone, calendars, now)
         if schedule.key in entries:
             raise InvalidInput(f"{taker.tasklet.name} has the schedule {spec.when!r} twice")
