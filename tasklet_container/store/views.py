@@ -137,15 +137,20 @@ def _obstacle(
     return "a job that its batch shares with another"
 
 
-def jobs_ahead(db: Database, job_id: int) -> int:
-    """About how many of its lane's jobs go before a ready one."""
-    rows = db.run(
-        f"SELECT queued, (SELECT id FROM jobs h WHERE state = {READY} AND h.lane = j.lane ORDER BY rank, id"
-        " LIMIT 1) FROM jobs j CROSS JOIN tallies WHERE j.id = ? AND scope = j.lane",
-        job_id,
+def jobs_ahead(db: Database, ids: Collection[int]) -> dict[int, int]:
+    """For each of some ready jobs, about how many of its lane's go before it."""
+    lanes: dict[int, int] = dict(db.run("SELECT id, lane FROM jobs WHERE id IN [?]", db.ids(ids)))
+    heads = db.run(
+        f"SELECT scope, queued, (SELECT id FROM jobs WHERE state = {READY} AND lane = scope ORDER BY rank, id"
+        " LIMIT 1) FROM tallies WHERE scope IN [?]",
+        db.ids(set(lanes.values())),
     )
-    queued, head = rows[0] if rows and rows[0][1] else (1, job_id)
-    return int(min(queued - 1, job_id - head) if head <= job_id else queued - 1)
+    ahead = {}
+    lines = {lane: (queued, head) for lane, queued, head in heads if head}
+    for job, lane in lanes.items():
+        queued, head = lines.get(lane, (1, job))
+        ahead[job] = min(queued - 1, job - head) if head <= job else queued - 1
+    return ahead
 
 
 def jobs_ahead_in_locks(db: Database, job_id: int, most: int = 10_000) -> int:

@@ -14,14 +14,12 @@ from .call import Call
 async def explained(call: Call, find: Callable[[Database], list[JobView]]) -> list[JobView]:
     def read(db: Database) -> tuple[list[JobView], list[tuple[JobView, int]], set[str], int]:
         jobs = find(db)
-        ready = [
-            (job, views.jobs_ahead(db, job.id))
-            for job in jobs
-            if job.state == "queued" and not job.waiting_for
-        ]
+        ready = {job.id: job for job in jobs if job.state == "queued" and not job.waiting_for}
+        ahead = views.jobs_ahead(db, list(ready)) if ready else {}
         # Counting a lock's line is too slow to do for a whole listing.
         in_line = views.jobs_ahead_in_locks(db, jobs[0].id) if len(jobs) == 1 and jobs[0].waiting_for else 0
-        return jobs, ready, queues.suspended(db) if ready else set(), in_line
+        placed = [(job, ahead[job.id]) for job in ready.values()]
+        return jobs, placed, queues.suspended(db) if ready else set(), in_line
 
     jobs, ready, suspended, in_line = await call.read(read)
     if in_line:
