@@ -16,10 +16,10 @@ from .postgres_session import SILENCE, LockTimeout, RefusedEarlier, Session
 from .postgres_vacuum import keep_vacuumed
 
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
-# A job's row is written three times, and its key's pages are spared a split if each version has room.
+# A job's row is written three times. That is quicker where its page, and its key's, have room for it again.
 _TYPES = {
     "KEY": "BIGINT PRIMARY KEY WITH (fillfactor = 30)", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA",
-    "CLUSTERED": "",
+    "CLUSTERED": "", "ROOMY": "WITH (fillfactor = 45)",
 }  # fmt: skip
 #: From what `_as_arrays` made of a column, to its values.
 _UNPACK = {

@@ -27,7 +27,7 @@ TABLES = {
         suspect INT NOT NULL DEFAULT 0, cancel INT NOT NULL DEFAULT 0, abandoned INT NOT NULL DEFAULT 0,
         quiet INT NOT NULL, scheduled_for REAL, submitted_at REAL NOT NULL, started_at REAL,
         finished_at REAL, zone TEXT, actor TEXT, unique_key TEXT, asked_by TEXT, run_by TEXT, policy BLOB,
-        ties BLOB, label BLOB, progress BLOB, report BLOB, result BLOB, arguments BLOB)""",
+        ties BLOB, label BLOB, progress BLOB, report BLOB, result BLOB, arguments BLOB) ROOMY""",
     # Large arguments are kept apart, and NULL in the job's row, which is rewritten at each change of state.
     "large_arguments": "(job KEY, data BLOB NOT NULL)",
     # A job's earlier runs. Its latest is in its own row.

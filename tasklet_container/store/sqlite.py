@@ -18,6 +18,7 @@ _TROUBLE = (
     apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CorruptError, apsw.NotADBError, apsw.CantOpenError,
     apsw.ReadOnlyError, apsw.LockedError, apsw.ProtocolError,
 )  # fmt: skip
+_TYPES = {"KEY": "INTEGER PRIMARY KEY", "INT": "INTEGER", "CLUSTERED": "WITHOUT ROWID", "ROOMY": ""}
 _MOST_ROWS = 256
 _PAGE = 4096
 #: SQLite starts its write-ahead log over after about 1,000 pages.
@@ -35,7 +36,7 @@ class Sqlite(Database):
 
     def __init__(self, path: str) -> None:
         self.label = path
-        self.types = {"KEY": "INTEGER PRIMARY KEY", "INT": "INTEGER", "CLUSTERED": "WITHOUT ROWID"}
+        self.types = _TYPES
         self._wal: int | None = None
         if not os.path.exists(path):
             _damage.pop(path, None)
