@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from math import ceil
 from subprocess import Popen
@@ -53,9 +54,8 @@ async def within(future: asyncio.Future[Any], timeout: float | None) -> bool:
 
 def _later(delay: float, callback: Callable[..., object], *args: object) -> asyncio.TimerHandle:
     """uvloop would round to the nearest tick, and so ring early half of the time."""
-    return asyncio.get_running_loop().call_later(
-        ceil(max(min(delay, 1e10), 0) / _TICK) * _TICK, callback, *args
-    )
+    ticks = ceil(min(max(delay, 0), 1e10) / _TICK)
+    return asyncio.get_running_loop().call_later(ticks * _TICK, callback, *args)
 
 
 def on_exit(process: Popen[bytes]) -> asyncio.Future[int]:
@@ -68,10 +68,8 @@ def on_exit(process: Popen[bytes]) -> asyncio.Future[int]:
 
 def call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *args: Any) -> None:
     """From another thread."""
-    try:  # noqa: SIM105
+    with suppress(RuntimeError):  # The loop has closed.
         loop.call_soon_threadsafe(callback, *args)
-    except RuntimeError:  # The loop has closed.
-        pass
 
 
 def started(target: Callable[[], None], name: str) -> Thread:

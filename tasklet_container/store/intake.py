@@ -68,12 +68,9 @@ def add(
 ) -> Added:
     """`quiet` jobs emit no `job.*` events."""
     added = _number(tx, jobs)
-    fresh = zip(added.ids, jobs, strict=True)
-    new = (
-        [pair for item, pair in enumerate(fresh) if item not in added.borrowed]
-        if added.borrowed
-        else [*fresh]
-    )
+    new = list(zip(added.ids, jobs, strict=True))
+    if added.borrowed:
+        new = [pair for item, pair in enumerate(new) if item not in added.borrowed]
     blocked: dict[int, int] = {}
     if tied := [(job_id, job.ties) for job_id, job in new if job.ties]:
         blocked, doomed = blocking.tie(tx, tied)

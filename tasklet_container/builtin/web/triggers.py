@@ -18,6 +18,7 @@ from .refusals import refusal_code
 from .site import asker, site_of
 from .trigger_formats import from_json, from_xml, to_xml
 
+#: A job that ends within this long spares a second request. A longer wait holds no thread.
 _LINGER = 0.01
 
 
@@ -31,11 +32,8 @@ async def trigger(request: Request) -> Response:
 
     def start() -> tuple[dict[str, Any], bool]:
         order = from_xml(body) if id is None else from_json(id, query, body)
-        # A longer wait is ours and not the command's, so that it holds no thread however long it lasts.
-        return site.container.request(
-            "trigger", id=order.id, parameters=order.parameters, sync=order.sync, wait=False, linger=_LINGER,
-            asked_by=asked_by,
-        ), order.verbose  # fmt: skip
+        asked = {"id": order.id, "parameters": order.parameters, "sync": order.sync, "asked_by": asked_by}
+        return site.container.request("trigger", **asked, wait=False, linger=_LINGER), order.verbose
 
     answer, verbose = await ask.run(start)
     try:
