@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
+from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -89,7 +90,7 @@ class Postgres(Database):
         if not rows:
             return []
         if len(rows) == 1:
-            size = sum(len(value) for value in rows[0] if type(value) is bytes)
+            size = sum(map(length_hint, rows[0]))
             return self._perform(_with_row(columns, sql), (*rows[0], *parameters), size / _SLOWEST)
         arrays = _as_arrays(columns, rows) if len(rows) <= _MOST_ROWS else None
         if arrays is None or (size := sum(map(len, arrays))) > _MOST_BYTES:
