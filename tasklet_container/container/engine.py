@@ -172,11 +172,14 @@ class Engine:
     def _write_round(self, writes: list[_Write], riders: list[Rider], outside: bool) -> None:
         tx = self._transact(writes, riders, outside)
         call_back(self._loop, self._finish, writes, riders, tx)
-        if isinstance(tx, Transaction) and not (tx.sync or self.shared):
-            waiting = [write.on_disk for write in writes if write.on_disk]
-            # After a large round too, or the next checkpoint would wait for all of it.
-            if waiting or len(tx.finished) > _LARGE_ROUND:
-                self._syncer.ask(waiting)
+        if isinstance(tx, Exception):
+            return
+        waiting = [write.on_disk for write in writes if write.on_disk]
+        if tx.sync or self.shared:
+            for on_disk in waiting:
+                call_back(self._loop, settle, on_disk, None)
+        elif waiting or len(tx.finished) > _LARGE_ROUND:  # The next checkpoint would wait for a large one.
+            self._syncer.ask(waiting)
 
     def _transact(self, writes: list[_Write], riders: list[Rider], outside: bool) -> Transaction | Exception:
         def work(tx: Transaction) -> Transaction:
@@ -224,8 +227,6 @@ class Engine:
                 rider.committed(tx)
         finally:
             for write in writes:
-                if write.on_disk and (tx.sync or self.shared):
-                    settle(write.on_disk, None)
                 if not write.error:
                     settle(write.future, write.result)
                 elif not write.future.done():

@@ -61,8 +61,7 @@ class Node:
             tx.sync = True
 
         await self.changed.until(lambda: self.has_imported)
-        while self.supervisor.spares:
-            self.supervisor.spares.pop().discard()
+        self.supervisor.discard_spare()
         self.engine.insist(make_room)
 
     @property

@@ -101,7 +101,7 @@ async def _serve(
     logging.raiseExceptions = False  # A full disk costs log lines, and nothing more.
     _log.setLevel(logging.INFO)
     node = Node(home, settings, writer, logbook)
-    node.supervisor.spares += [spare] if spare else []
+    node.supervisor.spare = spare
     server = ControlServer(node)
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, node.stop)

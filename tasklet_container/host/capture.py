@@ -16,7 +16,8 @@ from functools import partial, wraps
 from typing import Any
 
 from ..model.context import current_run
-from .children import JOB_VARIABLE, Children
+from ..model.environment import JOB_VARIABLE
+from .children import Children
 
 
 class _Bytes(io.RawIOBase):

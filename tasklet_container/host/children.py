@@ -9,8 +9,8 @@ from contextlib import suppress
 from subprocess import Popen, TimeoutExpired
 from typing import Any
 
-#: Marks a run's descendants, so that those whose parent has exited can still be found.
-JOB_VARIABLE = "TASKLETS_JOB"
+from ..model.environment import JOB_VARIABLE
+
 _PIPE_HOLDS = 1 << 20
 
 

@@ -14,7 +14,8 @@ from typing import Any
 
 import msgspec
 
-from ..model.messages import CODE_VARIABLE, Code
+from ..model.environment import CODE_VARIABLE
+from ..model.messages import Code
 from ..model.plugins import Snapshot
 
 _sources: dict[str, bytes] = {}

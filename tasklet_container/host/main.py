@@ -4,7 +4,7 @@ import os
 import sys
 
 from tasklet_container.host import importer
-from tasklet_container.model.messages import CODE_VARIABLE
+from tasklet_container.model.environment import CODE_VARIABLE
 
 if CODE_VARIABLE not in os.environ:
     from tasklet_container.host.spare import wait_for_code

@@ -22,8 +22,6 @@ SLOT: Final = 6
 ZONE: Final = 7
 BATCH: Final = 8
 
-#: Names the file that holds a host's `Code`.
-CODE_VARIABLE = "TASKLETS_CODE"
 #: Makes a host write every thread's stack to its stderr, even while the GIL is held.
 DUMP_SIGNAL: int = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
 

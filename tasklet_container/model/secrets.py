@@ -6,11 +6,10 @@ from typing import Any
 
 MASK = "********"
 _SHORTEST = 4  # Hiding a shorter value would riddle ordinary text.
-_SECRET_NAME = re.compile(r"(token|passw(or)?d|secret|api[_-]?key)(?![a-z])")
 
 
 def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name.lower()))
+    return bool(re.search(r"(token|passw(or)?d|secret|api[_-]?key)(?![a-z])", name.lower()))
 
 
 def mask_text(text: str, secrets: Iterable[str] = ()) -> str:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from random import random
 from typing import NamedTuple
 
-from msgspec import Struct, json, structs
+from msgspec import json, structs
 
 from ..model.jobs import Ending, Error, Outcome, Report
 from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
@@ -55,7 +55,7 @@ class _Return(NamedTuple):
     verdict: Verdict
 
 
-class _Group(Struct):
+class _Group(NamedTuple):
     """Runs of one lane and batch that ended alike."""
 
     outcome: Outcome
@@ -84,7 +84,8 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
     if unjudged:
         groups += _judge_all(tx, unjudged, endings)
     tx.newsworthy = True
-    return _follow_up(tx, groups)
+    _follow_up(tx, groups)
+    return sorted(map(_job_of, recorded))
 
 
 def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> list[_Group]:
@@ -125,16 +126,14 @@ def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> l
     return [_Group(outcome, state, quiet, rows) for (outcome, state, quiet, _, _), rows in alike.items()]
 
 
-def _follow_up(tx: Transaction, groups: list[_Group]) -> list[int]:
-    """Count the runs, emit their events, and release what waited for them. Returns their jobs."""
-    accepted: list[int] = []
+def _follow_up(tx: Transaction, groups: list[_Group]) -> None:
+    """Count the runs, emit their events, and release what waited for them."""
     tied: list[Finished] = []
     batches: set[int] = set()
     loud: dict[str, list[int]] = {"job.hung": [], "job.succeeded": [], "job.failed": []}
-    for outcome, state, quiet, rows in map(structs.astuple, groups):
+    for outcome, state, quiet, rows in groups:
         _, lane, batch, _ = _kind_of(rows[0])
         *_, jobs, seconds, lateness, awaited, ties = zip(*rows, strict=True)
-        accepted += jobs
         if outcome is not Outcome.UNSTARTED:
             tx.runs.append(Runs(lane, outcome, seconds, lateness[-1]))
         if outcome is Outcome.HUNG and not quiet:
@@ -152,7 +151,6 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> list[int]:
         events.emit_about_jobs(tx, event, loud[event])
     if tied or batches:
         cancel_queued(tx, conclude(tx, tied, batches))
-    return accepted
 
 
 def _as_recorded(ending: Ending, policy: Policy, verdict: Verdict) -> Ending:

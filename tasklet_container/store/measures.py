@@ -6,8 +6,6 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from msgspec import structs
-
 from ..model.jobs import Outcome, iso
 from .database import Database
 from .transaction import Transaction
@@ -35,7 +33,7 @@ class Measures:
 
     def add(self, tx: Transaction) -> None:
         runs, total, latest = self._runs, self._seconds, self._latest
-        for lane, outcome, seconds, lateness in map(structs.astuple, tx.runs):
+        for lane, outcome, seconds, lateness in tx.runs:
             for bucket, alike in groupby(seconds, _bucket_of):
                 runs[lane, outcome, bucket] += len(list(alike))
             total[lane] += sum(seconds)

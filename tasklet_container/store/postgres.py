@@ -148,14 +148,15 @@ class Postgres(Database):
 
     def commit(self, sync: bool = False, notify: bool = False) -> None:
         self._run_gathered()
-        last, self._last = self._last, None
-        if last:
-            self._session.send(*last[:2])
+        wanted: list[Row] | None = None
+        if self._last:
+            (sql, parameters, wanted), self._last = self._last, None
+            self._session.send(sql, parameters)
         self._defers = self._one_by_one = False
         try:
             rows = self._execute(f"NOTIFY tasklets, '{self._name}'; COMMIT" if notify else "COMMIT")
-            if last:
-                last[2].extend(rows)
+            if wanted is not None:
+                wanted.extend(rows)
         except (RefusedEarlier, LockTimeout):
             raise
         except StoreError as error:

@@ -10,6 +10,8 @@ READY, BLOCKED, RUNNING, SUCCEEDED, FAILED, CANCELLED = range(6)
 LARGEST_IN_ROW = 32 * 1024
 #: For a query in which the job is `j`.
 WHOLE_ARGUMENTS = "coalesce(j.arguments, (SELECT data FROM large_arguments WHERE job = j.id))"
+#: For a query on `tallies`: the lane's next ready job.
+LANE_HEAD = f"(SELECT id FROM jobs WHERE state = {READY} AND lane = scope ORDER BY rank, id LIMIT 1)"
 
 TABLES = {
     # last_id: job ids up to it are taken even if no row has them. epoch: moves when the catalog changes.

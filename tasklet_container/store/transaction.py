@@ -2,19 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from .catalog import Catalog, Lane
 from .database import Database
-from .schema import READY
+from .schema import LANE_HEAD
 
 #: Where each stored state is counted in a tally: queued, running, succeeded, failed, cancelled.
 TALLY = (0, 0, 1, 2, 3, 4)
 _NEXT_WAKE = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
 
 
-class Runs(Struct, gc=False):
+class Runs(NamedTuple):
     """Runs of one lane that ended alike."""
 
     lane: int
@@ -38,8 +39,7 @@ class Memory:
 
     def rebuild(self, db: Database) -> None:
         rows = db.run(
-            f"SELECT scope, queued, (SELECT id FROM jobs WHERE state = {READY} AND lane = scope"
-            f" ORDER BY rank, id LIMIT 1), ({_NEXT_WAKE}) FROM tallies WHERE scope > 0 AND queued > 0"
+            f"SELECT scope, queued, {LANE_HEAD}, ({_NEXT_WAKE}) FROM tallies WHERE scope > 0 AND queued > 0"
         )
         self.ready = {lane for lane, _, head, _ in rows if head}
         self.queued = sum(row[1] for row in rows)

@@ -11,7 +11,7 @@ from ..model.secrets import mask
 from ..model.text import format_duration
 from . import blocking
 from .database import Database, Row
-from .schema import BLOCKED, READY, RUNNING, WHOLE_ARGUMENTS
+from .schema import BLOCKED, LANE_HEAD, RUNNING, WHOLE_ARGUMENTS
 from .transaction import TALLY
 
 T = TypeVar("T")
@@ -141,9 +141,7 @@ def jobs_ahead(db: Database, ids: Collection[int]) -> dict[int, int]:
     """For each of some ready jobs, about how many of its lane's go before it."""
     lanes: dict[int, int] = dict(db.run("SELECT id, lane FROM jobs WHERE id IN [?]", db.ids(ids)))
     heads = db.run(
-        f"SELECT scope, queued, (SELECT id FROM jobs WHERE state = {READY} AND lane = scope ORDER BY rank, id"
-        " LIMIT 1) FROM tallies WHERE scope IN [?]",
-        db.ids(set(lanes.values())),
+        f"SELECT scope, queued, {LANE_HEAD} FROM tallies WHERE scope IN [?]", db.ids(set(lanes.values()))
     )
     ahead = {}
     lines = {lane: (queued, head) for lane, queued, head in heads if head}

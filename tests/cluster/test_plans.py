@@ -1,9 +1,8 @@
 """PostgreSQL's plans for a nearly empty store do not outlast a burst."""
 
-import psycopg
 import pytest
 
-from tests.cluster.nodes import prepare
+from tests.cluster.nodes import prepare, sql
 from tests.support.rig import until
 
 BURST = 3000
@@ -29,12 +28,11 @@ def work(client, count):
 def test_the_rows_read_for_a_burst_are_in_proportion_to_it(make_rig, database, small):
     node = prepare(make_rig(database), "@tasklet\ndef note(): print('noted')")
     client = node.start()
-    with psycopg.connect(database, autocommit=True) as connection:
-        work(client, small)
-        connection.execute("VACUUM ANALYZE")
-        for count in (1, 3, BURST):
-            work(client, count)
-        node.stop()
-        until(lambda: not connection.execute(_NODES).fetchall())  # A session reports as it ends.
-        [(read,)] = connection.execute(_READ)
+    work(client, small)
+    sql(database, "VACUUM ANALYZE")
+    for count in (1, 3, BURST):
+        work(client, count)
+    node.stop()
+    until(lambda: not sql(database, _NODES))  # A session reports as it ends.
+    [(read,)] = sql(database, _READ)
     assert read < 20 * 3 * BURST  # About 10 for each job; with stale plans, over 25.

@@ -1,19 +1,17 @@
-import psycopg
 import pytest
 
 from tasklet_container.store.postgres_vacuum import AT_ANY_TIME, IN_A_LULL, is_due
-from tests.cluster.nodes import prepare
+from tests.cluster.nodes import prepare, sql
 from tests.support.rig import until
 
 
 def test_a_burst_of_jobs_is_followed_by_a_vacuum(make_rig, database):
     node = prepare(make_rig(database), "@tasklet\ndef noop(): pass")
     noop = node.start().tasklet("noop")
-    with psycopg.connect(database, autocommit=True) as connection:
-        connection.execute("ALTER TABLE tasklets.jobs SET (autovacuum_enabled = off)")
-        noop.submit_many([{}] * IN_A_LULL).wait(60)
-        done = "SELECT 1 FROM pg_stat_user_tables WHERE relname = 'jobs' AND vacuum_count > 0"
-        until(lambda: connection.execute(done).fetchall())
+    sql(database, "ALTER TABLE jobs SET (autovacuum_enabled = off)")
+    noop.submit_many([{}] * IN_A_LULL).wait(60)
+    done = "SELECT 1 FROM pg_stat_user_tables WHERE relname = 'jobs' AND vacuum_count > 0"
+    until(lambda: sql(database, done))
 
 
 @pytest.mark.parametrize(

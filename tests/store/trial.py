@@ -237,7 +237,7 @@ class Trial:
                 ends.append((job, how, own_fault, delay))
                 self.seen[str(how)] += 1
         accepted = endings.finish_if_claimed(tx, owner, sent + sent[:1])
-        assert sorted(accepted) == [job.id for job, *_ in ends]
+        assert accepted == [job.id for job, *_ in ends]
         self._ended(tx, ends)
 
     def kill_owner(self, tx):

@@ -48,9 +48,9 @@ def _shortened(text: str, most: int) -> str:
 
 
 def pretty(value: Any) -> str:
-    text = json.dumps(mask(value), ensure_ascii=False)
+    text = json.dumps(masked := mask(value), ensure_ascii=False)
     if 80 < len(text) <= LONGEST_VALUE:
-        text = json.dumps(mask(value), ensure_ascii=False, indent=2)
+        text = json.dumps(masked, ensure_ascii=False, indent=2)
     return harmless(_shortened(text, LONGEST_VALUE))
 
 

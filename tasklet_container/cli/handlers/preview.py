@@ -5,12 +5,10 @@ import time
 from datetime import datetime
 from typing import Any
 
-from msgspec import structs
-
 from ...config.container import ContainerSettings, load_container_settings
+from ...container.scheduler.agenda import calendars_of
 from ...model.errors import Unavailable
 from ...model.specs import make_spec
-from ...schedules.calendars import Calendar
 from ...schedules.schedule import Schedule
 from ...schedules.when import read_moment
 from ...schedules.zones import find_zone, to_instant
@@ -31,10 +29,9 @@ def _settings(context: Context) -> ContainerSettings:
 
 def next_slots(context: Context, schedule: str, from_: str | None, count: int, **options: Any) -> None:
     settings, spec = _settings(context), make_spec(schedule, **options)
-    calendars = {name: Calendar(**structs.asdict(each)) for name, each in settings.calendars.items()}
     zone = find_zone(spec.tz or settings.timezone)
     since = int(time.time()) if from_ is None else to_instant(zone, read_moment(from_, "--from"))
-    found = Schedule(spec, settings.timezone, calendars, since)
+    found = Schedule(spec, settings.timezone, calendars_of(settings), since)
     slots: list[datetime] = []
     slot: float | None = since
     while len(slots) < min(count, spec.times or count) and (slot := found.next_after(slot or since, since)):

@@ -22,6 +22,7 @@ from ...container.dispatch.takers import Provider
 from ...container.plugins.fitting import Fitted, fit
 from ...container.scheduler.in_force import InForce
 from ...model import messages as m
+from ...model.environment import CODE_VARIABLE
 from ...model.errors import LoadError, NotFound, did_you_mean
 from ...model.home import Home
 from ...model.plugins import Snapshot
@@ -73,7 +74,7 @@ class Inspection:
             folder = Path(name)
             (folder / "code").write_bytes(m.pack(code))
             (folder / "settings").write_bytes(m.pack(self.settings.settings.get(code.plugin.name, {})))
-            environment = os.environ | self.environment | {m.CODE_VARIABLE: str(folder / "code")}
+            environment = os.environ | self.environment | {CODE_VARIABLE: str(folder / "code")}
             process = await asyncio.create_subprocess_exec(
                 sys.executable, "-P", "-m", f"{__package__}.probe", name, str(limit),
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,

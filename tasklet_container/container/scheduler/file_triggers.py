@@ -13,6 +13,7 @@ from ...store.transaction import Transaction
 from ..discovery.files import FileStamp, FileWatch
 from ..discovery.watcher import Watcher
 from ..dispatch.takers import Taker
+from ..tasks import call_back
 
 if TYPE_CHECKING:
     from ..node import Node
@@ -24,7 +25,7 @@ async def follow_files(node: Node, taker: Taker, pattern: str) -> None:
     """Runs until it is cancelled."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
     watch = FileWatch(node.home.root, pattern)
-    watcher = Watcher(partial(loop.call_soon_threadsafe, changed.set), watch.matters)  # type: ignore[arg-type]
+    watcher = Watcher(partial(call_back, loop, changed.set), watch.matters)
     # Files are a machine's own, so each node keeps its own record of them.
     name = "/".join((os.uname().nodename if node.engine.shared else "", *taker.key))
     forget_at = 0.0

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ...model import messages as m
+from ...model.environment import CODE_VARIABLE
 from ...model.jobs import Outcome
 from ..logbook import PluginLog
 from ..tasks import Alarm, spawn
@@ -39,14 +40,14 @@ class Supervisor:
         self._patrol = Alarm(self._look)
         self._pace: float | None = None
         self.usage = Usage()
-        #: Hosts that have no plugin yet. There is one while the container starts.
-        self.spares: list[HostProcess] = []
+        #: A host that has no plugin yet. There is one while the container starts.
+        self.spare: HostProcess | None = None
 
     def start(
         self, version: Version, role: Role, actor: str | None, log: PluginLog, on_loss: Callable[[Host], None]
     ) -> Host:
         try:
-            host = Host(version.start_process(self.spares), version, role, actor, log, self)
+            host = Host(self._process_for(version), version, role, actor, log, self)
         except OSError as error:
             raise version.error(f"no host could be started: {error}") from None
         survivors.record(self._node.home, host.pid)
@@ -54,6 +55,20 @@ class Supervisor:
         self.hosts.add(host)
         self._on_loss[host] = on_loss
         return host
+
+    def _process_for(self, version: Version) -> HostProcess:
+        """The spare has no profile's environment, and has imported the container's own libraries."""
+        if (spare := self.spare) and not (version.env or version.site):
+            if spare.give_code(version.path):
+                self.spare = None
+                return spare
+            self.discard_spare()
+        return HostProcess(self._node.home, version.label, version.env | {CODE_VARIABLE: version.path})
+
+    def discard_spare(self) -> None:
+        if self.spare:
+            self.spare.discard()
+            self.spare = None
 
     def host_of(self, job: int | None) -> Host | None:
         return next((host for host in list(self.hosts) if job in host.runs), None)

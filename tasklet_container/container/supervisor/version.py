@@ -9,7 +9,6 @@ from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.home import Home
 from ...model.tasklets import Tasklet
-from .process import HostProcess
 
 FOLDER = "code"
 _numbers = count(1)
@@ -17,24 +16,17 @@ _numbers = count(1)
 
 class Version:
     def __init__(self, home: Home, code: m.Code, setup: m.Load, env: dict[str, str]) -> None:
-        self._home, self._env, self.setup = home, env, setup
+        self._home, self.env, self.setup = home, env, setup
         self.origin, self.digest, self.site = code.plugin.origin, code.plugin.digest, code.site
         self.plugin = code.plugin.name
         self.label = f"{setup.profile}/{code.plugin.name}"
         #: As the plugin declares them, once a host has imported it.
         self.tasklets: list[Tasklet] = []
-        self._path = home.in_state(FOLDER, f"{os.getpid()}-{next(_numbers)}")
-        weakref.finalize(self, _remove, self._path)
-        with open(self._path, "wb") as file:
+        #: The file that holds its code.
+        self.path = home.in_state(FOLDER, f"{os.getpid()}-{next(_numbers)}")
+        weakref.finalize(self, _remove, self.path)
+        with open(self.path, "wb") as file:
             file.write(m.pack(code))
-
-    def start_process(self, spares: list[HostProcess]) -> HostProcess:
-        """A spare has no profile's environment, and has imported the container's own libraries."""
-        if spares and not (self._env or self.site):
-            if (spare := spares.pop()).give_code(self._path):
-                return spare
-            spare.discard()
-        return HostProcess(self._home, self.label, self._env | {m.CODE_VARIABLE: self._path})
 
     def error(self, cause: str, file: str | None = None, line: int | None = None) -> LoadError:
         return LoadError(cause, self._home.shown(file or self.origin), line)
