@@ -53,11 +53,14 @@ def start_spare(home: Home) -> HostProcess | None:
 
 
 def _shared_file() -> FileIO:
-    if sys.platform == "linux":
+    # A Python built for old C libraries, as conda-forge's is, lacks this call even on Linux.
+    if hasattr(os, "memfd_create"):
         return FileIO(os.memfd_create("journal"), "r+")
     import tempfile
 
-    return tempfile.TemporaryFile(buffering=0)
+    # A file in memory costs no disk writes, and still works when the disk is full.
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    return tempfile.TemporaryFile(buffering=0, dir=in_memory)
 
 
 def kill_tree(pid: int, with_strays: bool) -> None:
