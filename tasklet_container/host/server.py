@@ -109,8 +109,8 @@ class Host:
         stopped = {message.job for message in messages if type(message) is m.Stop}
         for message in messages:
             if stopped and isinstance(message, m.HandOver):
-                unwanted = [ticket for ticket in message.tickets if ticket[m.JOB] in stopped]
-                message.tickets = [ticket for ticket in message.tickets if ticket[m.JOB] not in stopped]
+                unwanted = [ticket for ticket in message.tickets if ticket.job in stopped]
+                message.tickets = [ticket for ticket in message.tickets if ticket.job not in stopped]
                 self._send(m.News(unstarted(unwanted)))
             self._obey(message)
 
@@ -225,7 +225,7 @@ class Host:
         """A job that has not started is given back instead."""
         for worker in list(self._busy):
             with worker.guard:
-                waiting = any(ticket[m.JOB] == job for ticket in worker.tickets)
+                waiting = any(ticket.job == job for ticket in worker.tickets)
             if waiting:
                 self.report(worker)
             if (run := worker.current) and run.job_id == job:

@@ -11,9 +11,9 @@ from time import monotonic, sleep, time
 from typing import TYPE_CHECKING, NoReturn
 
 from ..model.context import current_run
-from ..model.jobs import Ending, Outcome
+from ..model.jobs import ClaimedRun, Ending, Outcome
 from ..model.journal import Page
-from ..model.messages import CLAIM, JOB, SLOT, HandOver, LogChunk, News, Ticket
+from ..model.messages import HandOver, LogChunk, News
 from ..model.signals import Cancelled
 from .runs import HostRun
 
@@ -49,7 +49,7 @@ class Worker(threading.Thread):
         self.reporting = threading.RLock()
         self.current: HostRun | None = None
         self.since = 0.0
-        self.tickets: deque[Ticket] = deque()
+        self.tickets: deque[ClaimedRun] = deque()
         self._endings: list[Ending] = []
         self._logs: list[LogChunk] = []
         self._raised_in = False
@@ -79,29 +79,29 @@ class Worker(threading.Thread):
             with guard:
                 if not tickets:
                     return
-                slot = tickets[0][SLOT]
+                slot = tickets[0].scheduled_for
                 early = slot and slot - time()
                 if not (early and 0 < early < _FURTHEST_AHEAD):
                     early = None
-                    _, job, lane, claim, attempt, arguments, slot, zone, _ = tickets.popleft()
-                    name, is_payload = lanes[lane]
-                    run = self.current = HostRun(job, claim, attempt, name)
+                    claimed = tickets.popleft()
+                    name, is_payload = lanes[claimed.lane]
+                    run = self.current = HostRun(claimed.job, claimed.claim, claimed.attempt, name)
                     self.since = since = monotonic()
             if early:
                 sleep(early)
                 continue
             if slot:
-                run.scheduled_for, run.zone = slot, zone
+                run.scheduled_for, run.zone = slot, claimed.zone
             current_run.set(run)
             started = time()
             try:
                 try:
-                    page.start(job, since)
+                    page.start(claimed.job, since)
                     runnable = runnables[name]
                     value = (
-                        runnable.call_with_first(arguments, run)
+                        runnable.call_with_first(claimed.arguments, run)
                         if is_payload
-                        else runnable.call(arguments, run)
+                        else runnable.call(claimed.arguments, run)
                     )
                     if runnable.is_async:
                         value = self.host.event_loop.wait_for(value, run)
@@ -166,8 +166,8 @@ class Worker(threading.Thread):
         return News(endings, logs)
 
 
-def unstarted(tickets: Iterable[Ticket], delay: float = 0.0) -> list[Ending]:
-    return [Ending(ticket[JOB], ticket[CLAIM], Outcome.UNSTARTED, delay=delay) for ticket in tickets]
+def unstarted(tickets: Iterable[ClaimedRun], delay: float = 0.0) -> list[Ending]:
+    return [Ending(ticket.job, ticket.claim, Outcome.UNSTARTED, delay=delay) for ticket in tickets]
 
 
 def _note_fork() -> None:

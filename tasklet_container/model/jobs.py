@@ -39,6 +39,21 @@ class Error(Struct, frozen=True):
     traceback: str | None = None
 
 
+class ClaimedRun(Struct, array_like=True, order=True, gc=False):
+    """One attempt at a job, from its claim until it ends. Runs sort by which should start first."""
+
+    priority: int
+    job: int
+    lane: int
+    #: Rises with each claim of the job, so that the report of an earlier run is refused.
+    claim: int
+    attempt: int
+    arguments: bytes
+    scheduled_for: float | None = None
+    zone: str | None = None
+    batch: int | None = None
+
+
 class Ending(Struct, array_like=True, omit_defaults=True, gc=False):
     """What the holder of a claim says about its run."""
 

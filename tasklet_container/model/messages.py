@@ -2,25 +2,14 @@
 
 import signal
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from .jobs import Ending, Outcome, Progress
+from .jobs import ClaimedRun, Ending, Outcome, Progress
 from .plugins import Snapshot
 from .tasklets import Tasklet
-
-#: rank, job, lane, claim, attempt, arguments, scheduled_for, zone, batch. A store row, passed on as it is.
-Ticket = tuple[int, int, int, int, int, bytes, float | None, str | None, int | None]
-JOB: Final = 1
-LANE: Final = 2
-CLAIM: Final = 3
-ATTEMPT: Final = 4
-ARGUMENTS: Final = 5
-SLOT: Final = 6
-ZONE: Final = 7
-BATCH: Final = 8
 
 #: Makes a host write every thread's stack to its stderr, even while the GIL is held.
 DUMP_SIGNAL: int = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
@@ -54,7 +43,7 @@ class HandOver(Message):
     """Jobs for one thread to run in order."""
 
     id: int
-    tickets: list[Ticket]
+    tickets: list[ClaimedRun]
     #: For each lane: the tasklet, and whether the arguments are a queue's payload.
     lanes: dict[int, tuple[str, bool]]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ..model.jobs import iso
-from . import steering, values
+from . import job_control, values
 from .database import Database
 from .schema import READY
 from .transaction import Transaction
@@ -98,7 +98,7 @@ def stop(tx: Transaction, actor: str, force: bool) -> None:
     tx.db.run("UPDATE actors SET stopping = 1 WHERE id = ?", actor)
     if force:
         jobs = tx.db.column("SELECT abs(turn) FROM locks WHERE name = ?", lock_of(actor))
-        steering.cancel(tx, jobs, f"actor {actor} was stopped", force=True)
+        job_control.cancel(tx, jobs, f"actor {actor} was stopped", force=True)
     tx.catalog_changed()
 
 

@@ -2,28 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import groupby
-from operator import itemgetter
+from itertools import groupby, starmap
+from operator import attrgetter
 
 from msgspec import json
 
-from ..model.messages import ARGUMENTS, BATCH, JOB, LANE, Ticket
+from ..model.jobs import ClaimedRun
 from ..model.policy import Policy
-from .database import Row
 from .schema import READY, RUNNING, WHOLE_ARGUMENTS
 from .transaction import Transaction
 
-# A job that is large, has crashed or is an actor's must travel alone, and is peeked without its arguments.
-_TICKET = (
-    "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, CASE WHEN j.suspect = 0 AND j.actor IS NULL"
-    " THEN j.arguments END, j.scheduled_for, j.zone, j.batch"
-)
+#: The fields of a `ClaimedRun`, given the SQL for its arguments.
+_run_with = "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, {}, j.scheduled_for, j.zone, j.batch".format
+# A job that is large, has been in a crash or is an actor's must travel alone. Empty arguments say so.
+_PEEKED = _run_with("coalesce(CASE WHEN j.suspect = 0 AND j.actor IS NULL THEN j.arguments END, ?)")
 _PEEK_ONE = (
-    f"SELECT {_TICKET} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
+    f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
     " ORDER BY rank, id LIMIT ? OFFSET ?"
 )
 _PEEK_MANY = (
-    f"SELECT {_TICKET} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = {READY}"
+    f"SELECT {_PEEKED} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = {READY}"
     " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ?]"
 )
 _TAKE = (
@@ -38,19 +36,17 @@ NO_POLICY = Policy()
 
 def peek(
     tx: Transaction, lanes: Collection[int], limit: int, priorities: tuple[int, int] = ANY_PRIORITY
-) -> dict[int, list[Ticket]]:
+) -> dict[int, list[ClaimedRun]]:
     """The first ready jobs of each lane that has any, in order."""
-    found: dict[int, list[Ticket]] = defaultdict(list)
+    found: dict[int, list[ClaimedRun]] = defaultdict(list)
     if len(lanes) == 1:
         [lane] = lanes
         if rows := peek_on(tx, lane, limit, 0, priorities):
             found[lane] = rows
     else:
-        ticket: Row
-        for ticket in sorted(
-            tx.db.each("lane INT", [(lane,) for lane in lanes], _PEEK_MANY, *priorities, limit)
-        ):
-            found[ticket[LANE]].append(ticket)
+        of_all = tx.db.each("lane INT", [(lane,) for lane in lanes], _PEEK_MANY, b"", *priorities, limit)
+        for run in starmap(ClaimedRun, sorted(of_all)):
+            found[run.lane].append(run)
     if priorities is ANY_PRIORITY:
         tx.memory.ready.difference_update(lane for lane in lanes if lane not in found)
     return found
@@ -58,35 +54,35 @@ def peek(
 
 def peek_on(
     tx: Transaction, lane: int, limit: int, skip: int, priorities: tuple[int, int] = ANY_PRIORITY
-) -> list[Ticket]:
-    return tx.db.run(_PEEK_ONE, lane, *priorities, limit, skip)
+) -> list[ClaimedRun]:
+    return list(starmap(ClaimedRun, tx.db.run(_PEEK_ONE, b"", lane, *priorities, limit, skip)))
 
 
-def in_full(tx: Transaction, job: int) -> tuple[Ticket, bool]:
-    """A ready job's ticket, always with its arguments, and whether it is suspected of crashing a host."""
-    [row] = tx.db.run(f"SELECT {_TICKET}, {WHOLE_ARGUMENTS}, suspect FROM jobs j WHERE id = ?", job)
-    *ticket, arguments, suspect = row
-    ticket[ARGUMENTS] = arguments
-    return tuple(ticket), bool(suspect)
+def in_full(tx: Transaction, job: int) -> tuple[ClaimedRun, bool]:
+    """A ready job's next run, always with its arguments, and whether it is suspected of crashing a host."""
+    [(*run, suspect)] = tx.db.run(
+        f"SELECT {_run_with(WHOLE_ARGUMENTS)}, suspect FROM jobs j WHERE id = ?", job
+    )
+    return ClaimedRun(*run), bool(suspect)
 
 
 def take(
     tx: Transaction,
-    tickets: Sequence[Ticket],
+    runs: Sequence[ClaimedRun],
     owner: int,
     run_by: str,
     policy: Policy = NO_POLICY,
     into: int | None = None,
 ) -> None:
     """Claim peeked jobs. `into` moves one queue lane's jobs to the lane of the tasklet that takes them."""
-    jobs = list(map(itemgetter(JOB), tickets))
+    jobs = [run.job for run in runs]
     stored = None if policy == NO_POLICY else json.encode(policy)
     first, last = min(jobs), max(jobs)
     if last - first + 1 == len(jobs):  # As in a batch. No look-up for each job saves a fifth.
         tx.db.run(_TAKE_STRETCH, owner, run_by, tx.now, stored, into, first, last)
     else:
         tx.db.run(_TAKE_LISTED, owner, run_by, tx.now, stored, into, tx.db.ids(jobs))
-    for (lane, batch), group in groupby(tickets, itemgetter(LANE, BATCH)):
+    for (lane, batch), group in groupby(runs, attrgetter("lane", "batch")):
         tx.count(lane, batch, READY, -(n := len(list(group))))
         tx.count(into or lane, batch, RUNNING, n)
     tx.moved += jobs

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..model.errors import InvalidInput, NotFound, did_you_mean
-from ..model.messages import Ticket
-from . import claims, intake, listing, steering
+from ..model.jobs import ClaimedRun
+from . import claims, intake, job_control, listing
 from .catalog import Lane
 from .database import Database
 from .transaction import Transaction
@@ -52,14 +52,14 @@ def suspend(tx: Transaction, name: str, suspended: bool) -> None:
 def drop(tx: Transaction, name: str) -> None:
     tx.flush()
     left = listing.find(tx.db, listing.Selection(states=("queued", "running"), queue=name), listing.NEWEST)
-    steering.cancel(tx, left, f"queue {name} was deleted")
+    job_control.cancel(tx, left, f"queue {name} was deleted")
     tx.db.run("DELETE FROM queues WHERE name = ?", name)
     tx.catalog_changed()
 
 
 def claim(
     tx: Transaction, name: str, topic: str | None, priorities: tuple[int, int], owner: int, run_by: str
-) -> Ticket | None:
+) -> ClaimedRun | None:
     if tx.catalog.queues.get(name, True):
         return None
     known = tx.catalog.lanes
@@ -69,11 +69,11 @@ def claim(
     heads = claims.peek(tx, lanes, 1, priorities) if lanes else {}
     if not heads:
         return None
-    ticket = min(tickets[0] for tickets in heads.values())
-    claims.take(tx, [ticket], owner, run_by)
+    run = min(runs[0] for runs in heads.values())
+    claims.take(tx, [run], owner, run_by)
     # A client outlives a power loss of the container's machine, so its claim number must too.
     tx.sync = True
-    return ticket
+    return run
 
 
 def describe(db: Database) -> list[dict[str, Any]]:

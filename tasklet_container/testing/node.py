@@ -30,9 +30,9 @@ from ..host import importer, loading
 from ..model import messages as m
 from ..model.errors import LoadError, NotFound
 from ..model.home import Home
-from ..model.jobs import Outcome
+from ..model.jobs import ClaimedRun, Outcome
 from ..model.policy import backoff
-from ..store import descriptions, endings, logs, owners, pinned, queues, steering
+from ..store import descriptions, endings, job_control, logs, owners, pinned, queues
 from ..store.transaction import Transaction
 from .engine import Engine
 from .event_loop import FakeTimeLoop
@@ -154,7 +154,7 @@ class Node:
             logs.set_progress(tx, tx.owner, list(news.beats.values()))
             endings.finish_if_claimed(tx, tx.owner, news.endings)
             plan = Plan(tx, Offer(tx.owner, NAME, self.offered, free, {})) if claim else None
-            return plan, steering.cancel_requests(tx, tx.owner) if self.runs else {}
+            return plan, job_control.cancel_requests(tx, tx.owner) if self.runs else {}
 
         plan, cancels = self.engine.transact(work)
         stopped = [run for run in self.runs if run.job_id in cancels and not run.stop]
@@ -165,7 +165,7 @@ class Node:
         self._again_at = plan.allowances.again_at
         for parcel in plan.parcels:
             [ticket] = parcel.tickets  # Runs are never measured here, so they are handed over one by one.
-            self._start(ticket, *parcel.takers[ticket[m.LANE]], parcel.pool)
+            self._start(ticket, *parcel.takers[ticket.lane], parcel.pool)
         return bool(plan.parcels or stopped or self._again_at <= self._clock.wall)
 
     def _collect(self) -> Unrecorded:
@@ -206,11 +206,11 @@ class Node:
         assert ticket is not None
         return self._start(ticket, taker, False, None)
 
-    def _start(self, ticket: m.Ticket, taker: Taker, is_payload: bool, pool: Pool | None) -> FakeTimeRun:
+    def _start(self, ticket: ClaimedRun, taker: Taker, is_payload: bool, pool: Pool | None) -> FakeTimeRun:
         run = FakeTimeRun(ticket, taker, pool, self._clock, self._client)
         vars(run)["setup"] = self._setup
         runnable = self._runnables[run.tasklet]
-        call = partial(runnable.call_with_first if is_payload else runnable.call, ticket[m.ARGUMENTS], run)
+        call = partial(runnable.call_with_first if is_payload else runnable.call, ticket.arguments, run)
         self.runs.append(run)
         run.begin((lambda: self._loop.finish(call(), run)) if runnable.is_async else call)
         return run

@@ -14,7 +14,7 @@ from ..container.dispatch.takers import Pool, Taker
 from ..host.runs import HostRun
 from ..model import messages as m
 from ..model.context import current_run
-from ..model.jobs import Ending, Outcome
+from ..model.jobs import ClaimedRun, Ending, Outcome
 from .clock import Clock
 
 if TYPE_CHECKING:
@@ -26,14 +26,14 @@ _MACHINERY = ("tasklet_container.", "concurrent.futures.")
 class FakeTimeRun(HostRun):
     def __init__(
         self,
-        ticket: m.Ticket,
+        ticket: ClaimedRun,
         taker: Taker,
         pool: Pool | None,
         clock: Clock,
         client: Callable[[FakeTimeRun], Container],
     ) -> None:
-        super().__init__(ticket[m.JOB], ticket[m.CLAIM], ticket[m.ATTEMPT], taker.tasklet.name)
-        self.scheduled_for, self.zone = ticket[m.SLOT], ticket[m.ZONE]
+        super().__init__(ticket.job, ticket.claim, ticket.attempt, taker.tasklet.name)
+        self.scheduled_for, self.zone = ticket.scheduled_for, ticket.zone
         self.taker, self.pool, self.clock, self._client = taker, pool, clock, client
         self.since = self.progressed_at = clock.monotonic
         self.ending: Ending | None = None

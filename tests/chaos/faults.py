@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.faults.locks import locked
-from tests.faults.wire import Wire, line
+from tests.support.locks import locked
 from tests.support.rig import is_gone, until
+from tests.support.wire import Wire, line
 
 WORKLOAD = Path(__file__).with_name("workload.py")
 

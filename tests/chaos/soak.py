@@ -15,7 +15,7 @@ import psutil
 from tests.chaos.faults import WORKLOAD, Faults, survivors
 from tests.chaos.load import Load
 from tests.chaos.promises import Evidence, Stored, Usage, broken_promises
-from tests.faults.disks import small_disk
+from tests.support.disks import small_disk
 from tests.support.postgres import PostgresServer
 from tests.support.rig import Rig, until
 

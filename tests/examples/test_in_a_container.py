@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.examples.support import PAGES, ROOT, feed_site, plugins_on
-from tests.hosts.support import call, is_serving, outcomes, plugin, submit
-from tests.hosts.wheels import local_index, write_wheel
+from tests.host.support import call, is_serving, outcomes, plugin, submit
 from tests.support.rig import until
+from tests.support.wheels import local_index, write_wheel
 
 LISTENER = """
     @run_on_event("feeds.entry")

@@ -5,12 +5,13 @@ from collections import Counter
 from contextlib import suppress
 from copy import deepcopy
 
+import msgspec
+
 from tasklet_container.container.dispatch.plan import Offer, Plan
 from tasklet_container.container.dispatch.takers import Pool, Taker, Takers
 from tasklet_container.model.jobs import Ending, Error, Outcome
-from tasklet_container.model.messages import CLAIM, JOB
 from tasklet_container.model.tasklets import Parameter, QueueBinding, Tasklet
-from tasklet_container.store import actors, descriptions, endings, intake, owners, queues, schema, steering
+from tasklet_container.store import actors, descriptions, endings, intake, job_control, owners, queues, schema
 from tasklet_container.store.blocking import Ties
 from tasklet_container.store.catalog import Lane
 from tasklet_container.store.claims import ANY_PRIORITY
@@ -174,7 +175,9 @@ class Trial:
         plan = Plan(tx, Offer(owner, "n", self.takers, dict(free), {}))
         for parcel in plan.parcels:
             self.seen["shared hand-over"] += len(parcel.tickets) > 1
-            for _, job_id, lane, claim, attempt, arguments, *_ in parcel.tickets:
+            for _, job_id, lane, claim, attempt, arguments, *_ in map(
+                msgspec.structs.astuple, parcel.tickets
+            ):
                 assert job_id in ready, f"job {job_id} was claimed, but was not ready"
                 job, taker = ready.pop(job_id), parcel.takers[lane][0]
                 assert taker.tasklet.name in self.takers_of(job) and model.room(taker.tasklet.name) > 0
@@ -203,17 +206,17 @@ class Trial:
     def claim(self, tx):
         topic, (low, high) = self.random.choice((None, "x", "y")), self.random.choice((ANY_PRIORITY, (0, 50)))
         priorities = (low, high) if low == 0 else ANY_PRIORITY
-        ticket = queues.claim(tx, "mail", topic, priorities, self.owners[2], "outside")
+        run = queues.claim(tx, "mail", topic, priorities, self.owners[2], "outside")
         fitting = [
             job
             for job in self.model.ready()
             if job.topic and topic in (None, job.topic) and low <= job.priority <= high
         ]
         best = None if self.model.suspended else min(fitting, key=lambda j: (j.priority, j.id), default=None)
-        assert (ticket and ticket[JOB]) == (best and best.id)
+        assert (run and run.job) == (best and best.id)
         if best:
             self.model.claim(best, self.owners[2], None)
-            assert ticket[CLAIM] == best.claim
+            assert run.claim == best.claim
             self.seen["outside claim"] += 1
 
     def _ended(self, tx, ends):
@@ -250,23 +253,23 @@ class Trial:
 
     def cancel(self, tx):
         ids = self.some_jobs(*UNFINISHED)
-        assert sorted(steering.cancel(tx, ids, "test")) == self.model.cancel(ids)
+        assert sorted(job_control.cancel(tx, ids, "test")) == self.model.cancel(ids)
 
     def retry(self, tx):
         ids = self.some_jobs("failed", "cancelled")
         again = self.model.retry(ids)
-        assert steering.retry(tx, ids) == again
+        assert job_control.retry(tx, ids) == again
         self.seen.update(retried=len(again), ahead=any(job.ahead for job in self.model.jobs.values()))
 
     def delete(self, tx):
         ids = self.some_jobs(*UNFINISHED, "succeeded", "failed")
-        assert sorted(steering.delete(tx, ids)) == self.model.delete(ids)
+        assert sorted(job_control.delete(tx, ids)) == self.model.delete(ids)
 
     def hold(self, tx):
         held = [job for job in self.model.having(*UNFINISHED) if job.held]
         for job in held[:1] if self.chance(0.6) else self.model.having(*UNFINISHED)[-2:-1]:
             job.held = not job.held
-            steering.hold(tx, job.id, job.held)
+            job_control.hold(tx, job.id, job.held)
 
     def suspend(self, tx):
         self.model.suspended = not self.model.suspended and self.chance(0.5)
@@ -324,7 +327,7 @@ class Trial:
         queues.suspend(tx, "mail", False)
         for job in self.model.having(*UNFINISHED):
             job.held = False
-            steering.hold(tx, job.id, False)
+            job_control.hold(tx, job.id, False)
 
     def work_off(self, tx):
         for owner in self.owners:

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...model.errors import ContainerError
 from ...model.jobs import iso
-from ...model.messages import ATTEMPT
 from ...store import listing, owners
 from ...store.database import Database
 from ..plugins.profile import Profile
@@ -104,7 +103,7 @@ def _runs(host: Host) -> Iterator[dict[str, Any]]:
         ticket, taker, turn = host.runs[job]
         note = host.flagged.get(job) or ("waiting for another job" if turn.waits else None)
         yield {
-            "job": job, "tasklet": taker.tasklet.name, "attempt": ticket[ATTEMPT], "pid": host.pid,
+            "job": job, "tasklet": taker.tasklet.name, "attempt": ticket.attempt, "pid": host.pid,
             "pool": turn.pool and turn.pool.name, "service": taker.tasklet.service,
             "seconds": round(monotonic() - since, 3),
             "progress": host.beats[job].progress if job in host.beats else None,

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ...model.errors import InvalidInput, NotFound
 from ...model.jobs import STATES, JobState, JobView
-from ...store import events, listing, logs, steering, views
+from ...store import events, job_control, listing, logs, views
 from ...store.database import Database
 from ...store.listing import NEWEST, Selection
 from ...store.transaction import Transaction
@@ -157,7 +157,7 @@ async def cancel(
         profile, tasklet, ("queued", "running"), queue, None, batch, actor, pinned=bool(tasklet)
     )
     why = f"cancelled by {call.asked_by}"
-    return await _each(call, ids, selection, all, lambda tx, part: steering.cancel(tx, part, why, force))
+    return await _each(call, ids, selection, all, lambda tx, part: job_control.cancel(tx, part, why, force))
 
 
 @command("retry")
@@ -174,8 +174,8 @@ async def retry(
     selection = Selection(profile, tasklet, ("failed",), queue, None, batch)
     return await _each(
         call, ids, selection, all,
-        lambda tx, part: steering.retry(tx, part, events.is_quiet(tx, call.caller)), oldest_first=True,
-        refusal=lambda tx, job: f"Job {job} cannot be retried: {steering.why_not_retried(tx, job)}",
+        lambda tx, part: job_control.retry(tx, part, events.is_quiet(tx, call.caller)), oldest_first=True,
+        refusal=lambda tx, job: f"Job {job} cannot be retried: {job_control.why_not_retried(tx, job)}",
     )  # fmt: skip
 
 
@@ -183,7 +183,7 @@ async def retry(
 async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
     """Remove jobs with their runs and logs. A running job must be cancelled first."""
     return await _each(
-        call, ids, Selection(), False, steering.delete,
+        call, ids, Selection(), False, job_control.delete,
         refusal=lambda tx, job: f"Job {job} is running; cancel it first",
     )  # fmt: skip
 
@@ -191,7 +191,7 @@ async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
 @command("hold")
 async def hold(call: Call, id: Id, held: bool = True) -> JobView:
     """Suspend one job, or resume it."""
-    await call.write(lambda tx: steering.hold(tx, id, held))
+    await call.write(lambda tx: job_control.hold(tx, id, held))
     return await current(call, id)
 
 

@@ -11,10 +11,9 @@ from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode
 from ...model.errors import ClaimLost, InvalidInput
 from ...model.jobs import Ending, Error, Outcome
-from ...model.messages import CLAIM, JOB
 from ...model.secrets import mask_text
 from ...model.tasklets import DEFAULT_PRIORITY
-from ...store import endings, intake, owners, queues, steering, views
+from ...store import endings, intake, job_control, owners, queues, views
 from ...store.catalog import Lane
 from ...store.claims import ANY_PRIORITY
 from ...store.transaction import Transaction
@@ -192,10 +191,10 @@ async def claim(
 
     def take(tx: Transaction) -> dict[str, Any] | Literal[False]:
         queues.require(tx, queue_name(queue))
-        ticket = queues.claim(tx, queue, topic, priorities, session, _renew(tx, session))
-        if ticket is None:
+        run = queues.claim(tx, queue, topic, priorities, session, _renew(tx, session))
+        if run is None:
             return False
-        return {"claim": ticket[CLAIM], "job": views.job(tx.db, ticket[JOB], tx.now, reveal=True)}
+        return {"claim": run.claim, "job": views.job(tx.db, run.job, tx.now, reveal=True)}
 
     deadline = None if timeout is None else monotonic() + timeout
     while True:
@@ -238,7 +237,7 @@ async def finish(
             raise ClaimLost(f"Job {id} is no longer held under this claim")
         [job] = views.jobs(tx.db, [id], tx.now)
         if outcome == "deleted":
-            steering.delete(tx, [id])
+            job_control.delete(tx, [id])
         return job
 
     return await call.write(store, synced=False)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ...config.container import Limits
-from ...store import listing, measures, retention, steering, views
+from ...store import job_control, listing, measures, retention, views
 from ...store.database import Database
 from .call import Call, Count, Id, command
 
@@ -82,7 +82,7 @@ async def prune(call: Call, ids: Annotated[list[Id], Meta(max_length=10_000)]) -
     """Delete those of the jobs that are still finished."""
     return len(
         await call.node.engine.attempt(
-            lambda tx: steering.delete(tx, set(ids) - views.unfinished(tx.db, ids))
+            lambda tx: job_control.delete(tx, set(ids) - views.unfinished(tx.db, ids))
         )
     )
 

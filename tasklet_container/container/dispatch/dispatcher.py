@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ...model import messages as m
 from ...model.errors import ContainerError
-from ...model.jobs import Ending, Outcome
-from ...model.messages import CLAIM, JOB, LANE
+from ...model.jobs import ClaimedRun, Ending, Outcome
 from ...store import endings as stored_endings
 from ...store import pinned as pinned_jobs
 from ...store.transaction import Transaction
@@ -45,7 +44,7 @@ class Dispatcher:
 
     def held(self) -> set[int]:
         """Every job that this node knows it has claimed."""
-        waiting = {ticket[JOB] for parcel in self.in_transit for ticket in parcel.tickets}
+        waiting = {ticket.job for parcel in self.in_transit for ticket in parcel.tickets}
         return waiting.union(*(host.runs for host in self._node.supervisor.hosts))
 
     def deliver(self, parcel: Parcel) -> None:
@@ -67,7 +66,7 @@ class Dispatcher:
         tickets, takers = parcel.tickets, parcel.takers
         if parcel in self.in_transit:
             self.in_transit.remove(parcel)
-            if any(ticket[JOB] in self._cancelled for ticket in tickets):
+            if any(ticket.job in self._cancelled for ticket in tickets):
                 host = None
         if parcel.owner != self._node.engine.writer.owner:  # The lease was lost while its host was starting.
             host = None
@@ -76,13 +75,13 @@ class Dispatcher:
         if host is None or host.exited.done() or host.killed_for:
             if parcel.pool:
                 parcel.pool.used -= 1
-            self._record([Ending(t[JOB], t[CLAIM], Outcome.UNSTARTED, delay=delay) for t in tickets])
+            self._record([Ending(t.job, t.claim, Outcome.UNSTARTED, delay=delay) for t in tickets])
             return None
         number = next(self._numbers)
         lanes = {lane: (taker.tasklet.name, from_queue) for lane, (taker, from_queue) in takers.items()}
         host.send(m.HandOver(number, tickets, lanes))
         turn = host.turns[number] = Turn(parcel.pool, pinned, parcel.suspect)
-        host.runs.update({ticket[JOB]: (ticket, takers[ticket[LANE]][0], turn) for ticket in tickets})
+        host.runs.update({ticket.job: (ticket, takers[ticket.lane][0], turn) for ticket in tickets})
         host.has_worked |= not pinned
         self._node.supervisor.watch()
         return turn
@@ -94,18 +93,18 @@ class Dispatcher:
         node = self._node
         result: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
-        def begin(tx: Transaction) -> m.Ticket | None:
+        def begin(tx: Transaction) -> ClaimedRun | None:
             return pinned_jobs.begin(tx, taker.key, purpose, tx.owner, node.life.name, sole)
 
         async def run() -> None:
             try:
                 ticket = await (node.engine.insist if needs_record else node.engine.attempt)(begin)
             except ContainerError:  # A stop goes ahead without the store.
-                ticket = (0, -next(self._numbers), 0, 0, 1, _NO_ARGUMENTS, None, None, None)
+                ticket = ClaimedRun(0, -next(self._numbers), 0, 0, 1, _NO_ARGUMENTS)
             turn = None
             if ticket:
                 parcel = Parcel(taker.provider, None, node.engine.writer.owner)
-                parcel.add(taker, ticket[LANE], False, [ticket])
+                parcel.add(taker, ticket.lane, False, [ticket])
                 is_wanted = purpose == "stop" or host.retiring is None
                 turn = self.hand_over(host if is_wanted else None, parcel, pinned=True)
             if turn:
@@ -131,7 +130,7 @@ class Dispatcher:
             self.release_slot(turn)
 
     def on_death(self, host: Host, endings: list[Ending], notes: dict[int, str]) -> None:
-        self.unrecorded.notes += [(job, host.runs[job][0][CLAIM], text) for job, text in notes.items()]
+        self.unrecorded.notes += [(job, host.runs[job][0].claim, text) for job, text in notes.items()]
         self._ended(host, endings)
         while host.turns:
             self.release_slot(host.turns.popitem()[1])

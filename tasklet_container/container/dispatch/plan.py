@@ -4,12 +4,12 @@ from bisect import bisect_left
 from collections import defaultdict
 from heapq import heapify, heappop, heappush
 from itertools import takewhile
-from operator import itemgetter
+from operator import attrgetter
 from random import shuffle
 
 from msgspec import Struct
 
-from ...model.messages import ARGUMENTS, JOB, Ticket
+from ...model.jobs import ClaimedRun
 from ...model.policy import Policy
 from ...store import actors, claims
 from ...store.catalog import Lane, TaskletKey
@@ -34,7 +34,7 @@ class Parcel(Struct, eq=False):
     pool: Pool | None
     #: The node's life that claimed them.
     owner: int
-    tickets: list[Ticket] = []
+    tickets: list[ClaimedRun] = []
     #: By the lane of their tickets, and with whether that is a queue's.
     takers: dict[int, tuple[Taker, bool]] = {}
     room: float = 1.0
@@ -42,7 +42,7 @@ class Parcel(Struct, eq=False):
     #: The actor's id and life.
     actor: tuple[str, int] | None = None
 
-    def add(self, taker: Taker, lane: int, from_queue: bool, tickets: list[Ticket]) -> None:
+    def add(self, taker: Taker, lane: int, from_queue: bool, tickets: list[ClaimedRun]) -> None:
         self.tickets += tickets
         self.takers[lane] = taker, from_queue
 
@@ -106,17 +106,17 @@ class Plan:
         asked = dict.fromkeys(takers, max(most // len(takers), 2))
         rows = claims.peek(tx, takers, asked[next(iter(takers))])
         more = {lane for lane, found in rows.items() if len(found) == asked[lane]}
-        heads = [found[0][:3] for found in rows.values()]
+        heads = [found[0] for found in rows.values()]
         heapify(heads)
         open_parcels: dict[Provider, Parcel] = {}
-        taken: dict[int, list[Ticket]] = defaultdict(list)
+        taken: dict[int, list[ClaimedRun]] = defaultdict(list)
 
         while heads:
-            lane = heappop(heads)[2]
+            lane = heappop(heads).lane
             taker, waiting = takers[lane], rows[lane]
             if not allowed[taker]:
                 continue
-            at_once = taker.at_once if waiting[0][ARGUMENTS] is not None else 1
+            at_once = taker.at_once if waiting[0].arguments else 1
             parcel = open_parcels.get(taker.provider)
             if at_once == 1 or parcel is None or parcel.room * at_once < 0.99:
                 if not free:
@@ -127,8 +127,8 @@ class Plan:
                     open_parcels[taker.provider] = parcel
             ahead = bisect_left(waiting, heads[0]) if heads else len(waiting)
             fitting = waiting[: min(ahead, allowed[taker], int(parcel.room * at_once + 0.01))]
-            if not (tickets := list(takewhile(itemgetter(ARGUMENTS), fitting))):
-                ticket, parcel.suspect = claims.in_full(tx, waiting[0][JOB])
+            if not (tickets := list(takewhile(attrgetter("arguments"), fitting))):
+                ticket, parcel.suspect = claims.in_full(tx, waiting[0].job)
                 tickets = [ticket]
             parcel.add(taker, lane, bool(tx.catalog.lanes[lane].queue), tickets)
             parcel.room -= len(tickets) / at_once
@@ -141,7 +141,7 @@ class Plan:
                 if len(waiting) < asked[lane]:
                     more.discard(lane)
             if waiting:
-                heappush(heads, waiting[0][:3])
+                heappush(heads, waiting[0])
             elif lane in more:
                 break  # What follows in this lane is unknown, and may go before the other lanes' jobs.
             else:
@@ -149,9 +149,9 @@ class Plan:
         self._take([(lane, takers[lane], tickets) for lane, tickets in taken.items()])
         return free, others
 
-    def _take(self, taken: list[tuple[int, Taker, list[Ticket]]]) -> None:
+    def _take(self, taken: list[tuple[int, Taker, list[ClaimedRun]]]) -> None:
         tx, offer = self._tx, self._offer
-        by_policy: dict[Policy, list[Ticket]] = defaultdict(list)
+        by_policy: dict[Policy, list[ClaimedRun]] = defaultdict(list)
         for lane_id, taker, tickets in taken:
             if (lane := tx.catalog.lanes[lane_id]).queue:
                 lane_id = tx.lane(Lane(*taker.key, "queue", lane.queue, lane.topic))

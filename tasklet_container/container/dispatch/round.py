@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ...model.jobs import Ending
 from ...model.messages import Beat, LogChunk
-from ...store import endings, logs, steering
+from ...store import endings, job_control, logs
 from ...store.transaction import Transaction
 from .plan import Offer, Plan
 
@@ -79,7 +79,7 @@ class Round:
             takers = self._dispatcher.takers
             self._plan = Plan(tx, Offer(tx.owner, node.life.name, takers, self._free, self._crowded))
         if tx.cancel_requested or self._outside:
-            self._cancels = steering.cancel_requests(tx, tx.owner)
+            self._cancels = job_control.cancel_requests(tx, tx.owner)
 
     def committed(self, tx: Transaction) -> None:
         dispatcher = self._dispatcher

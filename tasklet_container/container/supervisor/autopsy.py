@@ -3,7 +3,6 @@
 import re
 
 from ...model.jobs import Ending, Error, Outcome
-from ...model.messages import CLAIM
 from .host import Host
 
 
@@ -13,7 +12,7 @@ def endings_after_death(host: Host) -> tuple[list[Ending], dict[int, str]]:
         ending.job: ending
         for page in host.journal.pages()
         for ending in page.endings()
-        if ending.job in host.runs and host.runs[ending.job][0][CLAIM] == ending.claim
+        if ending.job in host.runs and host.runs[ending.job][0].claim == ending.claim
     }
     threads = {entry.job: entry.thread for entry in host.running() if entry.job not in finished}
     endings, notes = list(finished.values()), {}
@@ -21,7 +20,7 @@ def endings_after_death(host: Host) -> tuple[list[Ending], dict[int, str]]:
         if job in finished:
             continue
         if job not in threads:
-            endings.append(Ending(job, ticket[CLAIM], Outcome.UNSTARTED))
+            endings.append(Ending(job, ticket.claim, Outcome.UNSTARTED))
             continue
         halt, stack = host.halts.get(job), thread_in_dump(host.stderr, threads[job])
         if halt:
@@ -31,7 +30,7 @@ def endings_after_death(host: Host) -> tuple[list[Ending], dict[int, str]]:
         else:
             error = Error(Outcome.CRASHED, None, f"its host {host.cause_of_death}", stack)
         at_fault = error.outcome is Outcome.CRASHED and (len(threads) == 1 or turn.alone)
-        endings.append(Ending(job, ticket[CLAIM], error.outcome, error=error, own_fault=at_fault))
+        endings.append(Ending(job, ticket.claim, error.outcome, error=error, own_fault=at_fault))
         unseen = stack if stack and error.traceback is stack else None
         notes[job] = f"The run ended with its host: {error.message}" + (
             f", at:\n{unseen}" if unseen else "\n"

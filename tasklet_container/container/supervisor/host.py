@@ -16,7 +16,7 @@ import msgspec
 from ...model import journal
 from ...model import messages as m
 from ...model.errors import LoadError
-from ...model.jobs import Ending, Outcome
+from ...model.jobs import ClaimedRun, Ending, Outcome
 from ...model.secrets import mask_text
 from ...model.tasklets import Tasklet
 from ..channel import Channel
@@ -81,7 +81,7 @@ class Host:
         self.changed = Pulse()
         self.turns: dict[int, Turn] = {}
         #: Every job handed over and not yet reported, started or not.
-        self.runs: dict[int, tuple[m.Ticket, Taker, Turn]] = {}
+        self.runs: dict[int, tuple[ClaimedRun, Taker, Turn]] = {}
         self.halts: dict[int, Halt] = {}
         self.beats: dict[int, m.Beat] = {}
         #: Runs that have been reported as slow, with why; that is empty while one is moving again.

@@ -1,0 +1,1 @@
+from tests.support.sandboxes import sandbox_of  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.tools.kit import sandbox_of  # noqa: F401
