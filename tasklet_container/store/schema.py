@@ -15,7 +15,9 @@ LANE_HEAD = f"(SELECT id FROM jobs WHERE state = {READY} AND lane = scope ORDER 
 
 TABLES = {
     # last_id: job ids up to it are taken even if no row has them. epoch: moves when the catalog changes.
-    "meta": "(version INT NOT NULL, epoch INT NOT NULL, last_id INT NOT NULL, serial INT NOT NULL)",
+    # Every table has a primary key, as PostgreSQL refuses to update a published table without one.
+    "meta": """(version INT NOT NULL, epoch INT NOT NULL, last_id INT NOT NULL, serial INT NOT NULL,
+        only_row KEY)""",
     # The jobs of one tasklet from one origin. A queue's waiting jobs have no profile and no tasklet.
     "lanes": """(id KEY, profile TEXT NOT NULL, tasklet TEXT NOT NULL, origin TEXT NOT NULL,
         queue TEXT NOT NULL, topic TEXT NOT NULL)""",
@@ -83,8 +85,17 @@ INDEXES = (
     "INDEX tasklets_listening ON tasklets (listens)",
     "UNIQUE INDEX cursors_by_tasklet ON cursors (profile, tasklet, schedule)",
 )
-#: MIGRATIONS[n] takes a store from version n + 1 to n + 2.
-MIGRATIONS: list[tuple[str, ...]] = []
+#: MIGRATIONS[n] takes a store from version n + 1 to n + 2. Before a definition above is changed,
+#: write it out in any released step that uses it.
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        # SQLite cannot add a primary key to a table.
+        "ALTER TABLE meta RENAME TO old_meta",
+        f"CREATE TABLE meta {TABLES['meta']}",
+        "INSERT INTO meta SELECT *, 1 FROM old_meta",
+        "DROP TABLE old_meta",
+    ),
+]
 
 
 def version() -> int:
@@ -98,7 +109,7 @@ def prepare(db: Database) -> None:
         if not (tables := db.tables()):
             _define(db, [f"CREATE TABLE {name} {columns}" for name, columns in TABLES.items()])
             _define(db, [f"CREATE {index}" for index in INDEXES])
-            db.run("INSERT INTO meta VALUES (?, 0, 0, 0)", version())
+            db.run("INSERT INTO meta VALUES (?, 0, 0, 0, 1)", version())
         elif (found := stored_version(db, tables)) < version():
             _define(db, [statement for step in MIGRATIONS[found - 1 :] for statement in step])
             db.run("UPDATE meta SET version = ?", version())

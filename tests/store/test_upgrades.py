@@ -1,19 +1,29 @@
 import gzip
 from contextlib import closing
+from pathlib import Path
+from time import time
 
+import psycopg
 import pytest
 
 from tasklet_container.store import backup, schema
 from tasklet_container.store.database import StoreError, open_database
+from tasklet_container.store.writer import Writer
 from tests.store.full_store import KEPT, assert_whole
 
-FORMATS = range(1, schema.version() + 1)
+#: The released ones, each written by the release itself.
+FORMATS = sorted(int(path.name.split(".")[0].removeprefix("format-")) for path in KEPT.glob("*.db.gz"))
 
 
-def unpack(version, path):
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(gzip.decompress((KEPT / f"format-{version}.db.gz").read_bytes()))
-    return str(path)
+def unpack(version, address):
+    """Put a kept store at a SQLite path or a PostgreSQL URL, just as it was written."""
+    if address.startswith("postgresql://"):
+        with psycopg.connect(address) as connection:
+            connection.execute(gzip.decompress((KEPT / f"format-{version}.sql.gz").read_bytes()))
+    else:
+        Path(address).parent.mkdir(exist_ok=True)
+        Path(address).write_bytes(gzip.decompress((KEPT / f"format-{version}.db.gz").read_bytes()))
+    return address
 
 
 def layout(db):
@@ -36,15 +46,35 @@ def prepared_layout(address):
 
 
 @pytest.mark.parametrize("version", FORMATS)
-def test_a_store_of_each_format_opens_whole(local_rig, version):
-    unpack(version, local_rig.home / ".tasklets/store.db")
-    assert_whole(local_rig)
+def test_a_store_of_each_format_opens_whole(rig, version):
+    address = unpack(version, rig.store or f"{rig.home}/.tasklets/store.db")
+    with closing(open_database(address)) as db:
+        runs_charted = db.value("SELECT sum(n) FROM history")
+        schema.prepare(db)
+        assert db.value("SELECT sum(n) FROM history") == runs_charted > 0
+    assert_whole(rig)
 
 
 @pytest.mark.parametrize("version", FORMATS)
-def test_migrations_equal_the_fresh_schema(tmp_path, version):
-    """If this fails, the schema has changed: add a step to MIGRATIONS, and keep a store of the new format."""
-    assert prepared_layout(unpack(version, tmp_path / "old.db")) == prepared_layout(str(tmp_path / "new.db"))
+def test_a_backup_of_each_format_restores_whole(rig, version):
+    done = rig.run("tasklets", "store", "restore", KEPT / f"format-{version}.db.gz")
+    assert done.returncode == 0, done.stderr
+    assert_whole(rig)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_migrations_equal_the_fresh_schema(new_address, version):
+    """If this fails, TABLES or INDEXES has changed without the same change in MIGRATIONS."""
+    assert prepared_layout(unpack(version, new_address("old"))) == prepared_layout(new_address("new"))
+
+
+def test_a_store_whose_tables_are_all_published_upgrades_and_takes_writes(postgres):
+    with closing(open_database(unpack(1, postgres.new_database()))) as db:
+        db.run("CREATE PUBLICATION p FOR ALL TABLES")
+        schema.prepare(db)
+        assert Writer(db, time, 10).transact(lambda tx: tx.serials())
+        for table in db.tables():
+            db.run(f"DELETE FROM {table}")  # PostgreSQL refuses this for a table with no primary key.
 
 
 @pytest.fixture
