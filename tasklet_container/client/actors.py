@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import NotFound
+from .steps import Ask, Steps, awaitable, block_on, blocking
 from .tasklets import TaskletHandle
 from .values import Values
 
@@ -27,18 +28,25 @@ class Actor:
         full = name if "." in name else f"{self.plugin}.{name}"
         return TaskletHandle(self._container, {"profile": self.profile, "tasklet": full, "actor": self.id})
 
-    @property
-    def alive(self) -> bool:
+    def _alive(self) -> Steps[bool]:
         """Until it has been stopped or has expired. Its host starts with its first job."""
         try:
-            self._container.request("actor", id=self.id)
+            yield Ask(self._container, "actor", id=self.id)
         except NotFound:
             return False
         return True
 
-    def stop(self, force: bool = False, timeout: float | None = None) -> bool:
+    @property
+    def alive(self) -> bool:
+        return block_on(self._alive())
+
+    aalive = awaitable(_alive)
+
+    def _stop(self, force: bool = False, timeout: float | None = None) -> Steps[bool]:
         """Let it finish its jobs or, with `force`, cancel them. Says whether it was gone in time."""
         try:
-            return bool(self._container.request("actor.stop", id=self.id, force=force, timeout=timeout))
+            return bool((yield Ask(self._container, "actor.stop", id=self.id, force=force, timeout=timeout)))
         except NotFound:
             return True
+
+    stop, astop = blocking(_stop), awaitable(_stop)

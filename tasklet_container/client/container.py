@@ -3,63 +3,72 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from ..model.durations import Duration, to_seconds
-from ..model.home import Home
+from ..model.errors import Unavailable
 from ..model.jobs import STATES, JobState
 from .actors import Actor
+from .endpoint import Endpoint
 from .jobs import Batch, Job, Record
-from .links import Links
 from .queues import Queue
-from .session import Session
+from .steps import Ask, Steps, awaitable, blocking
 from .tasklets import TaskletHandle
+from .transport import Sockets, Transport
 
 if TYPE_CHECKING:
-    from .watcher import Watcher
+    from .session import Session
 
 _PAGE = 1000
 
 
 def connect(
-    home: str | os.PathLike[str] | None = None, *, profile: str = "default", patience: Duration = 60
+    home: str | os.PathLike[str] | None = None,
+    *,
+    profile: str = "default",
+    patience: Duration = 60,
+    lazy: bool = False,
 ) -> Container:
-    """Raises `Unavailable` if no container is running. `patience` is how long a later restart may take."""
-    return Container(Links(Home.find(home), to_seconds(patience)), profile)
+    """Raises `Unavailable` if no container is running, unless `lazy` leaves reaching it to the first use.
+
+    `patience` is how long the container may later be away, or frozen, before a call raises.
+    """
+    return Container(Sockets(Endpoint(home, to_seconds(patience)), lazy), profile)
 
 
 class Container:
-    """Safe to share between threads, and to keep across a fork."""
+    """Safe to share between threads and event loops, and to keep across a fork."""
 
-    def __init__(self, links: Links, profile: str) -> None:
-        self._links, self._profile = links, profile
-        self._watcher: Watcher | None = None
-        self._session: Session | None = None
-        self._locks: dict[int, threading.Lock] = {}
+    def __init__(self, transport: Transport, profile: str) -> None:
+        self.transport, self._profile = transport, profile
+        self.closed = False
 
-    def request(self, method: str, /, **parameters: Any) -> Any:
+    def _request(self, method: str, /, **parameters: Any) -> Steps[Any]:
         """Any method of the control socket."""
-        return self._links.request(method, parameters)
+        return (yield Ask(self, method, **parameters))
+
+    request, arequest = blocking(_request), awaitable(_request)
 
     def tasklet(self, name: str, profile: str | None = None) -> TaskletHandle:
         """The name is checked when the handle is used."""
         return TaskletHandle(self, {"profile": profile or self._profile, "tasklet": name})
 
-    def job(self, id: int | None = None, *, unique: str | None = None) -> Job:
-        fields = self.request("job", id=id, unique=unique)
+    def _job(self, id: int | None = None, *, unique: str | None = None) -> Steps[Job]:
+        fields = yield Ask(self, "job", id=id, unique=unique)
         return Job(self, fields["id"], fields)
 
-    def jobs(
+    job, ajob = blocking(_job), awaitable(_job)
+
+    def _jobs(
         self, *, states: Iterable[JobState] = STATES, limit: int | None = 100, **filters: Any
-    ) -> list[Job]:
+    ) -> Steps[list[Job]]:
         """Newest first. Filters: `profile`, `tasklet`, `queue`, `topic`, `batch`, `actor` and `text`."""
         found: list[Job] = []
         filters["states"] = [states] if isinstance(states, str) else list(states)
         while limit is None or len(found) < limit:
-            page = self.request(
-                "jobs", **filters, limit=_PAGE if limit is None else min(limit - len(found), _PAGE)
+            page = yield Ask(
+                self, "jobs", **filters, limit=_PAGE if limit is None else min(limit - len(found), _PAGE)
             )
             found += [Job(self, fields["id"], fields) for fields in page["jobs"]]
             if (before := page["before"]) is None:
@@ -67,16 +76,24 @@ class Container:
             filters["before"] = before
         return found
 
-    def batch(self, id: int) -> Batch:
-        return Batch(self, self.request("batch", id=id)["id"])
+    jobs, ajobs = blocking(_jobs), awaitable(_jobs)
 
-    def queue(self, name: str, create: bool = False) -> Queue:
-        return Queue(self, self.request("queue", name=name, create=create)["name"])
+    def _batch(self, id: int) -> Steps[Batch]:
+        return Batch(self, (yield Ask(self, "batch", id=id))["id"])
 
-    def queues(self) -> list[Queue]:
-        return [Queue(self, each["name"]) for each in self.request("queues")]
+    batch, abatch = blocking(_batch), awaitable(_batch)
 
-    def actor(
+    def _queue(self, name: str, create: bool = False) -> Steps[Queue]:
+        return Queue(self, (yield Ask(self, "queue", name=name, create=create))["name"])
+
+    queue, aqueue = blocking(_queue), awaitable(_queue)
+
+    def _queues(self) -> Steps[list[Queue]]:
+        return [Queue(self, each["name"]) for each in (yield Ask(self, "queues"))]
+
+    queues, aqueues = blocking(_queues), awaitable(_queues)
+
+    def _actor(
         self,
         id: str | None = None,
         *,
@@ -86,60 +103,52 @@ class Container:
         exclusive: bool = False,
         values: dict[str, Any] | None = None,
         idle: Duration | None = None,
-    ) -> Actor:
+    ) -> Steps[Actor]:
         """Get one or, with `create`, get or create it. With `exclusive` or no id, it is a new one."""
-        fields = self.request(
-            "actor", id=id, plugin=plugin, profile=profile or (self._profile if plugin else None),
+        fields = yield Ask(
+            self, "actor", id=id, plugin=plugin, profile=profile or (self._profile if plugin else None),
             create=create, exclusive=exclusive, values=values,
             idle=None if idle is None else to_seconds(idle),
         )  # fmt: skip
         return Actor(self, fields)
 
-    def actors(self) -> list[Actor]:
-        return [Actor(self, fields) for fields in self.request("actors")]
+    actor, aactor = blocking(_actor), awaitable(_actor)
 
-    def emit(self, event: str, data: Any = None) -> list[Job]:
+    def _actors(self) -> Steps[list[Actor]]:
+        return [Actor(self, fields) for fields in (yield Ask(self, "actors"))]
+
+    actors, aactors = blocking(_actors), awaitable(_actors)
+
+    def _emit(self, event: str, data: Any = None) -> Steps[list[Job]]:
         """Returns the jobs of the event's handlers, once they are on disk."""
-        return [Job(self, job) for job in self.request("emit", event=event, data=data)]
+        return [Job(self, job) for job in (yield Ask(self, "emit", event=event, data=data))]
 
-    def status(self, profile: str | None = None) -> Record:
-        return Record(self.request("status", profile=profile))
+    emit, aemit = blocking(_emit), awaitable(_emit)
 
-    @property
-    def _lock(self) -> threading.Lock:
-        """A lock that was held at a fork stays held in the child, so each process has its own."""
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+    def _status(self, profile: str | None = None) -> Steps[Record]:
+        return Record((yield Ask(self, "status", profile=profile)))
 
-    @property
-    def watcher(self) -> Watcher:
-        with self._lock:
-            if self._watcher is None or self._watcher.pid != os.getpid():
-                from .watcher import Watcher
-
-                self._watcher = Watcher(self._links)
-            return self._watcher
+    status, astatus = blocking(_status), awaitable(_status)
 
     @property
     def session(self) -> Session:
-        with self._lock:
-            if self._session is None or self._session.pid != os.getpid() or self._session.ended.is_set():
-                self._session = Session(self._links)
-            return self._session
-
-    @property
-    def closed(self) -> bool:
-        return self._links.closed
+        if not isinstance(self.transport, Sockets):
+            raise Unavailable("A sandbox gives out no claims; test that on a real container")
+        return self.transport.session()
 
     def close(self) -> None:
         """Jobs that it has claimed go back to their queues, and callbacks still waiting are dropped."""
-        self._links.close()
-        if self._watcher and self._watcher.pid == os.getpid():
-            self._watcher.ring()
-        if self._session and self._session.pid == os.getpid():
-            self._session.ended.set()
+        self.closed = True
+        self.transport.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         self.close()

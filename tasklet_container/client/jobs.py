@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from ..model.errors import ContainerError, JobCancelled, JobFailed, NotFound
 from ..model.jobs import FINISHED, JobState
+from .steps import Ask, Steps, awaitable, block_on, blocking
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -52,16 +53,15 @@ class _Awaitable:
         """Keep the answer, and say whether it is a finished one."""
         raise NotImplementedError
 
-    def wait(self, timeout: float | None = None) -> Self:
+    def _wait(self, timeout: float | None = None) -> Steps[Self]:
         """Until it has finished, however that turns out. Raises `TimeoutError`."""
         method, parameters = self._ending()
-        if not self._take(self._container.request(method, **parameters, timeout=timeout and max(timeout, 0))):
+        answer = yield Ask(self._container, method, **parameters, timeout=timeout and max(timeout, 0))
+        if not self._take(answer):
             raise TimeoutError(f"{self!r} has not finished after {timeout:g} s")
         return self
 
-    def _future(self, for_run: bool) -> Future[Any]:
-        method, parameters = self._ending()
-        return self._container.watcher.ask(method, {**parameters, "timeout": None}, for_run)
+    wait, await_ = blocking(_wait), awaitable(_wait)
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
         """Called once it has finished, on the client's own thread, so it should not take long.
@@ -76,12 +76,9 @@ class _Awaitable:
                 return
             callback(self)
 
-        self._future(for_run=False).add_done_callback(done)
-
-    async def _finished(self) -> None:
-        from asyncio import wrap_future
-
-        self._take(await wrap_future(self._future(for_run=True)))
+        method, parameters = self._ending()
+        ending = self._container.transport.send(method, parameters | {"timeout": None}, for_run=False)
+        ending.add_done_callback(done)
 
 
 class Job(_Awaitable):
@@ -139,9 +136,11 @@ class Job(_Awaitable):
         """The job as JSON."""
         return self._fields or self.refresh().fields
 
-    def refresh(self) -> Self:
-        self._fields = self._container.request("job", id=self.id)
+    def _refresh(self) -> Steps[Self]:
+        self._fields = yield Ask(self._container, "job", id=self.id)
         return self
+
+    refresh, arefresh = blocking(_refresh), awaitable(_refresh)
 
     def _ending(self) -> tuple[str, dict[str, Any]]:
         return "wait", {"id": self.id}
@@ -150,12 +149,14 @@ class Job(_Awaitable):
         self._fields = answer
         return answer["state"] in FINISHED
 
-    def result(self, timeout: float | None = None) -> Any:
+    def _result(self, timeout: float | None = None) -> Steps[Any]:
         """Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
         known = self._fields
         if not known or known["state"] != "succeeded" or (known["abridged"] and known["result"] is None):
-            self.wait(timeout)
+            yield from self._wait(timeout)
         return self.outcome()
+
+    result, aresult = blocking(_result), awaitable(_result)
 
     def outcome(self) -> Any:
         """The result of a job that is known to have finished, or its error raised."""
@@ -172,8 +173,7 @@ class Job(_Awaitable):
         raise failure
 
     def __await__(self) -> Generator[Any, None, Any]:
-        yield from self._finished().__await__()
-        return self.outcome()
+        return self.aresult().__await__()
 
     @property
     def arguments(self) -> dict[str, Any] | None:
@@ -182,38 +182,61 @@ class Job(_Awaitable):
             self.refresh()
         return cast("dict[str, Any] | None", self.fields["arguments"])
 
+    def _payload(self) -> Steps[Any]:
+        """A queue job's, whole and unmasked."""
+        return (yield Ask(self._container, "job", id=self.id, reveal=True))["payload"]
+
     @property
     def payload(self) -> Any:
-        """A queue job's, whole and unmasked."""
-        return self._container.request("job", id=self.id, reveal=True)["payload"]
+        return block_on(self._payload())
 
-    def log(self, attempt: int | None = None) -> str:
+    apayload = awaitable(_payload)
+
+    def _log(self, attempt: int | None = None) -> Steps[str]:
         """By default the latest attempt's."""
-        return str(self._container.request("log", id=self.id, attempt=attempt))
+        return str((yield Ask(self._container, "log", id=self.id, attempt=attempt)))
 
-    def runs(self) -> list[Record]:
+    log, alog = blocking(_log), awaitable(_log)
+
+    def _runs(self) -> Steps[list[Record]]:
         """Every attempt, oldest first."""
-        return [Record(run) for run in self._container.request("runs", id=self.id)]
+        return [Record(run) for run in (yield Ask(self._container, "runs", id=self.id))]
 
-    def cancel(self, force: bool = False) -> bool:
+    runs, aruns = blocking(_runs), awaitable(_runs)
+
+    def _cancel(self, force: bool = False) -> Steps[bool]:
         """False where it had already finished."""
         self._fields = None
-        return bool(self._container.request("cancel", ids=[self.id], force=force)["count"])
+        return bool((yield Ask(self._container, "cancel", ids=[self.id], force=force))["count"])
 
-    def retry(self) -> Self:
+    cancel, acancel = blocking(_cancel), awaitable(_cancel)
+
+    def _retry(self) -> Steps[Self]:
         self._fields = None
-        self._container.request("retry", ids=[self.id])
+        yield Ask(self._container, "retry", ids=[self.id])
         return self
 
-    def suspend(self) -> None:
-        self._fields = self._container.request("hold", id=self.id)
+    retry, aretry = blocking(_retry), awaitable(_retry)
 
-    def resume(self) -> None:
-        self._fields = self._container.request("hold", id=self.id, held=False)
+    def _suspend(self) -> Steps[None]:
+        self._fields = yield Ask(self._container, "hold", id=self.id)
 
-    def delete(self) -> None:
+    suspend, asuspend = blocking(_suspend), awaitable(_suspend)
+
+    def _resume(self) -> Steps[None]:
+        self._fields = yield Ask(self._container, "hold", id=self.id, held=False)
+
+    resume, aresume = blocking(_resume), awaitable(_resume)
+
+    def _remove(self) -> Steps[None]:
+        """The request that deletes it, which a claimed job replaces."""
+        yield Ask(self._container, "delete", ids=[self.id])
+
+    def _delete(self) -> Steps[None]:
+        yield from self._remove()
         self._fields = None
-        self._container.request("delete", ids=[self.id])
+
+    delete, adelete = blocking(_delete), awaitable(_delete)
 
 
 class Batch(_Awaitable):
@@ -229,41 +252,56 @@ class Batch(_Awaitable):
     def _take(self, answer: dict[str, Any]) -> bool:
         return bool(answer["done"] == answer["total"])
 
+    def _progress(self) -> Steps[Record]:
+        """`total` and `done`, and the number of jobs in each state. Always fresh."""
+        return Record((yield Ask(self._container, "batch", id=self.id)))
+
     @property
     def progress(self) -> Record:
-        """`total` and `done`, and the number of jobs in each state. Always fresh."""
-        return Record(self._container.request("batch", id=self.id))
+        return block_on(self._progress())
 
-    def jobs(self) -> list[Job]:
+    aprogress = awaitable(_progress)
+
+    def _jobs(self) -> Steps[list[Job]]:
         """One for each item, in the order given."""
         return [
-            Job(self._container, job) for job, _, _ in self._container.request("batch.results", id=self.id)
+            Job(self._container, job)
+            for job, _, _ in (yield Ask(self._container, "batch.results", id=self.id))
         ]
+
+    jobs, ajobs = blocking(_jobs), awaitable(_jobs)
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self.jobs())
 
-    def results(self, timeout: float | None = None, return_exceptions: bool = False) -> list[Any]:
+    def _results(self, timeout: float | None = None, return_exceptions: bool = False) -> Steps[list[Any]]:
         """Waits for all. The first item that did not succeed raises, unless errors are to be returned."""
-        self.wait(timeout)
+        yield from self._wait(timeout)
         results = []
-        for job, state, result in self._container.request("batch.results", id=self.id):
+        for job, state, result in (yield Ask(self._container, "batch.results", id=self.id)):
             try:
                 if state is None:
                     raise NotFound(f"Job {job} of batch {self.id} has been deleted or pruned")
-                results.append(result if state == "succeeded" else Job(self._container, job).result())
+                if state != "succeeded":
+                    result = yield from Job(self._container, job)._result()
+                results.append(result)
             except ContainerError as error:
                 if not return_exceptions:
                     raise
                 results.append(error)
         return results
 
+    results, aresults = blocking(_results), awaitable(_results)
+
     def __await__(self) -> Generator[Any, None, Self]:
-        yield from self._finished().__await__()
-        return self
+        return self.await_().__await__()
 
-    def cancel(self, force: bool = False) -> int:
-        return int(self._container.request("cancel", batch=self.id, force=force)["count"])
+    def _cancel(self, force: bool = False) -> Steps[int]:
+        return int((yield Ask(self._container, "cancel", batch=self.id, force=force))["count"])
 
-    def retry_failed(self) -> int:
-        return int(self._container.request("retry", batch=self.id)["count"])
+    cancel, acancel = blocking(_cancel), awaitable(_cancel)
+
+    def _retry_failed(self) -> Steps[int]:
+        return int((yield Ask(self._container, "retry", batch=self.id))["count"])
+
+    retry_failed, aretry_failed = blocking(_retry_failed), awaitable(_retry_failed)

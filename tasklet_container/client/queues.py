@@ -12,11 +12,12 @@ from ..model.errors import ClaimLost
 from ..model.jobs import JobState
 from ..model.signals import Defer
 from .jobs import Batch, Job, Record
-from .session import Session
+from .steps import Ask, ResultOf, Steps, awaitable, block_on, blocking
 from .tasklets import job_options
 
 if TYPE_CHECKING:
     from .container import Container
+    from .session import Session
 
 
 class ClaimedJob(Job):
@@ -24,20 +25,21 @@ class ClaimedJob(Job):
 
     def __init__(self, container: Container, session: Session, answer: dict[str, Any]) -> None:
         super().__init__(container, answer["job"]["id"], answer["job"])
-        self._session, self._claim, self._payload = session, answer["claim"], answer["job"]["payload"]
+        self._session, self._claim, self._whole_payload = session, answer["claim"], answer["job"]["payload"]
         session.holds[self.id] = self
 
     @property
     def payload(self) -> Any:
-        return self._payload
+        return self._whole_payload
 
     @property
     def held(self) -> bool:
         return self._session.holds.get(self.id) is self
 
-    def _finish(self, outcome: str, **parameters: Any) -> None:
+    def _finish(self, outcome: str, **parameters: Any) -> Steps[None]:
         try:
-            self._fields = self._container.request(
+            self._fields = yield Ask(
+                self._container,
                 "finish",
                 id=self.id,
                 claim=self._claim,
@@ -54,46 +56,56 @@ class ClaimedJob(Job):
         if self.held:
             del self._session.holds[self.id]
 
-    def complete(self, result: Any = None, message: str | None = None) -> None:
-        self._finish("succeeded", result=result, message=message)
+    def _complete(self, result: Any = None, message: str | None = None) -> Steps[None]:
+        yield from self._finish("succeeded", result=result, message=message)
 
-    def fail(self, error: str | BaseException) -> None:
+    complete, acomplete = blocking(_complete), awaitable(_complete)
+
+    def _fail(self, error: str | BaseException) -> Steps[None]:
         if isinstance(error, str):
-            return self._finish("failed", message=error)
+            yield from self._finish("failed", message=error)
+            return
         message, trace = (
             text.encode(errors="replace").decode() for text in (str(error), "".join(format_exception(error)))
         )
-        return self._finish("failed", message=message, error_type=type(error).__name__, traceback=trace)
+        yield from self._finish("failed", message=message, error_type=type(error).__name__, traceback=trace)
 
-    def release(self, delay: Duration = 0) -> None:
+    fail, afail = blocking(_fail), awaitable(_fail)
+
+    def _release(self, delay: Duration = 0) -> Steps[None]:
         """Put it back in its queue."""
-        self._finish("deferred", delay=to_seconds(delay))
+        yield from self._finish("deferred", delay=to_seconds(delay))
 
-    def delete(self) -> None:
-        if self.held:
-            self._finish("deleted")
-            self._fields = None
-        else:
-            super().delete()
+    release, arelease = blocking(_release), awaitable(_release)
+
+    def _remove(self) -> Steps[None]:
+        return self._finish("deleted") if self.held else super()._remove()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+    async def __aenter__(self) -> Self:
+        return self
+
+    def _leave(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None, /
+    ) -> Steps[bool]:
         try:
             if not self.held:
                 return False
             if error is None:
-                self.complete()
+                yield from self._complete()
             elif isinstance(error, Defer):
-                self.release(error.seconds)
+                yield from self._release(error.seconds)
             elif isinstance(error, Exception):
-                self.fail(error)
-            else:  # Ctrl-C or an exit is no fault of the job's.
-                self.release()
+                yield from self._fail(error)
+            else:  # Ctrl-C, an exit or a cancelled task is no fault of the job's.
+                yield from self._release()
         finally:
             self._let_go()
         return isinstance(error, Defer)
+
+    __exit__, __aexit__ = blocking(_leave), awaitable(_leave)
 
 
 class Queue:
@@ -103,19 +115,22 @@ class Queue:
     def __repr__(self) -> str:
         return f"<Queue {self.name}>"
 
-    def add(
+    def _add(
         self, payload: Any = None, topic: str | None = None, priority: int | None = None,
         name: str | None = None, note: str | None = None, **options: Any,
-    ) -> Job:  # fmt: skip
+    ) -> Steps[Job]:  # fmt: skip
         """Returns once the job is on disk. `options` are those of a tasklet's `options`."""
-        answer = self._container.request(
-            "queue.add", queue=self.name, payload=payload, topic=topic, name=name, note=note,
+        answer = yield Ask(
+            self._container, "queue.add", queue=self.name, payload=payload, topic=topic, name=name, note=note,
             options=job_options(priority, **options),
         )  # fmt: skip
         return Job(self._container, answer["id"], duplicate=answer["duplicate"])
 
-    def add_many(self, payloads: Iterable[Any], topic: str | None = None, **options: Any) -> Batch:
-        answer = self._container.request(
+    add, aadd = blocking(_add), awaitable(_add)
+
+    def _add_many(self, payloads: Iterable[Any], topic: str | None = None, **options: Any) -> Steps[Batch]:
+        answer = yield Ask(
+            self._container,
             "queue.add_many",
             queue=self.name,
             payloads=list(payloads),
@@ -124,17 +139,20 @@ class Queue:
         )
         return Batch(self._container, answer["id"])
 
-    def claim(
+    add_many, aadd_many = blocking(_add_many), awaitable(_add_many)
+
+    def _claim(
         self, topic: str | None = None, min_priority: int | None = None, max_priority: int | None = None,
         timeout: float | None = None,
-    ) -> ClaimedJob:  # fmt: skip
+    ) -> Steps[ClaimedJob]:  # fmt: skip
         """The most urgent matching job. Blocks until there is one, or raises `TimeoutError`."""
         while True:
             session = self._container.session
+            yield ResultOf(session.opened)
             try:
-                answer = self._container.request(
-                    "claim", queue=self.name, session=session.id, topic=topic, min_priority=min_priority,
-                    max_priority=max_priority, timeout=timeout and max(timeout, 0),
+                answer = yield Ask(
+                    self._container, "claim", queue=self.name, session=session.id, topic=topic,
+                    min_priority=min_priority, max_priority=max_priority, timeout=timeout and max(timeout, 0),
                 )  # fmt: skip
             except ClaimLost:
                 session.ended.set()
@@ -143,24 +161,33 @@ class Queue:
                 raise TimeoutError(f"Queue {self.name} had no job to claim within {timeout:g} s")
             return ClaimedJob(self._container, session, answer)
 
-    def jobs(
+    claim, aclaim = blocking(_claim), awaitable(_claim)
+
+    def _jobs(
         self,
         states: Iterable[JobState] = ("queued", "running"),
         topic: str | None = None,
         limit: int | None = None,
-    ) -> list[Job]:
+    ) -> Steps[list[Job]]:
         """By default the unfinished ones, in the order in which they would be claimed."""
-        found = self._container.jobs(queue=self.name, states=states, topic=topic, limit=limit)
+        found = yield from self._container._jobs(queue=self.name, states=states, topic=topic, limit=limit)
         return sorted(found, key=lambda job: (job.priority, job.id))
+
+    jobs, ajobs = blocking(_jobs), awaitable(_jobs)
 
     def claimed(self) -> list[ClaimedJob]:
         """The jobs that this client holds."""
         held = list(self._container.session.holds.values())
         return [job for job in held if isinstance(job, ClaimedJob) and job.queue == self.name]
 
+    def _counts(self) -> Steps[Record]:
+        return Record((yield Ask(self._container, "queue", name=self.name)))
+
     @property
     def counts(self) -> Record:
-        return Record(self._container.request("queue", name=self.name))
+        return block_on(self._counts())
+
+    acounts = awaitable(_counts)
 
     @property
     def suspended(self) -> bool:
@@ -168,13 +195,19 @@ class Queue:
 
     @suspended.setter
     def suspended(self, suspended: bool) -> None:
-        self._container.request("queue.suspend", name=self.name, suspended=suspended)
+        self.suspend() if suspended else self.resume()
 
-    def suspend(self) -> None:
-        self.suspended = True
+    def _suspend(self) -> Steps[None]:
+        yield Ask(self._container, "queue.suspend", name=self.name, suspended=True)
 
-    def resume(self) -> None:
-        self.suspended = False
+    suspend, asuspend = blocking(_suspend), awaitable(_suspend)
 
-    def delete(self, force: bool = False) -> None:
-        self._container.request("queue.delete", name=self.name, force=force)
+    def _resume(self) -> Steps[None]:
+        yield Ask(self._container, "queue.suspend", name=self.name, suspended=False)
+
+    resume, aresume = blocking(_resume), awaitable(_resume)
+
+    def _delete(self, force: bool = False) -> Steps[None]:
+        yield Ask(self._container, "queue.delete", name=self.name, force=force)
+
+    delete, adelete = blocking(_delete), awaitable(_delete)

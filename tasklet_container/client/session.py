@@ -2,33 +2,42 @@
 
 import os
 import threading
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import closing, suppress
 
 from ..model.errors import ClaimLost, ContainerError
-from .links import Link, Links
+from .endpoint import Endpoint
+from .link import Link
 
 
 class Session:
-    def __init__(self, links: Links) -> None:
-        self.pid = os.getpid()
+    def __init__(self, endpoint: Endpoint) -> None:
         #: The jobs that it holds.
         self.holds: dict[int, object] = {}
         self.ended = threading.Event()
-        # Attached to this connection, the session ends the moment the process does.
-        self._link = Link(links.home, links.patience)
-        self._name = f"{os.uname().nodename}:{self.pid}"
-        answer = self._link.request("session", {"name": self._name, "attach": True})
-        self.id: int = answer["id"]
-        threading.Thread(
-            target=self._renew, args=(answer["lease"],), name="tasklet session", daemon=True
-        ).start()
+        #: Gets the session's id. It is marked as running, so that one caller cannot cancel it for all.
+        self.opened: Future[int] = Future()
+        self.opened.set_running_or_notify_cancel()
+        threading.Thread(target=self._keep, args=(endpoint,), name="tasklet session", daemon=True).start()
 
-    def _renew(self, lease: float) -> None:
-        while not self.ended.wait(lease / 4):
-            with suppress(ContainerError):
-                try:
-                    renewal = {"id": self.id, "name": self._name, "attach": True, "holds": list(self.holds)}
-                    lease = self._link.request("session", renewal)["lease"]
-                except ClaimLost:
-                    self.ended.set()
-        self._link.close()
+    @property
+    def id(self) -> int:
+        return self.opened.result()
+
+    def _keep(self, endpoint: Endpoint) -> None:
+        # Attached to this connection, the session ends the moment the process does.
+        identity = {"name": f"{os.uname().nodename}:{os.getpid()}", "attach": True}
+        with closing(Link(endpoint)) as link:
+            try:
+                answer = link.request("session", dict(identity))
+            except Exception as error:
+                self.ended.set()
+                self.opened.set_exception(error)
+                return
+            self.opened.set_result(answer["id"])
+            while not self.ended.wait(answer["lease"] / 4):
+                with suppress(ContainerError):
+                    try:
+                        answer = link.request("session", identity | {"id": self.id, "holds": [*self.holds]})
+                    except ClaimLost:
+                        self.ended.set()

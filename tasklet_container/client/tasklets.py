@@ -11,6 +11,7 @@ from ..model.durations import Duration, to_seconds
 from ..model.errors import InvalidInput
 from ..model.specs import make_spec
 from .jobs import Batch, Job, Record
+from .steps import Ask, Steps, awaitable, blocking
 
 if TYPE_CHECKING:
     from .container import Container
@@ -79,54 +80,64 @@ class TaskletHandle:
             self._container, self._address | {"options": self._address.get("options", {}) | given}
         )
 
-    def _send(self, method: str, **parameters: Any) -> Any:
-        return self._container.request(method, **self._address, cwd=os.getcwd(), **parameters)
+    def _send(self, method: str, **parameters: Any) -> Ask:
+        return Ask(self._container, method, **self._address, cwd=os.getcwd(), **parameters)
 
-    def submit(self, /, *args: Any, **kwargs: Any) -> Job:
+    def _submit(self, /, *args: Any, **kwargs: Any) -> Steps[Job]:
         """Returns once the job is on disk."""
-        answer = self._send("submit", args=args, kwargs=kwargs)
+        answer = yield self._send("submit", args=args, kwargs=kwargs)
         return Job(self._container, answer["id"], duplicate=answer["duplicate"])
 
-    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+    submit, asubmit = blocking(_submit), awaitable(_submit)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
         """Submit, wait, and return the result."""
-        answer = self._send("submit", args=args, kwargs=kwargs, wait=True)
+        answer = yield self._send("submit", args=args, kwargs=kwargs, wait=True)
         return Job(self._container, answer["id"], answer).outcome()
 
-    async def asubmit(self, /, *args: Any, **kwargs: Any) -> Job:
-        from asyncio import to_thread
-
-        return await to_thread(self.submit, *args, **kwargs)
-
-    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
-        return await (await self.asubmit(*args, **kwargs))
+    call, acall = blocking(_call), awaitable(_call)
 
     def item(self, /, *args: Any, **kwargs: Any) -> Item:
         """For `submit_many`: one job, with this handle's options."""
         return Item(args, kwargs, self._address.get("options", {}))
 
-    def submit_many(self, items: Iterable[Mapping[str, Any] | Sequence[Any] | Item]) -> Batch:
+    def _submit_many(self, items: Iterable[Mapping[str, Any] | Sequence[Any] | Item]) -> Steps[Batch]:
         """All or none. An item is a dict of keyword arguments, a tuple of positional ones, or an `item`."""
         listed = [item if type(item) is dict else _as_item(item) for item in items]
-        return Batch(self._container, self._send("submit_many", items=listed)["id"])
+        return Batch(self._container, (yield self._send("submit_many", items=listed))["id"])
 
-    def _control(self, method: str, **parameters: Any) -> Record:
-        return Record(self._container.request(method, profile=self.profile, tasklet=self.name, **parameters))
+    submit_many, asubmit_many = blocking(_submit_many), awaitable(_submit_many)
 
-    def info(self) -> Record:
-        return self._control("info")
+    def _control(self, method: str, **parameters: Any) -> Steps[Record]:
+        return Record(
+            (yield Ask(self._container, method, profile=self.profile, tasklet=self.name, **parameters))
+        )
 
-    def schedule(self, when: Duration | datetime, *, add: bool = False, **options: Any) -> Record:
+    def _info(self) -> Steps[Record]:
+        return (yield from self._control("info"))
+
+    info, ainfo = blocking(_info), awaitable(_info)
+
+    def _schedule(self, when: Duration | datetime, *, add: bool = False, **options: Any) -> Steps[Record]:
         """Replace its schedules or, with `add`, give it one more. The options are the decorators'."""
-        return self._control("schedule", schedules=[make_spec(when, **options)], add=add)
+        return (yield from self._control("schedule", schedules=[make_spec(when, **options)], add=add))
 
-    def unschedule(self, *, reset: bool = False) -> Record:
-        return self._control("unschedule", reset=reset)
+    schedule, aschedule = blocking(_schedule), awaitable(_schedule)
 
-    def suspend(self) -> Record:
-        return self._control("suspend")
+    def _unschedule(self, *, reset: bool = False) -> Steps[Record]:
+        return (yield from self._control("unschedule", reset=reset))
 
-    def resume(self) -> Record:
-        return self._control("resume")
+    unschedule, aunschedule = blocking(_unschedule), awaitable(_unschedule)
+
+    def _suspend(self) -> Steps[Record]:
+        return (yield from self._control("suspend"))
+
+    suspend, asuspend = blocking(_suspend), awaitable(_suspend)
+
+    def _resume(self) -> Steps[Record]:
+        return (yield from self._control("resume"))
+
+    resume, aresume = blocking(_resume), awaitable(_resume)
 
 
 def _as_item(item: object) -> Item | dict[str, Any]:

@@ -7,8 +7,7 @@ from concurrent.futures import Future
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from ..client.container import Container
 from ..client.jobs import Job, Record
@@ -31,23 +30,34 @@ Instant = str | datetime
 Options = Mapping[str, Any]
 
 
-class _Client(Container):
-    def __init__(self, driver: Driver, run: FakeTimeRun | None = None) -> None:
-        def request(method: str, parameters: dict[str, Any]) -> Any:
-            return driver.request(method, parameters, run)
-
-        super().__init__(cast(Any, SimpleNamespace(request=request, closed=False, close=tuple)), PROFILE)
+class _Transport:
+    def __init__(self, driver: Driver, run: FakeTimeRun | None) -> None:
         self._driver, self._run = driver, run
 
-    @property
-    def watcher(self) -> Any:
-        def ask(method: str, parameters: dict[str, Any], for_run: bool = False) -> Future[Any]:
-            future = self._driver.ask(method, parameters, self._run if for_run else None)
-            if self._run is None:
-                self._driver.run_until()
-            return future
+    def request(self, method: str, parameters: dict[str, Any]) -> Any:
+        return self._driver.request(method, parameters, self._run)
 
-        return SimpleNamespace(ask=ask)
+    def send(self, method: str, parameters: dict[str, Any], for_run: bool = True) -> Future[Any]:
+        if parameters.get("wait"):
+            job = self.request(method, parameters | {"wait": False})
+            method, parameters = "wait", {"id": job["id"], "timeout": None}
+        if method not in ("wait", "batch") or parameters.get("timeout", 0) is not None:
+            future: Future[Any] = Future()
+            future.set_result(self.request(method, parameters))
+            return future
+        future = self._driver.ask(method, parameters, self._run if for_run else None)
+        if self._run is None:
+            self._driver.run_until()
+        return future
+
+    def close(self) -> None:
+        pass
+
+
+class _Client(Container):
+    def __init__(self, driver: Driver, run: FakeTimeRun | None = None) -> None:
+        super().__init__(_Transport(driver, run), PROFILE)
+        self._driver = driver
 
 
 class Sandbox(_Client):

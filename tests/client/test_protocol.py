@@ -21,7 +21,7 @@ from tasklet_container.container.commands.call import HANDLERS
 DOCS = Path(__file__).parents[2] / "docs"
 PYTHON, PROTOCOL = (DOCS / "python.md").read_text(), (DOCS / "protocol.md").read_text()
 #: What a client lends to its own handles.
-FOR_HANDLES = {"closed", "session", "watcher"}
+FOR_HANDLES = {"closed", "session", "transport"}
 
 
 def blocks(page, language):
@@ -70,4 +70,5 @@ def test_the_protocol_page_has_every_method_with_its_parameters():
 @pytest.mark.parametrize("kind", [Container, TaskletHandle, Job, Batch, Queue, Actor])
 def test_the_python_page_names_all_that_is_public(kind):
     public = [name for name in dir(kind) if not name.startswith("_") and name not in FOR_HANDLES]
-    assert [name for name in public if not re.search(rf"[`.]{name}\b", PYTHON)] == []
+    blocking = [name for name in public if name.removeprefix("a").rstrip("_") not in {*public} - {name}]
+    assert [name for name in blocking if not re.search(rf"[`.]{name}\b", PYTHON)] == []

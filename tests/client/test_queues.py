@@ -9,7 +9,7 @@ import pytest
 
 from tasklet_container import ClaimLost, Defer, InvalidInput, NotFound, connect
 from tasklet_container.client import wire
-from tasklet_container.client.links import request_line
+from tasklet_container.client.requests import request_line
 from tasklet_container.model.home import Home
 from tests.support.rig import until
 
@@ -98,8 +98,7 @@ def test_a_claim_that_found_nothing_beside_another_write_is_asked_again(shared_r
     with closing(wire.open_socket(Home(str(shared_rig.home)))) as sock:
         # Sent together, they share one transaction.
         sock.sendall(
-            request_line(1, "queue.add", added, False)
-            + request_line(2, "claim", claim | {"sender": inbox.name}, False)
+            request_line(1, "queue.add", added) + request_line(2, "claim", claim | {"sender": inbox.name})
         )
         wire.read_line(sock)
         job = inbox.add(topic="mine")
@@ -179,8 +178,8 @@ def test_a_claim_outlasts_the_lease_and_a_restart_unless_its_claimant_is_frozen(
 
 def test_a_blocked_claim_sends_one_request(shared_rig, inbox):
     with connect(shared_rig.home) as other, ThreadPoolExecutor(1) as threads:
-        waiting, methods, request = other.queue(inbox.name), [], other.request
-        other.request = lambda method, **parameters: methods.append(method) or request(method, **parameters)
+        waiting, methods, request = other.queue(inbox.name), [], other.transport.request
+        other.transport.request = lambda method, given: methods.append(method) or request(method, given)
         claim = threads.submit(waiting.claim, timeout=30)
         until(lambda: methods)
         job = inbox.add(delay="300ms")

@@ -20,7 +20,7 @@ def lose_reply(monkeypatch):
     """The next reply is dropped once it has come, as when the container dies between commit and answer."""
 
     def arm(meanwhile=lambda: None):
-        def read_and_lose(sock):
+        def read_and_lose(sock, on_silence):
             monkeypatch.undo()
             wire.read_line(sock)
             meanwhile()
@@ -74,7 +74,7 @@ def test_every_resent_change_takes_effect_once_and_gets_its_first_answer(contain
 
     lose_reply(lambda: inbox.add("came later"))
     assert container.request("cancel", queue=name)["count"] == 2500
-    assert container.session
+    assert container.session.id
     lose_reply()
     with inbox.claim(timeout=0) as claimed:
         assert (claimed.payload, claimed.attempts) == ("came later", 1)

@@ -1,0 +1,65 @@
+"""One request: its line on the wire, and how long it is sent again while the container is away."""
+
+import os
+from math import inf
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from ..model.context import current_run
+from ..model.encoding import encode
+from ..model.errors import Unavailable
+from .endpoint import Endpoint
+
+RECONNECT_EVERY = 0.02
+#: What a container gets, beyond a wait's own timeout, to say that the time is up.
+SLACK = 5.0
+decode_reply = msgspec.json.Decoder().decode
+
+
+def request_line(number: int, method: str, parameters: dict[str, Any]) -> bytes:
+    body = encode(parameters, "the request")
+    return b'{"jsonrpc":"2.0","id":%d,"method":"%b","params":%b}\n' % (number, method.encode(), body)
+
+
+def new_sender() -> str:
+    return os.urandom(12).hex()
+
+
+class Request:
+    """A resend takes effect once, provided that its sender has no other request in flight."""
+
+    def __init__(
+        self, method: str, parameters: dict[str, Any], sender: str, number: int, for_run: bool
+    ) -> None:
+        """`for_run` says that the request is made on behalf of the current run, if there is one."""
+        parameters["sender"], parameters["number"] = sender, number
+        run = current_run.get()
+        if for_run and run is not None and run.job_id > 0 and not getattr(run, "over", False):
+            parameters["caller"] = run.job_id
+        self.method, self.sender, self.number, self._parameters = method, sender, number, parameters
+        self.line = request_line(number, method, parameters)
+        timeout = parameters.get("timeout")
+        #: A `timeout` parameter counts from now, however often the request has to be resent.
+        self.deadline: float = monotonic() + timeout if timeout else inf
+        self._away_since: float | None = None
+
+    def bear_outage(self, endpoint: Endpoint, was_connected: bool) -> None:
+        """Called after each failure to reach the container. Raises when it is time to give up."""
+        now = monotonic()
+        # Patience counts from the start of an outage, not from the start of a long wait.
+        if was_connected or self._away_since is None:
+            self._away_since = now
+        if now >= self.deadline:
+            raise TimeoutError(f"{endpoint} did not come back in time") from None
+        if now >= self._away_since + endpoint.patience:
+            raise Unavailable(
+                f"{endpoint} has stopped, and was not back within {endpoint.patience:g} s. "
+                "Start it with: tasklets start"
+            ) from None
+
+    def prepare_resend(self) -> None:
+        if self.deadline != inf:
+            self._parameters["timeout"] = max(self.deadline - monotonic(), 0)
+            self.line = request_line(self.number, self.method, self._parameters)
