@@ -143,7 +143,10 @@ def _converter_for_bare(annotation: Any, enclosing: tuple[Any, ...]) -> Converte
         return Converter(Shape("path"), Path if origin is PathLike else origin)
     if issubclass(origin, Enum):
         by_value = {m.value: m for m in origin if isinstance(m.value, str | int | float)}
-        return _choice({m.name: m for m in origin if not isinstance(m.value, str)} | by_value)
+        by_name = {m.name: m for m in origin if not isinstance(m.value, str)}
+        return _choice(
+            by_name | by_value, tuple((m.name, v) for v, m in by_value.items() if m.name in by_name)
+        )
     if dataclasses.is_dataclass(origin) or issubclass(origin, msgspec.Struct) or hasattr(origin, "__total__"):
         return _record(origin, enclosing)
     if hasattr(origin, "model_validate"):
@@ -178,8 +181,8 @@ def _union(members: list[Converter]) -> Converter:
     return Converter(Shape(), build)
 
 
-def _choice(values: dict[Any, Any]) -> Converter:
-    return Converter(Shape("choice", choices=tuple(values)), values.__getitem__)
+def _choice(values: dict[Any, Any], aliases: tuple[tuple[str, Any], ...] = ()) -> Converter:
+    return Converter(Shape("choice", choices=tuple(values), aliases=aliases), values.__getitem__)
 
 
 def _duration(value: Any) -> timedelta:

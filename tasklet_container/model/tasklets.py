@@ -43,6 +43,8 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     choices: tuple[Any, ...] = ()
     item: "Shape | None" = None
     fields: "tuple[Parameter, ...]" = ()
+    #: Pairs of choices that mean the same: the name of an enum's member, and its value.
+    aliases: tuple[tuple[str, Any], ...] = ()
 
 
 class Parameter(Struct, frozen=True, omit_defaults=True):

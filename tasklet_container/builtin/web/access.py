@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from .reading import read_form
-from .sessions import same
+from .sessions import HEADER, same
 from .settings import Settings
 from .site import site_of
 
@@ -20,7 +20,7 @@ CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 class SignInNeeded(Exception):
-    """A browser has no session."""
+    """A request has neither a token nor a session."""
 
 
 def is_known_host(header: str, settings: Settings) -> bool:
@@ -45,12 +45,11 @@ def _has_token(request: Request, token: str | None) -> bool:
 
 
 def session_of(request: Request) -> str | None:
-    sessions = site_of(request).sessions
-    return sessions.find(request.cookies.get(sessions.cookie, ""), time())
+    return site_of(request).sessions.find(request.headers.get(HEADER, ""), time())
 
 
 def admit_trigger(request: Request) -> None:
-    """No cookie counts here, so another site's page cannot start one."""
+    """A session does not count here."""
     site = site_of(request)
     if not (_has_token(request, site.token) or _has_token(request, site.settings.trigger_token)):
         raise HTTPException(
@@ -69,7 +68,6 @@ def admit_owner(request: Request) -> None:
 
 
 def refuse_other_sites(request: Request) -> None:
-    """SameSite is not enough: it takes every port of a host for one site."""
     headers = request.headers
     if (relation := headers.get("sec-fetch-site")) is not None:
         is_own = relation in ("same-origin", "none")
@@ -81,12 +79,6 @@ def refuse_other_sites(request: Request) -> None:
 
 async def owners_form(request: Request) -> FormData:
     """The form of a request that may change something."""
-    site = site_of(request)
     admit_owner(request)
     refuse_other_sites(request)
-    form = await read_form(request)
-    if not _has_token(request, site.token) and not same(
-        str(form.get("csrf", "")), site.sessions.csrf(session_of(request) or "")
-    ):
-        raise HTTPException(403, "This form is not from the present session. Reload the page and try again")
-    return form
+    return await read_form(request)

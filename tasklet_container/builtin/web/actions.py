@@ -1,24 +1,34 @@
-"""What the pages' buttons do. Each answers with a notice, shown on the page that the form was on."""
+"""What the pages' buttons do. Most answer with a notice, shown on the page that the form was on."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from tasklet_container import InvalidInput, NotFound
 
 from ...model.reporting import counted
-from . import pages
+from ...model.text import harmless
 from .access import owners_form
-from .forms import arguments_from
+from .forms import WHOLE_FORM, fields_of, read_run_form
 from .reading import whole_number
-from .rendering import local_path, redirect
+from .rendering import local_path, render
 from .site import asker, site_of
 
+
+class NewForm(NamedTuple):
+    """Takes the place of the form that was sent. The page's script moves the typed text over."""
+
+    template: str
+    values: dict[str, Any]
+
+
 Ask = Callable[..., Awaitable[Any]]
+#: A notice, or JSON for static/actions.js, or a form.
+Answer = str | dict[str, Any] | NewForm
 
 
 def _field(form: FormData, name: str) -> str:
@@ -87,7 +97,21 @@ async def _reload(ask: Ask, form: FormData) -> str:
     return f"Reloaded {counted(len(plugins), 'plugin')}"
 
 
-_ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[str]]] = {
+async def _run(ask: Ask, form: FormData) -> Answer:
+    named = {"profile": _field(form, "profile"), "tasklet": _field(form, "tasklet")}
+    tasklet = await ask("info", **named, recent=1)
+    submission, errors = read_run_form(tasklet, form)
+    if not errors:
+        try:
+            job = await ask("submit", **named, **submission)
+            return {"notice": f"Submitted job {job['id']}", "next": f"/jobs/{job['id']}"}
+        except InvalidInput as error:
+            errors[WHOLE_FORM] = str(error)
+    return NewForm("run_form", {"tasklet": tasklet, "fields": fields_of(tasklet), "errors": errors})
+
+
+_ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
+    "run": _run,
     "cancel": _cancel,
     "retry": _retry,
     "delete": _delete,
@@ -102,26 +126,13 @@ _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[str]]] = {
 }
 
 
-def _asking(request: Request) -> Ask:
-    return partial(site_of(request).change, asked_by=asker(request, "page"))
-
-
 async def act(request: Request) -> Response:
     form = await owners_form(request)
     if (action := _ACTIONS.get(request.path_params["action"])) is None:
         raise NotFound("There is no such action")
-    notice = await action(_asking(request), form)
-    came_from = "/" + "".join(request.headers.get("referer", "").split("/", 3)[3:])
-    return redirect(request, local_path(str(form.get("next", came_from))), notice)
-
-
-async def run_now(request: Request) -> Response:
-    form, ask = await owners_form(request), _asking(request)
-    named = {"profile": request.path_params["profile"], "tasklet": request.path_params["name"]}
-    tasklet = await ask("info", **named, recent=1)
-    try:
-        options = {"delay": str(form.get("delay", "")).strip() or None}
-        job = await ask("submit", **named, kwargs=arguments_from(tasklet, form), options=options)
-    except InvalidInput as error:
-        return await pages.tasklet(request, form, str(error))
-    return redirect(request, f"/jobs/{job['id']}", f"Submitted job {job['id']}")
+    answer = await action(partial(site_of(request).change, asked_by=asker(request, "page")), form)
+    if isinstance(answer, NewForm):
+        return render(request, answer.template, 400 if answer.values["errors"] else 200, **answer.values)
+    if isinstance(answer, str):
+        answer = {"notice": harmless(answer), "next": "next" in form and local_path(str(form["next"]))}
+    return JSONResponse(answer)

@@ -8,7 +8,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,9 +18,9 @@ from tasklet_container import ContainerError
 from . import actions, monitoring, pages, signing_in, triggers
 from .access import CHALLENGE, SignInNeeded, admit_owner, is_known_host
 from .refusals import as_refusal
-from .rendering import is_refresh, render
+from .rendering import render
+from .sessions import HEADER
 from .site import Site, site_of
-from .wording import link
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -31,20 +31,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_OWNERS_PAGES: dict[str, Endpoint] = {
-    "/": pages.overview,
-    "/tasklets": pages.tasklets,
-    "/tasklets/{profile}/{name:path}": pages.tasklet,
-    "/jobs": pages.jobs,
-    "/jobs/{id}": pages.job,
-    "/jobs/{id}/log": pages.log,
-    "/jobs/{id}/log.txt": pages.whole_log,
-    "/queues": pages.queues,
-    "/batches": pages.batches,
-    "/actors": pages.actors,
-    "/plugins": pages.plugins,
-    "/metrics": monitoring.metrics,
-}
+_OWNERS_PAGES: dict[str, Endpoint] = pages.PAGES | {"/metrics": monitoring.metrics}
 
 
 def make_app(site: Site) -> Starlette:
@@ -56,7 +43,6 @@ def make_app(site: Site) -> Starlette:
             Route("/sign-in", signing_in.sign_in, methods=["GET", "POST"]),
             Route("/sign-out", signing_in.sign_out, methods=["POST"]),
             Route("/actions/{action}", actions.act, methods=["POST"]),
-            Route("/tasklets/{profile}/{name:path}", actions.run_now, methods=["POST"]),
             *(Route(path, _for_the_owner(page)) for path, page in _OWNERS_PAGES.items()),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
@@ -76,16 +62,14 @@ def _for_the_owner(page: Endpoint) -> Endpoint:
 
 
 def _is_from_a_person(request: Request) -> bool:
-    return "text/html" in request.headers.get("accept", "") and not is_refresh(request)
+    return "text/html" in request.headers.get("accept", "")
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
-    if not _is_from_a_person(request):
-        why = "Sign in, or send .tasklets/token as the header Authorization: Bearer TOKEN"
-        return _refuse_plainly(request, HTTPException(401, why, CHALLENGE))
-    wanted = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"])))
-    following = wanted.decode("latin-1") if request.method == "GET" and wanted != b"/" else None
-    return RedirectResponse(link("/sign-in", next=following), 303)
+    if _is_from_a_person(request) and HEADER not in request.headers:
+        return render(request, "shell")
+    why = "Sign in, or send .tasklets/token as the header Authorization: Bearer TOKEN"
+    return _refuse_plainly(request, HTTPException(401, why, CHALLENGE))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

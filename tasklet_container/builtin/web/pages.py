@@ -1,10 +1,9 @@
 """The pages. Each asks the container a few questions, and fills a template."""
 
 from asyncio import gather
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -59,15 +58,11 @@ async def tasklets(request: Request) -> Response:
     return render(request, "tasklets", tasklets=shown, following=has_more and skipped + PAGE)
 
 
-async def tasklet(request: Request, typed: FormData | None = None, refusal: str | None = None) -> Response:
+async def tasklet(request: Request) -> Response:
     read, profile = site_of(request).read, request.path_params["profile"]
     found = await read("info", profile=profile, tasklet=request.path_params["name"], recent=40)
     latest = await read("jobs", profile=profile, tasklet=found["name"], limit=10)
-    typed = typed or FormData()
-    return render(
-        request, "tasklet", 400 if refusal else 200, tasklet=found, jobs=latest["jobs"],
-        fields=fields_of(found, typed), typed=typed, refusal=refusal,
-    )  # fmt: skip
+    return render(request, "tasklet", tasklet=found, jobs=latest["jobs"], fields=fields_of(found), errors={})
 
 
 async def jobs(request: Request) -> Response:
@@ -148,3 +143,18 @@ async def actors(request: Request) -> Response:
 
 async def plugins(request: Request) -> Response:
     return render(request, "plugins", profiles=(await site_of(request).read("status"))["profiles"])
+
+
+PAGES: dict[str, Callable[[Request], Awaitable[Response]]] = {
+    "/": overview,
+    "/tasklets": tasklets,
+    "/tasklets/{profile}/{name:path}": tasklet,
+    "/jobs": jobs,
+    "/jobs/{id}": job,
+    "/jobs/{id}/log": log,
+    "/jobs/{id}/log.txt": whole_log,
+    "/queues": queues,
+    "/batches": batches,
+    "/actors": actors,
+    "/plugins": plugins,
+}

@@ -4,15 +4,13 @@ import re
 from pathlib import Path
 from time import time
 from typing import Any
-from urllib.parse import quote, unquote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, Response
 
+from ...model.text import harmless
 from . import wording
-from .access import session_of
-from .site import site_of
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True, auto_reload=False,
@@ -20,7 +18,6 @@ _templates = Environment(
 )  # fmt: skip
 _templates.filters.update(wording.FILTERS)
 _templates.globals.update(link=wording.link, tasklet_link=wording.tasklet_link, clock=time)
-_LONGEST_NOTICE = 300
 
 
 def compile_templates() -> None:
@@ -35,31 +32,11 @@ def is_refresh(request: Request) -> bool:
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
-    sessions, session = site_of(request).sessions, session_of(request)
-    notice = None if is_refresh(request) else request.cookies.get(sessions.notice_cookie)
     page = _templates.get_template(f"{template}.html").render(
-        section=request.url.path.split("/")[1], query=request.query_params,
-        csrf=sessions.csrf(session) if session else "", notice=notice and unquote(notice), **values,
-    )  # fmt: skip
-    response = HTMLResponse(page, status)
-    if notice:
-        response.delete_cookie(sessions.notice_cookie)
-    return response
-
-
-def redirect(request: Request, path: str, notice: str) -> Response:
-    """The notice travels in a cookie, so that no link can put words on a page."""
-    response = RedirectResponse(path, 303)
-    set_cookie(
-        request, response, site_of(request).sessions.notice_cookie, quote(notice[:_LONGEST_NOTICE]), 60
+        section=request.url.path.split("/")[1], query=request.query_params, **values
     )
-    return response
-
-
-def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    response.set_cookie(
-        name, value, seconds, httponly=True, samesite="strict", secure=request.url.scheme == "https"
-    )
+    # One pass over the whole page, so that no text of a user's can be forgotten.
+    return HTMLResponse(harmless(page), status)
 
 
 def local_path(path: str) -> str:

@@ -7,6 +7,8 @@ from threading import Lock
 from typing import Any
 
 LIFETIME = 14 * 86400
+#: Only the pages' own script sends it, so another site can neither use a session nor be given one.
+HEADER = "x-session"
 
 
 def same(given: str, secret: str) -> bool:
@@ -16,9 +18,6 @@ def same(given: str, secret: str) -> bool:
 class Sessions:
     def __init__(self, token: str, values: MutableMapping[str, Any]) -> None:
         self._key, self._values = token.encode(), values
-        # Browsers share a host's cookies among its ports, so each home needs names of its own.
-        self.cookie = f"tasklets_{self._sign('cookie')[:12]}"
-        self.notice_cookie = f"{self.cookie}_notice"
         self._ended: frozenset[str] = frozenset(values.get("signed_out", ()))
         self._ending = Lock()
 
@@ -26,22 +25,21 @@ class Sessions:
         return hmac.new(self._key, text.encode(errors="replace"), "sha256").hexdigest()
 
     def begin(self, now: float) -> str:
-        """The value for a new session's cookie."""
+        """What a browser keeps, and sends as `HEADER`."""
         session = f"{int(now) + LIFETIME}-{secrets.token_hex(12)}"
         return f"{session}.{self._sign(f'session {session}')}"
 
-    def find(self, cookie: str, now: float) -> str | None:
-        session, _, signature = cookie.partition(".")
+    def find(self, signed: str, now: float) -> str | None:
+        session, _, signature = signed.partition(".")
         is_ours = same(signature, self._sign(f"session {session}"))
         return session if is_ours and _expiry(session) > now and session not in self._ended else None
-
-    def csrf(self, session: str) -> str:
-        return self._sign(f"csrf {session}")
 
     def end(self, session: str, now: float) -> None:
         """Blocks until it is on record."""
         with self._ending:
-            self._ended = frozenset(each for each in (*self._ended, session) if _expiry(each) > now)
+            # Other nodes keep their sign-outs in the same value.
+            ended = (*self._ended, *self._values.get("signed_out", ()), session)
+            self._ended = frozenset(each for each in ended if _expiry(each) > now)
             self._values["signed_out"] = sorted(self._ended)
 
 

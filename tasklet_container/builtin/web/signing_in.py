@@ -2,13 +2,14 @@
 
 from time import time
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, Response
 
 from .access import CHALLENGE, owners_form, refuse_other_sites, session_of
 from .reading import read_form
-from .rendering import local_path, render, set_cookie
-from .sessions import LIFETIME, same
+from .rendering import local_path, render
+from .sessions import HEADER, same
 from .site import site_of
 
 #: Anyone may send this form.
@@ -16,18 +17,16 @@ _LARGEST_FORM = 8192
 
 
 async def sign_in(request: Request) -> Response:
-    site, following = site_of(request), local_path(request.query_params.get("next", ""))
+    site = site_of(request)
     if request.method != "POST":
-        return render(request, "sign_in", following=following)
+        return render(request, "sign_in")
     refuse_other_sites(request)
     form = await read_form(request, _LARGEST_FORM)
     if not same(str(form.get("token", "")).strip(), site.token):
-        response = render(request, "sign_in", 401, following=following, refused=True)
-        response.headers.update(CHALLENGE)
-        return response
-    response = RedirectResponse(following, 303)
-    set_cookie(request, response, site.sessions.cookie, site.sessions.begin(time()), LIFETIME)
-    return response
+        raise HTTPException(401, "That is not this container's token.", CHALLENGE)
+    # A browser's tabs share one session, so that signing out in any of them ends it for all.
+    session = request.headers[HEADER] if session_of(request) else site.sessions.begin(time())
+    return JSONResponse({"session": session, "next": local_path(request.query_params.get("next", ""))})
 
 
 async def sign_out(request: Request) -> Response:
@@ -35,6 +34,4 @@ async def sign_out(request: Request) -> Response:
     await owners_form(request)
     if session := session_of(request):
         await site.change.run(lambda: site.sessions.end(session, time()))
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(site.sessions.cookie)
-    return response
+    return JSONResponse({"session": "", "next": "/sign-in"})

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from ...model.reporting import counted, duration
 from ...model.secrets import mask
-from ...model.text import format_duration, format_size, harmless
+from ...model.text import format_duration, format_size
 
 LONGEST_VALUE = 50_000
 
@@ -51,14 +51,14 @@ def pretty(value: Any) -> str:
     text = json.dumps(masked := mask(value), ensure_ascii=False)
     if 80 < len(text) <= LONGEST_VALUE:
         text = json.dumps(masked, ensure_ascii=False, indent=2)
-    return harmless(_shortened(text, LONGEST_VALUE))
+    return _shortened(text, LONGEST_VALUE)
 
 
 def brief(value: Any) -> str:
     """Arguments or a payload in one line."""
     pairs = mask(value).items() if isinstance(value, dict) else [(None, mask(value))]
     words = (f"{f'{name}=' if name else ''}{json.dumps(item, ensure_ascii=False)}" for name, item in pairs)
-    return "" if value is None else harmless(_shortened(" ".join(words), 160))
+    return "" if value is None else _shortened(" ".join(words), 160)
 
 
 FILTERS: dict[str, Callable[..., str]] = {
@@ -66,7 +66,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     "counted": counted,
     "duration": duration,
     "elapsed": elapsed,
-    "harmless": harmless,
     "number": lambda n: f"{n:,.0f}" if n == int(n) else f"{n:,.1f}",
     "pretty": pretty,
     "relative": relative,

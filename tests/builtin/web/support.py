@@ -4,14 +4,15 @@ import http.client
 import json
 import re
 from typing import NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin
 
 from tests.support.rig import until
 
 TRIGGER_TOKEN = "only-for-triggers"
 HOSTILE = "<img src=x onerror=alert(1)>\"'&"
 PLUGIN = """
-from datetime import date
+from datetime import date, datetime
+from enum import IntEnum
 from typing import Annotated, Literal
 
 @tasklet
@@ -27,6 +28,15 @@ def export(
 @tasklet
 def anything(limit: int | None, *names: str, **more: int):
     return [limit, names, more]
+
+Level = IntEnum("Level", "LOW HIGH")
+
+@tasklet
+def typed(
+    count: int | None = 5, size: int = 1, title: str = "untitled", body: str = "", level: Level = Level.LOW,
+    at: datetime | None = None, password: str = "default-password",
+):
+    return [count, size, title, body, level.name, at, password[::-1]]
 
 @tasklet(retries=1, backoff="1ms")
 @run_on_trigger("FAIL")
@@ -113,19 +123,33 @@ class Web:
             self.begin("POST", path, body.encode() if isinstance(body, str) else body, **options)
         )
 
+    def act(self, action, **form):
+        return self.post(f"/actions/{action}", form)
+
     def page(self, path):
         answer = self.get(path)
         assert answer.status == 200, answer.text + self.rig.log[-3000:]
         return answer.text
 
     def sign_in(self):
-        """The options that make a request a browser's, and its forms' CSRF token."""
-        cookie = self.post("/sign-in", {"token": self.token}, token="").headers["set-cookie"].split(";")[0]
-        browser = {"token": "", "Cookie": cookie}
-        return browser, re.search(r'name="csrf" value="(\w+)"', self.get("/queues", **browser).text)[1]
+        """The options that make a request a signed-in browser's."""
+        return {
+            "token": "",
+            "X_Session": self.post("/sign-in", {"token": self.token}, token="").json["session"],
+        }
+
+    def sign_in_by_link(self, page, url=None, token=None):
+        page.goto(f"{url or self.url}/sign-in?next=/queues#token={token or self.token}", wait_until="commit")
+        page.wait_for_selector("#live[data-state=Live]", state="attached")
 
     def submit(self, name, /, *args, **kwargs):
         return self.container.tasklet(name).submit(*args, **kwargs)
+
+
+def visit(page, path):
+    """Returns once the page's script has filled it."""
+    page.goto(urljoin(page.url, path))
+    page.wait_for_selector("#live[data-state=Live]", state="attached")
 
 
 def listed(page):

@@ -16,7 +16,7 @@ def test_only_the_owners_token_opens_pages_and_actions(web):
     for path in PAGES:
         statuses = [web.get(path, token=token).status for token in ("", "wrong", "é", TRIGGER_TOKEN, None)]
         assert statuses == [401, 401, 401, 403, 200], path
-    for path in ("/actions/cancel", "/tasklets/default/work.nightly", "/sign-out"):
+    for path in ("/actions/cancel", "/actions/run", "/sign-out"):
         assert [web.post(path, token=token).status for token in ("", TRIGGER_TOKEN)] == [401, 403]
     assert web.post("/sign-in", {"token": TRIGGER_TOKEN}, token="").status == 401
 
@@ -26,44 +26,43 @@ def test_health_needs_no_token_and_gives_no_detail(web):
     assert (answer.status, answer.text) == (200, "ok\n")
 
 
-def test_signing_in_gives_a_guarded_cookie_that_is_not_the_token(web):
-    wanted = web.get("/jobs?state=failed", token="", Accept="text/html").headers["location"]
-    answer = web.post(wanted, {"token": f" {web.token}\n"}, token="")
-    cookie = answer.headers["set-cookie"]
-    assert answer.headers["location"] == "/jobs?state=failed"
-    assert web.token not in cookie and "HttpOnly" in cookie and "SameSite=strict" in cookie
-    assert web.get("/", token=cookie.split(";")[0].split("=")[1]).status == 401
-    assert web.post("/trigger/WARN", token="", Cookie=cookie.split(";")[0]).status == 401
+def test_signing_in_gives_a_session_that_is_neither_the_token_nor_a_cookie(web):
+    answer = web.post("/sign-in?next=/jobs%3Fstate%3Dfailed", {"token": f" {web.token}\n"}, token="")
+    session = answer.json["session"]
+    assert answer.json["next"] == "/jobs?state=failed" and "set-cookie" not in answer.headers
+    assert web.token not in session and web.get("/", token=session).status == 401
+    assert web.post("/trigger/WARN", token="", X_Session=session).status == 401
+    assert "work.export" not in web.get("/tasklets", token="", Accept="text/html").text
 
 
 @pytest.mark.parametrize(
     "following", ["//example.org", "https://example.org", "/%5Cexample.org", "/%09/example.org"]
 )
 def test_signing_in_leads_to_no_other_site(web, following):
-    assert web.post(f"/sign-in?next={following}", {"token": web.token}, token="").headers["location"] == "/"
+    assert web.post(f"/sign-in?next={following}", {"token": web.token}, token="").json["next"] == "/"
 
 
 def test_a_session_cannot_be_altered_and_expires():
     sessions = Sessions("one", {})
-    cookie = sessions.begin(1000)
-    assert sessions.find(cookie, 999 + LIFETIME)
-    assert not sessions.find(cookie, 1000 + LIFETIME)
-    assert not sessions.find("9" + cookie, 1000)
-    assert not Sessions("another", {}).find(cookie, 1000)
+    signed = sessions.begin(1000)
+    assert sessions.find(signed, 999 + LIFETIME)
+    assert not sessions.find(signed, 1000 + LIFETIME)
+    assert not sessions.find("9" + signed, 1000)
+    assert not Sessions("another", {}).find(signed, 1000)
 
 
-def test_a_form_needs_its_sessions_csrf_token_and_its_own_origin(web):
-    (browser, csrf), (_, others) = web.sign_in(), web.sign_in()
+def test_a_form_needs_a_session_and_its_own_origin(web):
+    browser = web.sign_in()
     job = web.container.tasklet("export").options(delay="1h").submit("t")
 
-    def cancel(token, **headers):
-        return web.post("/actions/cancel", {"id": job.id, "csrf": token}, **browser, **headers).status
+    def cancel(**headers):
+        return web.post("/actions/cancel", {"id": job.id}, **browser | headers).status
 
-    assert [cancel(""), cancel(others)] == [403, 403]
-    assert [cancel(csrf, Origin="http://127.0.0.1:1"), cancel(csrf, Sec_Fetch_Site="same-site")] == [403, 403]
+    assert cancel(X_Session="") == 401
+    assert [cancel(Origin="http://127.0.0.1:1"), cancel(Sec_Fetch_Site="same-site")] == [403, 403]
     assert web.get(f"/actions/cancel?id={job.id}", **browser).status == 405
     assert job.refresh().state == "queued"
-    assert cancel(csrf, Origin=web.url) == 303
+    assert cancel(Origin=web.url) == 200
     assert job.refresh().error["message"] == "cancelled by page from 127.0.0.1"
 
 
@@ -85,10 +84,9 @@ def test_every_answer_has_a_strict_content_security_policy(web):
 
 def test_sessions_and_sign_outs_outlive_a_restart_and_homes_keep_apart(web, local_rig):
     other = Web(local_rig)
-    (ours, _), (kept, _), (ended, csrf) = web.sign_in(), other.sign_in(), other.sign_in()
-    assert ours["Cookie"].split("=")[0] != kept["Cookie"].split("=")[0]
+    ours, kept, ended = web.sign_in(), other.sign_in(), other.sign_in()
     assert other.get("/", **ours).status == 401
-    assert other.post("/sign-out", {"csrf": csrf}, **ended).status == 303
+    assert other.post("/sign-out", **ended).status == 200
 
     waiting = other.begin("POST", "/trigger/STEPS?sync=true", b'{"name": "never"}')
     until(lambda: other.container.jobs(tasklet="steps", states="running"))

@@ -1,50 +1,23 @@
-import re
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tasklet_container.store.listing import SEARCHED_AT_ONCE
-from tests.builtin.web.support import HOSTILE
-from tests.conftest import need
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need(program := shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def page(browser, web):
-    """Signed in by the link. Afterwards, no script has failed, and nothing came from outside."""
-    context, problems = browser.new_context(base_url=web.url), []
-    page = context.new_page()
-    page.on("pageerror", problems.append)
-    page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-    page.on("request", lambda sent: sent.url.startswith(web.url) or problems.append(sent.url))
-    page.goto(f"/sign-in#token={web.token}", wait_until="commit")
-    page.wait_for_url("/")
-    yield page
-    context.close()
-    assert not problems
+from tests.builtin.web.support import HOSTILE, visit
 
 
 def test_a_job_is_run_from_its_form_by_keyboard_and_signing_out_closes_the_pages(page, web):
     page.keyboard.press("2")
-    page.wait_for_url("/tasklets")
+    page.wait_for_url(f"{web.url}/tasklets")
+    expect(page.locator("h1")).to_have_text("Tasklets")
     page.keyboard.press("/")
     page.keyboard.type("export\n")
-    page.wait_for_url("/tasklets?q=export")
+    page.wait_for_url(f"{web.url}/tasklets?q=export")
     page.get_by_role("link", name="work.export").press("Enter")
     page.get_by_label("kind").select_option("json")
     page.get_by_label("packed").select_option("true")
     page.get_by_label("since").fill("2027-03-01")
     page.get_by_label("tags").fill("a, b")
-    page.get_by_label("The table to write").fill(HOSTILE)
+    page.get_by_label("table").fill(HOSTILE)
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text("succeeded")
     expect(page.get_by_label("Log")).to_have_text(f"exporting {HOSTILE}")
@@ -56,16 +29,16 @@ def test_a_job_is_run_from_its_form_by_keyboard_and_signing_out_closes_the_pages
     }  # fmt: skip
 
     page.get_by_label("Sign out").click()
-    page.wait_for_url("/sign-in")
-    page.goto("/queues")
+    page.wait_for_url(f"{web.url}/sign-in")
+    page.goto(f"{web.url}/queues")
     page.get_by_label("Token").fill(web.token)
     page.keyboard.press("Enter")
-    page.wait_for_url("/queues")
+    page.wait_for_url(f"{web.url}/queues")
 
 
 def test_a_log_and_its_progress_are_live_and_selected_text_stays_selected(page, web):
     job = web.submit("steps", "live", 2)
-    page.goto(f"/jobs/{job.id}")
+    visit(page, f"/jobs/{job.id}")
     log = page.get_by_label("Log")
     expect(log).to_have_text("before step 0")
     log.select_text()
@@ -84,7 +57,7 @@ def test_a_log_and_its_progress_are_live_and_selected_text_stays_selected(page, 
 def test_updates_keep_typed_text_focus_scroll_and_ticks(page, web):
     later = web.container.tasklet("export").options(delay="1h")
     batch = later.submit_many([{"table": "kept"}] * 30)
-    page.goto("/jobs?tasklet=export&state=queued")
+    visit(page, "/jobs?tasklet=export&state=queued")
     search = page.get_by_label("Search", exact=True)
     search.fill("half a wo")
     page.evaluate("scrollTo(0, 600)")
@@ -97,9 +70,7 @@ def test_updates_keep_typed_text_focus_scroll_and_ticks(page, web):
 
     row.get_by_role("checkbox").check()
     newest = page.locator(f"#job-{later.submit('newer').id}")
-    for _ in range(2):  # The second begins only when the first has been shown.
-        with page.expect_response(re.compile("/jobs")):
-            pass
+    expect(page.locator("#live")).to_have_text("Paused")
     expect(newest).not_to_be_attached()
     page.get_by_role("button", name="Cancel", exact=True).click()
     expect(newest).to_be_attached()
@@ -110,7 +81,7 @@ def test_a_search_goes_on_through_older_jobs_until_it_finds_one(page, web):
     queue = web.container.queue("haystack", create=True)
     needle = queue.add("a needle")
     queue.add_many([0] * (2 * SEARCHED_AT_ONCE + 1))
-    page.goto("/jobs?q=needle")
+    visit(page, "/jobs?q=needle")
     expect(page.locator(f"#job-{needle.id}")).to_be_visible()
 
 
@@ -120,7 +91,7 @@ def test_every_page_fits_a_phone_and_follows_the_theme(page, web):
     page.set_viewport_size({"width": 360, "height": 700})
     sections = ("", "tasklets", "jobs", "queues", "batches", "actors", "plugins")
     for path in (*sections, f"jobs/{job.id}", "tasklets/default/work.export"):
-        page.goto(f"/{path}")
+        visit(page, f"/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 16, 21)")

@@ -43,7 +43,7 @@ def test_secrets_are_masked_and_cannot_be_searched_for(web):
     for path in (f"/jobs/{job.id}", f"/jobs/{job.id}/log.txt", "/jobs", "/tasklets/default/work.export"):
         assert not re.search("hunter2-pw|issued-token-1|default-key-1", web.page(path)), path
     assert listed(web.page("/jobs?q=hunter2")) == listed(web.page("/jobs?q=issued-token")) == []
-    refused = web.post("/tasklets/default/work.export", {"arg.days": "x", "arg.api_key": "typed-key-1"})
+    refused = web.act("run", profile="default", tasklet="export", **{"arg.api_key": "typed-key-1"})
     assert refused.status == 400 and "typed-key-1" not in refused.text
 
 
@@ -77,8 +77,8 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(web, path, status, cause
 
 def test_run_now_takes_every_kind_of_parameter(web):
     def run(form):
-        answer = web.post("/tasklets/default/work.anything", form)
-        return web.container.job(int(answer.headers["location"].removeprefix("/jobs/")))
+        answer = web.act("run", profile="default", tasklet="anything", **form)
+        return web.container.job(int(answer.json["next"].removeprefix("/jobs/")))
 
     assert run({}).result() == [None, [], {}]
     assert run({"arg.limit": "2", "arg.names": "a, b", "arg.more": '{"x": 1}'}).result() == [
@@ -87,10 +87,8 @@ def test_run_now_takes_every_kind_of_parameter(web):
         {"x": 1},
     ]
     assert "delay" in run({"delay": "1h"}).waiting_for
-    refused = web.post("/tasklets/default/work.anything", {"arg.limit": "7", "arg.more": "x"})
-    assert (
-        refused.status == 400 and "more must be a JSON object" in refused.text and 'value="7"' in refused.text
-    )
+    refused = web.act("run", profile="default", tasklet="anything", delay="soon", **{"arg.more": "x"})
+    assert refused.status == 400 and "more must be a JSON object" in refused.text and "soon" in refused.text
 
 
 def test_bulk_actions_touch_only_what_was_chosen(web):
@@ -112,10 +110,9 @@ def test_tasklets_queues_jobs_actors_and_plugins_can_be_steered(web):
     for verb, expected in (("suspend", True), ("resume", False)):
         web.post(f"/actions/{verb}-tasklet", {"profile": "default", "tasklet": "work.nightly"})
         web.post(f"/actions/{verb}-queue", {"queue": "steered"})
-        answer = web.post(f"/actions/{verb}-job", {"id": job.id}, Referer=f"{web.url}/jobs?queue=steered")
+        web.post(f"/actions/{verb}-job", {"id": job.id})
         tasklet = container.request("info", tasklet="nightly")
         assert [tasklet["suspended"], queue.suspended, job.refresh().suspended] == [expected] * 3
-        assert answer.headers["location"] == "/jobs?queue=steered"
     web.post("/actions/stop-actor", {"actor": actor.id})
     until(lambda: not actor.alive)
     before = web.rig.plugin_status("work")["loaded_at"]

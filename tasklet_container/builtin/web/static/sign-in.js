@@ -1,17 +1,28 @@
-const form = document.querySelector("form");
+import { request } from "./requests.js";
 
-async function signIn() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) {
-    history.replaceState(null, "", location.pathname + location.search);
-    form.elements.token.value = token;
-    form.submit();
-  } else if (form.dataset.next !== "/") {
-    // A link from another site comes without the cookie, but a request from this page has it.
-    const answer = await fetch(form.dataset.next, { method: "HEAD" });
-    if (answer.status !== 401) location.replace(form.dataset.next);
+const form = document.querySelector("form");
+const refusal = form.querySelector(".alert");
+
+async function signIn(token) {
+  try {
+    const { json } = await request(location.href, { method: "POST", body: new URLSearchParams({ token }) });
+    location.replace(json.next);
+  } catch (error) {
+    refusal.textContent = error.message;
+    refusal.hidden = false;
   }
 }
 
-addEventListener("hashchange", signIn);
-signIn();
+function useLink() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return;
+  history.replaceState(null, "", location.pathname + location.search);
+  signIn(token);
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  signIn(form.elements.token.value);
+});
+addEventListener("hashchange", useLink);
+useLink();
