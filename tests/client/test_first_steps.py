@@ -96,7 +96,7 @@ def test_every_kind_of_work_takes_the_one_path(rig):
     until(lambda: [run["progress"] for run in rig.status()["runs"] if run["service"] and run["progress"]])
     assert container.tasklet("housekeeping.prune", "system").call() == {"pruned": 0}
     assert container.request("metrics")["tasklets"] and container.request("history")[-2:] != []
-    assert container.jobs(text="adding") == [] and container.jobs(text="ValueError")
+    assert container.jobs(text="adding") and container.jobs(text="ValueError")
 
     (rig.home / "ended").unlink()
     rig.stop()

@@ -13,6 +13,7 @@ from tasklet_container import InvalidInput, NotFound
 from ...model.reporting import counted
 from ...model.text import harmless
 from .access import owners_form
+from .filters import filters_of, in_words
 from .forms import WHOLE_FORM, fields_of, read_run_form
 from .reading import whole_number
 from .rendering import local_path, render
@@ -29,6 +30,8 @@ class NewForm(NamedTuple):
 Ask = Callable[..., Awaitable[Any]]
 #: A notice, or JSON for static/actions.js, or a form.
 Answer = str | dict[str, Any] | NewForm
+#: The states that each applies to, and its notice.
+_JOB_CHANGES = {"cancel": (["queued", "running"], "Cancelling {}"), "retry": (["failed"], "Queued {} again")}
 
 
 def _field(form: FormData, name: str) -> str:
@@ -43,21 +46,26 @@ def _ids(form: FormData) -> list[int]:
     return [whole_number(str(each), "A job's id") for each in ids]
 
 
-def _selection(form: FormData) -> dict[str, Any]:
-    """The jobs that were ticked or, with `all`, those that the filters match."""
-    if "all" not in form:
-        return {"ids": _ids(form)}
-    batch = whole_number(_field(form, "batch"), "batch") if "batch" in form else None
-    return {name: form.get(name) for name in ("profile", "tasklet", "queue")} | {"batch": batch, "all": True}
-
-
-async def _cancel(ask: Ask, form: FormData) -> str:
-    answer = await ask("cancel", **_selection(form), force="force" in form)
-    return f"Cancelling {counted(answer['count'], 'job')}"
-
-
-async def _retry(ask: Ask, form: FormData) -> str:
-    return f"Queued {counted((await ask('retry', **_selection(form)))['count'], 'job')} again"
+async def _change_jobs(method: str, ask: Ask, form: FormData) -> Answer:
+    """The jobs that were ticked or, with `all`, those that the filters match, once that is confirmed."""
+    states, done = _JOB_CHANGES[method]
+    parameters: dict[str, Any] = {"force": True} if "force" in form else {}
+    if "all" in form:
+        filters = filters_of(form)
+        states = [state for state in states if state in filters.get("states", states)]
+        filters.pop("states", None)
+        if "confirmed" not in form:
+            matching = await ask("jobs.count", **filters, states=states)
+            jobs = f"{counted(matching['count'], ' or '.join(states) + ' job')} {in_words(filters)}"
+            question = {"confirm": f"{method.capitalize()} {jobs}?", "confirmed": matching["before"]}
+            return question if matching["count"] else f"There are {jobs}"
+        before = whole_number(_field(form, "confirmed"), "confirmed")
+        parameters |= (
+            filters | {"all": True, "before": before} | ({"states": states} if method == "cancel" else {})
+        )
+    else:
+        parameters["ids"] = _ids(form)
+    return done.format(counted((await ask(method, **parameters))["count"], "job"))
 
 
 async def _delete(ask: Ask, form: FormData) -> str:
@@ -112,8 +120,8 @@ async def _run(ask: Ask, form: FormData) -> Answer:
 
 _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
     "run": _run,
-    "cancel": _cancel,
-    "retry": _retry,
+    "cancel": partial(_change_jobs, "cancel"),
+    "retry": partial(_change_jobs, "retry"),
     "delete": _delete,
     "suspend-job": partial(_hold_job, True),
     "resume-job": partial(_hold_job, False),

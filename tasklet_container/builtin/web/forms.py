@@ -116,7 +116,8 @@ def read_run_form(tasklet: dict[str, Any], form: FormData) -> tuple[dict[str, An
         with noting(errors, f"arg.{name}"):
             if text:
                 value = apply_at(name, make_check(whole_shape(parameter)), text, None)
-                value = _in_zone(value, zone) if zone and parameter.shape.kind == "datetime" else value
+                if zone and whole_shape(parameter).kind == "datetime":
+                    value = _in_zone(value, zone)
                 arguments |= value if parameter.passing == "**" else {name: value}
             elif blank in _BLANKS:
                 arguments[name] = _BLANKS[blank]

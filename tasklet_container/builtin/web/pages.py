@@ -2,8 +2,11 @@
 
 from asyncio import gather
 from collections.abc import Awaitable, Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
+from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -12,13 +15,11 @@ from tasklet_container import InvalidInput, NotFound, Unavailable
 from ...model.jobs import STATES
 from ...model.text import harmless
 from .chart import SPANS, chart
+from .filters import PAGE, filters_of, search_on
 from .forms import fields_of
 from .reading import query_number, whole_number
 from .rendering import is_refresh, render
 from .site import site_of
-
-PAGE = 50
-_FILTERS = ("profile", "tasklet", "queue", "actor")
 
 
 async def _if_available(answer: Awaitable[Any]) -> Any:
@@ -66,26 +67,26 @@ async def tasklet(request: Request) -> Response:
 
 
 async def jobs(request: Request) -> Response:
-    read, query = site_of(request).read, request.query_params
-    state, text = query.get("state"), query.get("q", "").strip()
-    if state and state not in STATES:
-        raise InvalidInput(f"state must be one of {', '.join(STATES)}")
-    filters = _given(**{name: query.get(name, "").strip() for name in _FILTERS})
-    filters |= _given(batch=query_number(request, "batch"))
-    paging = _given(states=state and [state], text=text, before=query_number(request, "before"))
-    page: dict[str, Any] = {"jobs": [], "before": None}
-    counts = problem = None
+    read, filters = site_of(request).read, filters_of(request.query_params)
+    find = partial(read, "jobs", **filters, **_given(before=query_number(request, "before")), limit=PAGE)
+    chips = {name: value for name, value in filters.items() if name not in ("states", "text")}
+    found: list[Any] = []
+    counts = problem = search = older = None
     try:
-        page = await read("jobs", **filters, **paging, limit=PAGE)
-        if filters.keys() == {"batch"} and not text:
-            counts = await read("batch", id=filters["batch"])
-        elif not (text or filters.keys() & {"batch", "actor"}):
-            counts = await read("counts", **filters)
+        if "text" in filters:
+            found, search = await search_on(find, request.headers.get("x-refresh", ""))
+            older = len(found) == PAGE and found[-1]["id"]
+        else:
+            found, older = itemgetter("jobs", "before")(await find())
+            if chips.keys() == {"batch"}:
+                counts = await read("batch", id=chips["batch"])
+            elif not chips.keys() & {"batch", "actor"}:
+                counts = await read("counts", **chips)
     except NotFound as error:
         problem = str(error)
     return render(
-        request, "jobs", 404 if problem else 200, **page, counts=counts, filters=filters, state=state,
-        text=text, states=STATES, problem=problem, job_id=(number := text.lstrip("#")).isdecimal() and number,
+        request, "jobs", 404 if problem else 200, jobs=found, older=older, counts=counts, filters=chips,
+        search=search and asdict(search), states=STATES, problem=problem,
     )  # fmt: skip
 
 

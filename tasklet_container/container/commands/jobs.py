@@ -1,14 +1,14 @@
 """Commands that show jobs, and that cancel, retry, suspend or delete them."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from msgspec import structs
+from msgspec import Meta, structs
 
 from ...model.errors import InvalidInput, NotFound
 from ...model.jobs import STATES, JobState, JobView
-from ...store import events, job_control, listing, logs, views
+from ...store import events, job_control, listing, logs, search, views
 from ...store.database import Database
 from ...store.listing import NEWEST, Selection
 from ...store.transaction import Transaction
@@ -45,21 +45,36 @@ async def jobs(
     text: str | None = None,
     limit: Count = 20,
     before: Id = NEWEST,
+    among: Annotated[list[Id], Meta(max_length=100)] | None = None,
 ) -> dict[str, Any]:
     """The newest jobs that match. `before` in the answer, if not null, asks for the next page."""
-    selection = await _selection(call, Selection(profile, tasklet, states, queue, topic, batch, actor))
-    following, now = None, call.node.engine.now()
+    selection = Selection(profile, tasklet, states, queue, topic, batch, actor)
+    selection, now = await _selection(call, selection), call.node.engine.now()
+    found = search.Found([], None, 0)
 
     def find(db: Database) -> list[JobView]:
-        nonlocal following
-        if text:
-            ids, following = listing.search(db, selection, text, limit, before)
-        else:
-            ids = listing.find(db, selection, limit + 1, before)
-            following = ids[limit - 1] if len(ids) > limit else None
-        return views.jobs(db, ids[:limit], now)
+        nonlocal found
+        found = search.page(db, selection, text, limit, before, among)
+        return views.jobs(db, found.ids, now)
 
-    return {"jobs": await explained(call, find), "before": following}
+    return {"jobs": await explained(call, find), "before": found.stopped_at, "too_large": found.too_large}
+
+
+@command("jobs.count")
+async def count_jobs(
+    call: Call,
+    profile: str | None = None,
+    tasklet: str | None = None,
+    states: tuple[JobState, ...] = STATES,
+    queue: str | None = None,
+    batch: Id | None = None,
+    actor: str | None = None,
+    text: str | None = None,
+) -> dict[str, Any]:
+    """How many jobs `cancel` or `retry` would select. Pass them `before` to spare jobs that come later."""
+    selection = Selection(profile, tasklet, states, queue, None, batch, actor, pinned=bool(tasklet))
+    ids = await _selected(call, selection, True, text, NEWEST)
+    return {"count": len(ids), "before": max(ids, default=0) + 1}
 
 
 async def _selection(call: Call, selection: Selection, exact: bool = False) -> Selection:
@@ -95,8 +110,7 @@ async def log(call: Call, id: Id, attempt: Id | None = None) -> str:
 async def _each(
     call: Call,
     ids: list[int] | None,
-    selection: Selection,
-    everything: bool,
+    select: Callable[[], Awaitable[list[int]]] | None,
     change: Callable[[Transaction, list[int]], list[int]],
     oldest_first: bool = False,
     refusal: Callable[[Transaction, int], str] | None = None,
@@ -106,7 +120,7 @@ async def _each(
     Where one job is named and stays as it is, `refusal` says why.
     """
     only = ids[0] if ids and len(ids) == 1 else None
-    found = await _selected(call, selection, everything) if ids is None else ids
+    found = await select() if select and ids is None else ids or []
     found, sign = sorted(set(found), reverse=not oldest_first), 1 if oldest_first else -1
 
     def step(part: list[int], tx: Transaction, so_far: dict[str, Any]) -> dict[str, Any]:
@@ -128,15 +142,21 @@ async def _each(
     return {"count": done["count"], "ids": done["ids"]}
 
 
-async def _selected(call: Call, selection: Selection, everything: bool) -> list[int]:
+async def _selected(
+    call: Call, selection: Selection, everything: bool, text: str | None, before: int | None
+) -> list[int]:
     if not (everything or selection.tasklet or selection.queue or selection.actor or selection.batch):
         raise InvalidInput("Name the jobs by ids, tasklet, queue, actor or batch, or give all")
     if batch := selection.batch:
         await call.read(lambda db: views.batch(db, batch))
     ids: list[int] = []
-    find = partial(listing.find, selection=await _selection(call, selection, exact=True), limit=20 * STEP)
-    while page := await call.read(partial(find, before=ids[-1] if ids else NEWEST)):
-        ids += page
+    selection = await _selection(call, selection, exact=True)
+    while before is not None:
+        found = await call.read(
+            partial(search.page, selection=selection, text=text, limit=20 * STEP, before=before)
+        )
+        ids += found.ids
+        before = found.stopped_at
     return ids
 
 
@@ -151,13 +171,15 @@ async def cancel(
     actor: str | None = None,
     all: bool = False,
     force: bool = False,
+    states: tuple[Literal["queued", "running"], ...] = ("queued", "running"),
+    text: str | None = None,
+    before: Id = NEWEST,
 ) -> dict[str, Any]:
     """Queued jobs end at once, and running ones are asked to or, with `force`, made to."""
-    selection = Selection(
-        profile, tasklet, ("queued", "running"), queue, None, batch, actor, pinned=bool(tasklet)
-    )
+    selection = Selection(profile, tasklet, states, queue, None, batch, actor, pinned=bool(tasklet))
+    select = partial(_selected, call, selection, all, text, before)
     why = f"cancelled by {call.asked_by}"
-    return await _each(call, ids, selection, all, lambda tx, part: job_control.cancel(tx, part, why, force))
+    return await _each(call, ids, select, lambda tx, part: job_control.cancel(tx, part, why, force))
 
 
 @command("retry")
@@ -169,11 +191,14 @@ async def retry(
     queue: str | None = None,
     batch: Id | None = None,
     all: bool = False,
+    actor: str | None = None,
+    text: str | None = None,
+    before: Id = NEWEST,
 ) -> dict[str, Any]:
     """Queue failed jobs again. A cancelled job is retried only by its id."""
-    selection = Selection(profile, tasklet, ("failed",), queue, None, batch)
+    selection = Selection(profile, tasklet, ("failed",), queue, None, batch, actor)
     return await _each(
-        call, ids, selection, all,
+        call, ids, partial(_selected, call, selection, all, text, before),
         lambda tx, part: job_control.retry(tx, part, events.is_quiet(tx, call.caller)), oldest_first=True,
         refusal=lambda tx, job: f"Job {job} cannot be retried: {job_control.why_not_retried(tx, job)}",
     )  # fmt: skip
@@ -183,7 +208,7 @@ async def retry(
 async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
     """Remove jobs with their runs and logs. A running job must be cancelled first."""
     return await _each(
-        call, ids, Selection(), False, job_control.delete,
+        call, ids, None, job_control.delete,
         refusal=lambda tx, job: f"Job {job} is running; cancel it first",
     )  # fmt: skip
 

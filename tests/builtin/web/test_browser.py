@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tasklet_container.store.listing import SEARCHED_AT_ONCE
+from tasklet_container.store.search import JOBS_AT_ONCE
 from tests.builtin.web.support import HOSTILE, visit
 
 
@@ -80,7 +80,7 @@ def test_updates_keep_typed_text_focus_scroll_and_ticks(page, web):
 def test_a_search_goes_on_through_older_jobs_until_it_finds_one(page, web):
     queue = web.container.queue("haystack", create=True)
     needle = queue.add("a needle")
-    queue.add_many([0] * (2 * SEARCHED_AT_ONCE + 1))
+    queue.add_many([0] * (2 * JOBS_AT_ONCE + 1))
     visit(page, "/jobs?q=needle")
     expect(page.locator(f"#job-{needle.id}")).to_be_visible()
 

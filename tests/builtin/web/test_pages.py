@@ -95,7 +95,7 @@ def test_bulk_actions_touch_only_what_was_chosen(web):
     later = web.container.tasklet("export").options(delay="1h")
     outside, batch = later.submit("t"), later.submit_many([{"table": "t"}] * 3)
     assert web.post("/actions/cancel", {}).status == 400
-    web.post("/actions/cancel", {"all": 1, "batch": batch.id})
+    web.post("/actions/cancel", {"all": 1, "batch": batch.id, "confirmed": batch.id + 4})
     web.post("/actions/retry", {"id": [batch.id + 1]})
     web.post("/actions/delete", {"id": [batch.id + 2]})
     web.container.job(batch.id + 1).wait()
