@@ -15,6 +15,7 @@ ROWS = [
     {"container", "host"},
     {"store", "authoring"},
     {"client", "schedules", "config"},
+    {"system"},
     {"model"},
 ]
 DEPTH = {package: depth for depth, row in enumerate(ROWS) for package in row}

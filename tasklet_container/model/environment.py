@@ -2,5 +2,7 @@
 
 #: Names the file that holds a host's `Code`.
 CODE_VARIABLE = "TASKLETS_CODE"
-#: Marks a run's descendants, so that those whose parent has exited can still be found.
+#: The job's id, for the processes that a run starts.
 JOB_VARIABLE = "TASKLETS_JOB"
+#: Marks a run's descendants, so that those whose parent has exited can still be found.
+RUN_VARIABLE = "TASKLETS_RUN"

@@ -7,13 +7,13 @@ from _socket import socketpair
 from contextlib import suppress
 from io import FileIO
 
-from ...model.environment import CODE_VARIABLE, JOB_VARIABLE
+from ...model.environment import CODE_VARIABLE, JOB_VARIABLE, RUN_VARIABLE
 from ...model.home import Home
 from .lifeline import start_tied
 
 MODULE = "tasklet_container.host.main"
 #: These speak of the container's own process.
-_PRIVATE = ("NOTIFY_SOCKET", JOB_VARIABLE, CODE_VARIABLE)
+_PRIVATE = ("NOTIFY_SOCKET", JOB_VARIABLE, RUN_VARIABLE, CODE_VARIABLE)
 
 
 class HostProcess:

@@ -1,0 +1,1 @@
+"""The operating system's processes: marking those of a run, finding them, and ending them."""

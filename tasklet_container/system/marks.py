@@ -1,0 +1,62 @@
+"""The mark in the environment of a run's processes. `tell` imports this file, so it stays light.
+
+A mark reads `HOME:JOB:CLAIM`. Children inherit it, so it finds a process that has left its parent, its
+group and its session.
+"""
+
+import os
+
+from ..model.environment import JOB_VARIABLE, RUN_VARIABLE
+
+#: Where `env_start` is in /proc/self/stat, counting from the field after the program's name.
+_ENVIRONMENT_START = 47
+
+
+def run_mark(home: str, job: int, claim: int) -> str:
+    return f"{_home_code(home)}:{job}:{claim}"
+
+
+def variables_of(mark: str) -> dict[str, str]:
+    """What to add to the environment of a process that the run starts."""
+    return {RUN_VARIABLE: mark, JOB_VARIABLE: mark.split(":")[1]}
+
+
+def marked_job(home: str) -> int | None:
+    """The job whose run started this process, if it is a job of that home."""
+    code, _, rest = os.environ.get(RUN_VARIABLE, "").partition(":")
+    job = rest.partition(":")[0]
+    return int(job) if job.isdecimal() and code == _home_code(home) else None
+
+
+def mark_this_process(mark: str) -> None:
+    """For a process that was forked, and so was given no environment of its own."""
+    os.environ.update(variables_of(mark))
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        _show_to_other_processes(f"{RUN_VARIABLE}={mark}\0".encode())
+    except OSError:
+        pass  # Without Linux's /proc, a forked process is found only through its parent.
+
+
+def _show_to_other_processes(entry: bytes) -> None:
+    """Other processes see the memory that held the environment when the program began, never `os.environ`.
+
+    So the entry is written over the last variables there, once `putenv` has copied them elsewhere.
+    """
+    with open("/proc/self/stat", "rb") as stat, open("/proc/self/environ", "rb") as environ:
+        address, block = int(stat.read().rpartition(b")")[2].split()[_ENVIRONMENT_START]), environ.read()
+    if not address or len(block) < len(entry):
+        return
+    start = block.rfind(b"\0", 0, len(block) - len(entry)) + 1
+    for overwritten in block[start:].split(b"\0"):
+        if (name := overwritten.partition(b"=")[0]) in os.environb:
+            os.putenv(name, os.environb[name])
+    with open("/proc/self/mem", "wb", buffering=0) as memory:
+        memory.seek(address + start)
+        memory.write(entry.ljust(len(block) - start, b"\0"))
+
+
+def _home_code(home: str) -> str:
+    """A checksum stands for the path, so that a mark is short enough to fit in any forked process."""
+    from zlib import crc32
+
+    return f"{crc32(os.fsencode(os.path.realpath(home))):08x}"

@@ -1,0 +1,160 @@
+"""Finding processes by their marks or their ancestors, and ending them. Every call here blocks."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from time import monotonic, sleep
+from typing import NamedTuple
+
+import psutil
+
+from ..model.environment import RUN_VARIABLE
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
+
+
+class Entry(NamedTuple):
+    process: psutil.Process
+    parent: int
+    mark: str | None
+
+
+class ProcessTable:
+    """The machine's live processes, but for this one. A zombie has ended, and is left out."""
+
+    def __init__(self) -> None:
+        self.read_at = monotonic()
+        self.entries: dict[int, Entry] = {}
+        self.children: dict[int, list[int]] = {}
+        self.marked: dict[str | None, list[int]] = {}
+        for pid in psutil.pids():
+            if pid not in (0, os.getpid()) and (entry := _read_entry(pid)):
+                self.entries[pid] = entry
+                self.children.setdefault(entry.parent, []).append(pid)
+                self.marked.setdefault(entry.mark, []).append(pid)
+
+    def with_descendants(self, pids: Iterable[int]) -> list[psutil.Process]:
+        """Parents come before their children."""
+        wanted = {pid for pid in pids if pid in self.entries}
+        found = [pid for pid in wanted if self.entries[pid].parent not in wanted]
+        seen = set(found)
+        for pid in found:
+            fresh = [child for child in self.children.get(pid, ()) if child not in seen]
+            seen.update(fresh)
+            found += fresh
+        return [self.entries[pid].process for pid in found]
+
+
+def _read_entry(pid: int) -> Entry | None:
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            # A process shows as a zombie once its first thread has ended, though others may go on.
+            if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+                return None
+            parent = process.ppid()
+    except psutil.Error:
+        return None
+    with suppress(psutil.Error, OSError):  # Another user's environment cannot be read.
+        return Entry(process, parent, process.environ().get(RUN_VARIABLE))
+    return Entry(process, parent, None)
+
+
+_reading = threading.Lock()
+_latest: ProcessTable | None = None
+
+
+def read_table() -> ProcessTable:
+    """Threads that ask at once share one reading, so that stopping many runs costs little more than one."""
+    global _latest
+    asked_at = monotonic()
+    with _reading:
+        if _latest is None or _latest.read_at < asked_at:
+            _latest = ProcessTable()
+        return _latest
+
+
+def _after_fork() -> None:
+    global _reading
+    _reading = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class ProcessTree:
+    """The processes that bear one of `marks` or are among `roots`, and all that descend from those.
+
+    A process that has once been found stays a member when its parent ends. Any thread may call any method.
+    """
+
+    def __init__(self, marks: Iterable[str] = (), roots: Iterable[int] = ()) -> None:
+        self._marks = list(marks)
+        self._lock = threading.Lock()
+        #: These objects know their start times, so a pid that is used again is not mistaken for a member.
+        self._members: list[psutil.Process] = []
+        #: Those that `ask_to_end` has signalled.
+        self.asked: list[psutil.Process] = []
+        self.add_roots(roots)
+
+    def add_roots(self, pids: Iterable[int]) -> None:
+        with self._lock:
+            for pid in pids:
+                with suppress(psutil.Error):
+                    self._members.append(psutil.Process(pid))
+
+    def find(self) -> list[psutil.Process]:
+        """The members that are alive now."""
+        with self._lock:
+            return self._find(read_table())
+
+    def _find(self, table: ProcessTable) -> list[psutil.Process]:
+        marked = [pid for mark in self._marks for pid in table.marked.get(mark, ())]
+        self._members = table.with_descendants(marked + _pids_of_living(self._members, table))
+        return self._members[:]
+
+    def ask_to_end(self, number: int = signal.SIGTERM) -> None:
+        """Signal each member once. What a member starts after its signal is its clean-up, and is spared."""
+        with self._lock:
+            table = read_table()
+            spared = set(table.with_descendants(_pids_of_living(self.asked, table)))
+            fresh = [process for process in self._find(table) if process not in spared]
+            self.asked += fresh
+            _send(fresh, number)
+            _send(fresh, signal.SIGCONT)  # A suspended process would never act on the signal.
+
+    def end(self, grace: float, number: int = signal.SIGTERM) -> None:
+        """Signal the members, and kill those that outlast the grace. Returns once all are gone."""
+        self.ask_to_end(number)
+        self._wait_until_gone(kill_at=monotonic() + grace)
+
+    def kill(self) -> None:
+        """Returns once all are gone."""
+        self._wait_until_gone(kill_at=0)
+
+    def _wait_until_gone(self, kill_at: float) -> None:
+        # One empty reading proves too little: a mark cannot be read while its process is in `exec`.
+        empty_readings, pause = 0, _FIRST_PAUSE
+        while True:
+            alive = self.find()
+            empty_readings = 0 if alive else empty_readings + 1
+            if empty_readings == 2:
+                return
+            if monotonic() >= kill_at:
+                _send(alive, signal.SIGKILL)
+            pause = min(pause * 2, _LONGEST_PAUSE) if alive else _FIRST_PAUSE
+            sleep(pause)
+
+
+def _pids_of_living(processes: Iterable[psutil.Process], table: ProcessTable) -> list[int]:
+    return [
+        each.pid for each in processes if (entry := table.entries.get(each.pid)) and entry.process == each
+    ]
+
+
+def _send(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
