@@ -1,6 +1,7 @@
 """YAML bytes to elements. YAML's own typing is never used: it reads `17:30` as 1050 and `NO` as false."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import yaml
@@ -29,9 +30,13 @@ _HINTS = (
 )
 
 
-def compose(data: bytes, file: str, root: str, limit: int) -> Element:
+#: Given the keys that lead to a value, says whether references in it are left as they are written.
+IsVerbatim = Callable[[list[str]], bool]
+
+
+def compose(data: bytes, file: str, root: str, limit: int, is_verbatim: IsVerbatim | None = None) -> Element:
     try:
-        return _Composer(data, file, root, limit).document()
+        return _Composer(data, file, root, limit, is_verbatim).document()
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise LoadError(f"not UTF-8 text ({error.reason}); save the file as UTF-8", file, line) from None
@@ -57,9 +62,12 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes, file: str) -> LoadError:
 
 
 class _Composer:
-    def __init__(self, data: bytes, file: str, root: str, limit: int) -> None:
+    def __init__(self, data: bytes, file: str, root: str, limit: int, is_verbatim: IsVerbatim | None) -> None:
         self._events = yaml.parse(data, yaml.CBaseLoader)
         self._file, self._root, self._limit = file, root, limit
+        self._is_verbatim = is_verbatim
+        #: The keys that lead to the value being read.
+        self._keys: list[str] = []
         #: Each finished anchor's element, weight and height.
         self._anchors: dict[str, tuple[Element, int, int]] = {}
         self._weight = 0
@@ -132,7 +140,7 @@ class _Composer:
             if event.anchor and not text:
                 raise self._error(event, "a value that starts with & needs quotes")
             return None
-        if "${" not in text:
+        if "${" not in text or (self._is_verbatim and self._is_verbatim(self._keys)):
             return text
         pieces = []
         try:
@@ -163,7 +171,9 @@ class _Composer:
                     event,
                     "a key has no value; inside {}, quote text that has a comma, and put a space after :",
                 )
+            self._keys.append(key)
             element = self._element(start, depth + 1)
+            self._keys.pop()
             shown = name if name.isprintable() else repr(name)
             entries[key] = replace(element, key=shown, key_line=_line(event))
         if merged := entries.pop("<<", None):

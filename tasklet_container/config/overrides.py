@@ -42,7 +42,7 @@ def _working_day(element: Element) -> int | str:
     return number
 
 
-_TASKLET: dict[str, read.Reader[Any]] = {
+TASKLET_KEYS: dict[str, read.Reader[Any]] = {
     "pool": read.or_off(read.name),
     "priority": read.whole(PRIORITIES[0], PRIORITIES[-1]),
     "retries": read.whole(0, 1_000_000),
@@ -53,12 +53,12 @@ _TASKLET: dict[str, read.Reader[Any]] = {
     "at_most_once": read.flag,
     "everywhere": read.flag,
 }
-_HANG: dict[str, read.Reader[Any]] = {
+HANG_KEYS: dict[str, read.Reader[Any]] = {
     "grace": read.duration,
     "without_progress": read.flag,
     "warn_only": read.flag,
 }
-_SCHEDULE: dict[str, read.Reader[Any]] = {
+SCHEDULE_KEYS: dict[str, read.Reader[Any]] = {
     "tz": read.or_off(read.zone),
     "between": read.or_off(read.text),
     "working_day": read.or_off(_working_day),
@@ -77,14 +77,14 @@ _WHEN = dict.fromkeys(("when", "every", "cron", "at"), read.text)
 def _hang(element: Element) -> Options:
     after = read.or_off(read.positive_duration)
     if isinstance(element.value, dict):
-        return read.fields(element, {"after": after, **_HANG}, skip_empty=False)
+        return read.fields(element, {"after": after, **HANG_KEYS}, skip_empty=False)
     return {"after": after(element)}
 
 
 def _schedule(element: Element) -> Options:
     if not isinstance(element.value, dict):
         return {"when": read.text(element).strip()}
-    options = read.fields(element, {**_WHEN, **_SCHEDULE}, skip_empty=False)
+    options = read.fields(element, {**_WHEN, **SCHEDULE_KEYS}, skip_empty=False)
     written = [options.pop(key) for key in _WHEN if key in options]
     if len(written) != 1:
         raise element.error(f"a schedule needs exactly one of the keys {', '.join(_WHEN)}")
@@ -95,13 +95,21 @@ def _schedules(element: Element) -> list[Options]:
     return read.or_off(read.list_of(_schedule))(element) or []
 
 
+READERS: dict[str, read.Reader[Any]] = {
+    **TASKLET_KEYS,
+    "hung_after": _hang,
+    **HANG_KEYS,
+    "schedule": _schedules,
+    **SCHEDULE_KEYS,
+    **_BINDINGS,
+}
+
+
 def read_override(element: Element) -> Override:
     for item in read.entries(element).values():
         if item.value is None:  # It could mean "as declared" or "off".
             raise item.error(f"{item.key} has no value; give it one, write off, or remove the line")
-    values = read.fields(
-        element, {**_TASKLET, "hung_after": _hang, **_HANG, "schedule": _schedules, **_SCHEDULE, **_BINDINGS}
-    )
+    values = read.fields(element, READERS)
 
     def among(keys: Options) -> Options:
         return {key: value for key, value in values.items() if key in keys}
@@ -109,10 +117,10 @@ def read_override(element: Element) -> Override:
     return Override(
         element.file,
         element.key_line,
-        options=among(_TASKLET),
-        hang=among(_HANG) | values.get("hung_after", {}),
+        options=among(TASKLET_KEYS),
+        hang=among(HANG_KEYS) | values.get("hung_after", {}),
         schedules=values.get("schedule"),
-        schedule_options=among(_SCHEDULE),
+        schedule_options=among(SCHEDULE_KEYS),
         bindings=among(_BINDINGS),
     )
 

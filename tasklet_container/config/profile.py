@@ -45,7 +45,7 @@ def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
             "max_memory": read.or_off(read.size),
             "reload": read.flag,
             "autostart": read.flag,
-            "env": read.mapping_of(_variable, read.matching(r"[^=\0\s]+", "a variable's name")),
+            "env": variables,
             "settings": read.mapping_of(read.mapping_of(read.as_written), read.name),
             "tasklets": read.mapping_of(read_override, read.name),
         },
@@ -64,3 +64,6 @@ def _variable(element: Element) -> str:
             f'{element.key} must be text, with no NUL character; write "" for an empty variable'
         )
     return element.value
+
+
+variables = read.mapping_of(_variable, read.matching(r"[^=\0\s]+", "a variable's name"))

@@ -3,6 +3,10 @@
 from ..grammar import Argument, Command, Flag, Option, OptionalArgument
 
 _PROFILE = Option("--profile P", "the profile", default="default", completes="profile")
+_IMPORT_DETAILS = (
+    "Save the output as profiles/default/NAME.commands.yaml. What will behave differently is said on\n"
+    "stderr, with its line. So is what cannot be carried over, and then the return code is 4."
+)
 
 COMMANDS = (
     Command(
@@ -46,6 +50,21 @@ COMMANDS = (
         Flag("--pdb", "open the debugger where it raises"),
         details="The plugin's start-up and stop tasklets run around it. No job is stored, and\n"
         "monitor.values starts empty and is not kept.",
+    ),
+    Command(
+        "import crontab",
+        "Print a crontab as a commands file",
+        "importing.handlers:crontab",
+        Argument("FILE", "the crontab, or - to read it from stdin", completes="path"),
+        Flag("--system", "it has a user column, as /etc/crontab and the files in /etc/cron.d have"),
+        details=_IMPORT_DETAILS,
+    ),
+    Command(
+        "import supervisor",
+        "Print supervisord's programs as a commands file",
+        "importing.handlers:supervisor",
+        Argument("FILE", "supervisord.conf or a file that it includes, or - for stdin", completes="path"),
+        details=_IMPORT_DETAILS,
     ),
     Command(
         "systemd",

@@ -1,0 +1,1 @@
+"""`tasklets import`: other tools' files, translated into a commands file."""
