@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 from starlette.datastructures import FormData
@@ -16,7 +17,6 @@ from ...model.checks import Misfit, apply_at, make_check
 from ...model.durations import to_seconds
 from ...model.secrets import is_secret, mask
 from ...model.tasklets import Parameter, Shape
-from ...schedules.zones import find_zone
 
 #: Errors are kept by the name of their field. This is the name for one that belongs to no field.
 WHOLE_FORM = ""
@@ -134,7 +134,10 @@ def read_run_form(tasklet: dict[str, Any], form: FormData) -> tuple[dict[str, An
 
 def _in_zone(text: str, zone: str) -> str:
     moment = datetime.fromisoformat(text)
-    moment = moment.replace(tzinfo=moment.tzinfo or find_zone(zone))
+    try:
+        moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone))
+    except (LookupError, ValueError, OSError):
+        raise InvalidInput(f"There is no zone {zone[:60]!r}. Write one like Europe/Berlin or UTC") from None
     if moment.utcoffset() != moment.replace(fold=1).utcoffset():
         raise InvalidInput(f"The clocks of {zone} show this time twice or never. Give it in UTC")
     return moment.isoformat()
