@@ -13,40 +13,39 @@ from typing import Any
 import msgspec
 
 from .database import CommitUnknown, Database, Row, StoreError
-from .postgres_session import SILENCE, LockTimeout, RefusedEarlier, Session
+from .postgres_pipeline import SILENCE
+from .postgres_session import LockTimeout, RefusedEarlier, Session
 from .postgres_vacuum import keep_vacuumed
 
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
-# A job's row is written three times. That is quicker where its page, and its key's, have room for it again.
+# A job's row is written three times. Each write is quicker if the table's page, and the index's, have room.
 _TYPES = {
     "KEY": "BIGINT PRIMARY KEY WITH (fillfactor = 30)", "INT": "BIGINT", "REAL": "FLOAT8", "BLOB": "BYTEA",
     "CLUSTERED": "", "ROOMY": "WITH (fillfactor = 45)",
 }  # fmt: skip
-#: From what `_as_arrays` made of a column, to its values.
+#: For each type, the SQL that turns a column's parameter, as `_as_arrays` wrote it, back into values.
 _UNPACK = {
     "BIGINT": "unnest(CAST(? AS BIGINT[]))",
     "FLOAT8": "unnest(CAST(? AS FLOAT8[]))",
     "BYTEA": "decode(unnest(CAST(? AS TEXT[])), 'base64')",
     "TEXT": "json_array_elements_text(CAST(? AS JSON))",
 }
-# The timeout is long, because a node may compute for a while in a large transaction. It is the last resort
-# against a frozen one: as a rule, the next node that waits for the lock evicts it far sooner.
-_BEGIN = (
-    "BEGIN",
-    "SELECT set_config('idle_in_transaction_session_timeout', '60s', true),"
-    f" pg_advisory_xact_lock({WRITERS_LOCK})",
-)
-# One row unless another program holds the lock. A live node renews its lease at least once a second.
+_TAKE_THE_LOCK = f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
+# Ends the session of a node that holds the writers' lock, keeps the server waiting, and has sent nothing on
+# any connection for a while. A live node renews its lease at least once a second. With
+# `track_activities = off` that cannot be seen, and the holder is left to its idle timeout.
+# The query gives one row, unless the lock is held by another program.
 _EVICT_SILENT_HOLDER = f"""
     SELECT CASE WHEN h.wait_event_type = 'Client' AND NOT EXISTS (
         SELECT 1 FROM pg_stat_activity a WHERE a.application_name = h.application_name
-        AND a.state_change > clock_timestamp() - INTERVAL '{SILENCE}s'
+        AND (a.state = 'disabled' OR a.state_change > clock_timestamp() - INTERVAL '{SILENCE}s')
     ) THEN pg_terminate_backend(h.pid) END
     FROM (SELECT 1) one LEFT JOIN (pg_locks l JOIN pg_stat_activity h USING (pid))
     ON l.locktype = 'advisory' AND l.granted AND h.datname = current_database()
     AND l.classid = {WRITERS_LOCK >> 32} AND l.objid = {WRITERS_LOCK & 0xFFFFFFFF}
     WHERE h.pid IS NULL OR h.application_name LIKE 'tasklets %'
 """
+#: A larger `each` is split into several statements.
 _MOST_ROWS, _MOST_BYTES = 20_000, 32 << 20
 #: Bytes a second that even a poor network carries.
 _SLOWEST = 500_000
@@ -58,17 +57,23 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         self._url, self._session = url, Session(url)
-        #: Within a write transaction, statements that give no rows wait for the next one that does.
+        #: Whether statements that give no rows wait for the next one that does, which saves round trips.
+        #: It is true only within a write transaction.
         self._defers = False
-        #: Until the next commit they do not, so that a refused value is blamed on the right write.
+        #: Turns deferring off until the next commit, so that a refused value is blamed on the right write.
         self._one_by_one = False
-        #: A query that travels with the commit, and the list for its rows.
-        self._last: tuple[str, Sequence[Any], list[Row]] | None = None
+        #: A query that travels with the commit: its text, its parameters, and the list for its rows.
+        self._with_commit: tuple[str, Sequence[Any], list[Row]] | None = None
         self.label, self.types = self._session.label, _TYPES
+        #: Sent with each notification, so that this node can ignore its own.
         self._name = os.urandom(8).hex()
         self._closed = threading.Event()
 
     def run(self, sql: str, *parameters: Any) -> list[Row]:
+        if sql.startswith("SAVEPOINT"):
+            # From here on, a refusal must reach the code that caused it, which can then roll back to here.
+            self._run_gathered()
+            self._defers = False
         return self._perform(sql, parameters)
 
     def _perform(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> list[Row]:
@@ -79,7 +84,7 @@ class Postgres(Database):
             return []
         return self._execute(_translate(sql), parameters, extra_time)
 
-    def _execute(self, sql: str, parameters: Sequence[Any] | None = None, extra_time: float = 0) -> list[Row]:
+    def _execute(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> list[Row]:
         try:
             return self._session.execute(sql, parameters, extra_time)
         except RefusedEarlier:
@@ -104,9 +109,9 @@ class Postgres(Database):
             self._run_gathered()
 
     def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
-        if self._last:
+        if self._with_commit:
             return self.run(sql, *parameters)
-        self._last = _translate(sql), parameters, (rows := list[Row]())
+        self._with_commit = _translate(sql), parameters, (rows := list[Row]())
         return rows
 
     def ids(self, ids: Collection[int]) -> str:
@@ -126,13 +131,14 @@ class Postgres(Database):
     def begin_with(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
         try:
             return self._begin_once(lambda: self.each(columns, rows, sql, *parameters))
-        except LockTimeout:  # Step by step tells the writers' lock, which is worth the wait, from a table's.
+        except LockTimeout:
+            # The writers' lock is worth waiting for, and a lock on a table is not. Separate steps tell which.
             self.rollback()
             return super().begin_with(columns, rows, sql, *parameters)
 
     def _begin_once(self, first_query: Callable[[], list[Row]]) -> list[Row]:
-        for statement in _BEGIN:
-            self._session.send(statement, ())
+        self._session.send("BEGIN")
+        self._session.send(_TAKE_THE_LOCK)
         rows = first_query()
         self._defers = not self._one_by_one
         return rows
@@ -149,12 +155,14 @@ class Postgres(Database):
     def commit(self, sync: bool = False, notify: bool = False) -> None:
         self._run_gathered()
         wanted: list[Row] | None = None
-        if self._last:
-            (sql, parameters, wanted), self._last = self._last, None
+        if self._with_commit:
+            (sql, parameters, wanted), self._with_commit = self._with_commit, None
             self._session.send(sql, parameters)
+        if notify:
+            self._session.send(f"NOTIFY tasklets, '{self._name}'")
         self._defers = self._one_by_one = False
         try:
-            rows = self._execute(f"NOTIFY tasklets, '{self._name}'; COMMIT" if notify else "COMMIT")
+            rows = self._execute("COMMIT")
             if wanted is not None:
                 wanted.extend(rows)
         except (RefusedEarlier, LockTimeout):
@@ -163,9 +171,9 @@ class Postgres(Database):
             raise CommitUnknown(str(error)) from None
 
     def rollback(self) -> None:
-        self._defers, self._gathered, self._last = False, None, None
+        self._defers, self._gathered, self._with_commit = False, None, None
         self._session.drop_unsent()
-        if self._session.is_open:
+        if self._session.in_transaction:
             with suppress(StoreError):  # The end of the connection rolls back too.
                 self._execute("ROLLBACK")
 
@@ -195,7 +203,7 @@ class Postgres(Database):
             session = Session(self._url)
             while not self._closed.is_set():
                 try:
-                    session.execute("LISTEN tasklets")  # Said again after a lull, it tests the connection.
+                    session.execute("LISTEN tasklets")  # Repeating it after a lull tests the connection.
                     while not self._closed.is_set() and (senders := session.notices(timeout=10)):
                         if set(senders) != {self._name}:
                             on_change()
@@ -225,7 +233,7 @@ def _translate(sql: str) -> str:
 
 @lru_cache(maxsize=1000)
 def _parsed(columns: str) -> list[tuple[str, str]]:
-    """Names, and types in PostgreSQL's words."""
+    """Each column's name, and its type in PostgreSQL's words."""
     return [(name, _TYPES.get(kind, kind)) for name, kind in map(str.split, columns.split(","))]
 
 
@@ -249,5 +257,5 @@ def _as_arrays(columns: str, rows: Sequence[Row]) -> list[str]:
 
 
 def _array(values: Collection[Any]) -> str:
-    """For numbers, NULL and base64, an array's text is JSON's in other brackets."""
+    """For numbers, NULL and base64, PostgreSQL writes an array as JSON does, but in curly brackets."""
     return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"

@@ -1,8 +1,10 @@
 """Statements sent to PostgreSQL back to back, so that only one whose rows are needed costs a round trip.
 
-A transaction holds every node's writes up, so its round trips set a cluster's pace.
+A transaction holds every node's writes up, so its round trips set a cluster's pace. This drives libpq itself,
+because psycopg's own pipeline spends more on each statement: with it, a call takes about 14% longer.
 """
 
+import os
 import select
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,85 +12,124 @@ from itertools import compress
 from operator import call
 from time import monotonic
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import pq
 from psycopg.adapt import Transformer
 
 from .database import Row
+from .postgres_watchdog import Watchdog
 
+#: Seconds without an answer, after which a statement may have been lost.
+SILENCE = 3.0
 _TEXT, _BINARY = pq.Format.TEXT, pq.Format.BINARY
 _ROWS, _FAILED, _END = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_SYNC
-#: Text and NULL take the type that their place in the statement calls for.
+#: The server's numbers for BIGINT, FLOAT8 and BYTEA. Text and NULL take the type that their place calls for.
 _OIDS = {int: 20, float: 701, bytes: 17}
 _ENCODERS: dict[type, Callable[[Any], bytes | None]] = {
-    int: b"%d".__mod__, float: b"%r".__mod__, str: str.encode, bytes: bytes, NoneType: {}.get,
+    int: b"%d".__mod__, float: b"%r".__mod__, str: str.encode, bytes: bytes, NoneType: lambda _: None,
 }  # fmt: skip
-# A plan that was made for a nearly empty table may read all of it, and is kept however it grows. So a
-# statement with over so many characters of lists gets a plan of its own, and the others a new one after
-# so many seconds of work.
-_LONG_LISTS, _REPLAN_AFTER = 1000, 0.25
+# A plan that was made for a nearly empty table may read all of it, and is kept however the table grows.
+#: So a statement with more characters of parameters than this, which means long lists, is planned afresh.
+_LONG_PARAMETERS = 1000
+#: The plans of the other statements are discarded after this many seconds of work.
+_REPLAN_AFTER = 0.25
+
+#: A statement's text, and its parameters.
+Statement = tuple[str, Sequence[Any]]
 
 
-class _Shape:
-    """How parameters of these types are sent."""
+class _Signature:
+    """How parameters of these Python types are sent."""
 
-    def __init__(self, kinds: tuple[type, ...]) -> None:
-        self.oids = [_OIDS.get(kind, 0) for kind in kinds]
-        self.formats = [_BINARY if kind is bytes else _TEXT for kind in kinds] if bytes in kinds else None
-        self.encoders = [_ENCODERS.get(kind, lambda value: str(value).encode()) for kind in kinds]
-        self.are_text = [kind is str for kind in kinds]
-
-
-_shape_of = cache(_Shape)
+    def __init__(self, types: tuple[type, ...]) -> None:
+        self.oids = [_OIDS.get(each, 0) for each in types]
+        self.formats = [_BINARY if each is bytes else _TEXT for each in types] if bytes in types else None
+        self.encoders = [_ENCODERS.get(each, lambda value: str(value).encode()) for each in types]
+        self.are_text = [each is str for each in types]
 
 
-def _encoded(sql: str, parameters: Sequence[Any]) -> tuple[str, _Shape, list[bytes | None], bool]:
-    """The statement, how and as what its parameters are sent, and whether its plan is worth keeping."""
-    shape = _shape_of(tuple(map(type, parameters)))
-    if "\0" in (text := "".join(compress(parameters, shape.are_text))):
+_signature_of = cache(_Signature)
+
+
+class _Encoded(NamedTuple):
+    sql: str
+    signature: _Signature
+    values: list[bytes | None]
+    is_worth_preparing: bool
+
+
+def _encode(sql: str, parameters: Sequence[Any]) -> _Encoded:
+    signature = _signature_of(tuple(map(type, parameters)))
+    if "\0" in (text := "".join(compress(parameters, signature.are_text))):
         raise psycopg.DataError("text cannot hold a NUL character")
     has_plan = bool(parameters) or "SELECT" in sql
-    return sql, shape, list(map(call, shape.encoders, parameters)), has_plan and len(text) <= _LONG_LISTS
+    values = list(map(call, signature.encoders, parameters))
+    return _Encoded(sql, signature, values, has_plan and len(text) <= _LONG_PARAMETERS)
 
 
 class Pipeline:
-    def __init__(self, connection: psycopg.Connection[Row]) -> None:
-        self.connection, self._pq = connection, connection.pgconn
-        self._rows = Transformer(connection)
-        self._names: dict[tuple[Any, ...], bytes] = {}
-        self._unconfirmed: list[tuple[Any, ...]] = []
-        self._count = 0
-        #: Seconds of work since the plans were last discarded.
-        self._spent = 0.0
+    """One connection, which is broken off when the server stops answering. It raises psycopg's errors."""
+
+    def __init__(self, options: dict[str, Any], is_lost: Callable[[], bool] = lambda: True) -> None:
+        """`is_lost` judges a statement that is overdue. By default, every such statement counts as lost."""
+        self._connection = psycopg.connect(**options, autocommit=True)
+        self._pq = self._connection.pgconn
+        #: The process id that was sent at login. A pooler sends one that it has made up.
+        self.announced_backend = self._pq.backend_pid
+        self._watchdog = Watchdog(self._pq.socket, is_lost)
+        self._rows = Transformer(self._connection)
+        #: The names of the prepared statements.
+        self._names: dict[tuple[str, _Signature], bytes] = {}
+        #: The keys of those that the server has yet to accept.
+        self._unconfirmed: list[tuple[str, _Signature]] = []
+        self._seconds_on_these_plans = 0.0
         self._ready = select.poll()
         self._pq.enter_pipeline_mode()
 
-    def run(self, statements: Sequence[tuple[str, Sequence[Any]]]) -> list[Row]:
-        """The rows of the last query. A statement that fails keeps those after it from running."""
-        encoded = [_encoded(*statement) for statement in statements]
-        began = monotonic()
-        if self._spent > _REPLAN_AFTER and self._pq.transaction_status == pq.TransactionStatus.INTRANS:
-            self._spent = 0
-            self._send(*_encoded("DISCARD PLANS", ()))
-        for statement in encoded:
-            self._send(*statement)
-        try:
-            return self._fetch()
-        finally:
-            self._spent += monotonic() - began
+    @property
+    def in_transaction(self) -> bool:
+        return self._pq.transaction_status != pq.TransactionStatus.IDLE
 
-    def _send(self, sql: str, shape: _Shape, values: list[bytes | None], keeps_plan: bool) -> None:
-        if not keeps_plan:
-            self._pq.send_query_params(sql.encode(), values, shape.oids, shape.formats, _BINARY)
+    def run(self, statements: Sequence[Statement], extra_time: float = 0, prepare: bool = True) -> list[Row]:
+        """Returns the rows of the last query. A statement that fails keeps those after it from running."""
+        encoded = [_encode(*statement) for statement in statements]
+        if (
+            self._seconds_on_these_plans > _REPLAN_AFTER
+            and self._pq.transaction_status == pq.TransactionStatus.INTRANS
+        ):
+            self._seconds_on_these_plans = 0
+            encoded.insert(0, _encode("DISCARD PLANS", ()))
+        began = monotonic()
+        self._watchdog.due = began + SILENCE + extra_time
+        try:
+            for statement in encoded:
+                self._send(statement, prepare)
+            return self._fetch()
+        except psycopg.OperationalError:
+            if self._watchdog.has_broken_off:
+                raise psycopg.errors.ConnectionTimeout("the server does not answer") from None
+            raise
+        finally:
+            self._watchdog.due = None
+            self._seconds_on_these_plans += monotonic() - began
+
+    def run_once(self, sql: str, *parameters: Any) -> list[Row]:
+        """Run a statement without leaving it prepared on the server."""
+        return self.run([(sql, parameters)], prepare=False)
+
+    def _send(self, statement: _Encoded, prepare: bool) -> None:
+        sql, signature, values, is_worth_preparing = statement
+        if not (prepare and is_worth_preparing):
+            self._pq.send_query_params(sql.encode(), values, signature.oids, signature.formats, _BINARY)
             return
-        if (name := self._names.get(key := (sql, shape))) is None:
-            self._count += 1
-            name = self._names[key] = b"s%d" % self._count
+        if (name := self._names.get(key := (sql, signature))) is None:
+            # Should a pooler begin to share backends, a random name cannot run another client's statement.
+            name = self._names[key] = os.urandom(8).hex().encode()
             self._unconfirmed.append(key)
-            self._pq.send_prepare(name, sql.encode(), shape.oids)
-        self._pq.send_query_prepared(name, values, shape.formats, _BINARY)
+            self._pq.send_prepare(name, sql.encode(), signature.oids)
+        self._pq.send_query_prepared(name, values, signature.formats, _BINARY)
 
     def _fetch(self) -> list[Row]:
         connection, last, failed = self._pq, None, None
@@ -129,3 +170,7 @@ class Pipeline:
         is_ready = bool(self._ready.poll(timeout and timeout * 1000))
         self._pq.consume_input()
         return is_ready
+
+    def close(self) -> None:
+        self._watchdog.close()
+        self._connection.close()

@@ -1,16 +1,12 @@
-"""One connection to PostgreSQL: made when needed, and broken off when the server has stopped answering.
+"""A lasting session with PostgreSQL. It connects when needed, and raises the store's errors."""
 
-TCP notices a dead peer, but not a proxy or a server that takes the bytes and says nothing. So a statement
-that stays unanswered is looked up from a second connection, which tells a lost one from a slow one.
-"""
-
+import json
 import os
 import re
-import socket
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from time import monotonic, sleep
+from contextlib import closing, suppress
+from math import inf
+from time import monotonic
 from typing import Any
 
 import psycopg
@@ -18,39 +14,66 @@ from psycopg import errors
 
 from ..model.errors import InvalidInput
 from .database import Row, StoreAway, StoreError
-from .postgres_pipeline import Pipeline
+from .postgres_pipeline import SILENCE, Pipeline, Statement
 
-#: Seconds without an answer before a statement is looked up.
-SILENCE = 3.0
-#: Marks this process's connections, so that others can see whether it still shows signs of life.
-APPLICATION = f"tasklets {os.urandom(6).hex()}"
-#: How many statements may wait to be sent, and their size as seconds on a poor network.
+#: Marks this process's connections, so that other nodes can see whether it still shows signs of life.
+_APPLICATION = f"tasklets {os.urandom(6).hex()}"
+#: How many statements may wait to be sent, and how many seconds they may take on a poor network.
 _MOST_UNSENT, _LONGEST_UNSENT = 50, 0.5
 _TROUBLE = (
     psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError, errors.InsufficientPrivilege,
     errors.UndefinedTable,
 )  # fmt: skip
 _NETWORK = {"connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 3, "keepalives_interval": 1}
-# Every query here is meant to walk an index, whatever the statistics of a queue say at the moment.
-# Every commit is synced: nodes outlive a crash of the server, and have acted on what it would take back.
-_SETUP = """
-    SET search_path = tasklets; SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off;
-    SET enable_hashjoin = off; SET enable_mergejoin = off; SET plan_cache_mode = force_generic_plan;
-    SET lock_timeout = '1s'; SET statement_timeout = 0; SET max_parallel_workers_per_gather = 0;
-    SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+_SETTINGS = {
+    "search_path": "tasklets",
+    "default_transaction_isolation": "read committed",
+    # Every query is meant to walk an index, whatever the statistics of a queue say at the moment.
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    # A node that waits for the writers' lock looks this often whether the holder has frozen.
+    "lock_timeout": "1s",
+    # The last resort against a frozen node. It is long, as a node may compute for a while in a transaction.
+    "idle_in_transaction_session_timeout": "60s",
+    # Time limits that the server sets for its other clients must not cut off healthy work.
+    "statement_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_session_timeout": "0",
+}
+# The condition skips the settings that an older server lacks.
+_APPLY_SETTINGS = """
+    SELECT set_config(key, value, false) FROM json_each_text($1) WHERE current_setting(key, true) IS NOT NULL
 """
-_BACKEND = "FROM pg_stat_activity WHERE pid = $1 AND application_name = $2"
-_AT_WORK = (
-    f"SELECT 1 {_BACKEND} AND state_change > clock_timestamp() - CASE"
-    " WHEN state <> 'active' THEN INTERVAL '1s' WHEN wait_event_type = 'Client' THEN INTERVAL '30s'"
-    " ELSE INTERVAL '1 year' END"
+# Every commit is synced: nodes outlive a crash of the server, and have acted on what it would take back.
+_SYNC_COMMITS = (
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
+_OF_BACKEND = "FROM pg_stat_activity WHERE pid = $1 AND application_name = $2"
+_END_BACKEND = f"SELECT pg_terminate_backend(pid) {_OF_BACKEND}"
+# An idle backend has not got the statement, or its answer was lost, unless that is still on its way. One that
+# waits for its client in mid-statement is given time for a slow network. With `track_activities = off`, the
+# state is 'disabled' and has no time, so all that can be seen is what the backend waits for.
+_IS_AT_WORK = f"""
+    SELECT 1 {_OF_BACKEND} AND CASE
+        WHEN state = 'disabled' THEN wait_event_type IS DISTINCT FROM 'Client' OR $3 < 30
+        WHEN state <> 'active' THEN state_change > clock_timestamp() - INTERVAL '1s'
+        WHEN wait_event_type = 'Client' THEN state_change > clock_timestamp() - INTERVAL '30s'
+        ELSE true END
+"""
 # With a stray @, / or ? libpq takes part of the password for a host or a port, and quotes it in errors.
 _UNAMBIGUOUS = re.compile(r"\w+://([^@/?]*@)?[^@/?]*(/[^@?]*(\?.*)?|\?[^@]*)?")
 _LASTING_REFUSAL = re.compile(
     r"authentication failed|no password supplied|does not exist|pg_hba|permission denied|invalid \w+ value"
 )
+#: A refused login comes without a code. But in every language, libpq puts this after the server's "FATAL".
+_AFTER_SEVERITY = ":  "
+#: For each URL, when any session of this process last had an answer.
+_answered_at: dict[str, float] = {}
 
 
 class LockTimeout(StoreAway):
@@ -62,55 +85,58 @@ class RefusedEarlier(StoreAway):
 
 
 class Session:
-    def __init__(self, url: str, is_look_up: bool = False) -> None:
-        self._url, self._is_look_up = url, is_look_up
-        self._options = _options(url)
+    def __init__(self, url: str) -> None:
+        self._url, self._options = url, _options(url)
         user, host, port, name = (self._options.get(key, "") for key in ("user", "host", "port", "dbname"))
         self.label = f"postgresql://{user}{'@' * bool(user)}{host}{':' * bool(port)}{port}/{name}"
         self._pipeline: Pipeline | None = None
-        self._unsent: list[tuple[str, Sequence[Any]]] = []
-        self._extra_time = 0.0
-        self._socket: socket.socket | None = None
+        #: The process id of the server's backend for the latest connection that was set up.
         self._backend = 0
-        #: When the statement in flight is overdue.
-        self._due: float | None = None
-        self._severed = self._looking_up = False
+        self._unsent: list[Statement] = []
+        #: The seconds that the unsent statements may take to travel.
+        self._extra_time = 0.0
+        #: When the statements in flight were sent. None while there are none, or the connection is set up.
+        self._sent_at: float | None = None
 
     @property
     def is_open(self) -> bool:
         return self._pipeline is not None
 
     @property
+    def in_transaction(self) -> bool:
+        return bool(self._pipeline and self._pipeline.in_transaction)
+
+    @property
     def has_room(self) -> bool:
         return len(self._unsent) < _MOST_UNSENT and self._extra_time < _LONGEST_UNSENT
 
-    def send(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> None:
-        """Let a statement travel with the next one."""
+    def send(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> None:
+        """Let a statement travel with the next one that is executed."""
         self._unsent.append((sql, parameters))
         self._extra_time += extra_time
 
     def drop_unsent(self) -> None:
         self._unsent, self._extra_time = [], 0.0
 
-    def execute(self, sql: str, parameters: Sequence[Any] | None = None, extra_time: float = 0) -> list[Row]:
-        """Without `parameters`, `sql` may hold several statements."""
-        statements, self._unsent = self._unsent, []
-        was_deferring, extra_time, self._extra_time = bool(statements), extra_time + self._extra_time, 0.0
-        statements += [(each, ()) for each in sql.split(";")] if parameters is None else [(sql, parameters)]
+    def execute(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> list[Row]:
+        """Returns the rows of the last query, among the unsent statements and this one."""
+        refusal = RefusedEarlier if self._unsent else InvalidInput
+        self.send(sql, parameters, extra_time)
         try:
             pipeline = self._pipeline or self._connect()
-            self._due = monotonic() + SILENCE + extra_time
-            try:
-                return pipeline.run(statements)
-            finally:
-                self._due = None
-        except (psycopg.DataError, errors.ProgramLimitExceeded) as error:
-            refusal = RefusedEarlier if was_deferring else InvalidInput
+            self._sent_at = monotonic()
+            rows = pipeline.run(self._unsent, self._extra_time)
+            _answered_at[self._url] = monotonic()
+            return rows
+        except (psycopg.DataError, errors.ProgramLimitExceeded, UnicodeEncodeError) as error:
             raise refusal(f"The store cannot hold that value: {_first_line(error)}") from None
         except errors.LockNotAvailable:
             raise LockTimeout(f"The store {self.label} is locked by another program") from None
         except _TROUBLE as error:
             raise self._failure(error) from None
+        finally:
+            self._sent_at = None
+            self.drop_unsent()
 
     def notices(self, timeout: float) -> list[str]:
         """The payloads of the next notifications, or none when the time is up."""
@@ -120,58 +146,80 @@ class Session:
             raise self._failure(error) from None
 
     def _connect(self) -> Pipeline:
-        connection = psycopg.connect(**self._options, autocommit=True)
-        pipeline = self._pipeline = Pipeline(connection)
-        self._socket, self._severed = socket.socket(fileno=os.dup(connection.fileno())), False
-        _watch(self)
-        self.execute(_SETUP)
-        if self._backend:  # The server may not know that its client is gone, and keep the writers' lock.
-            self.execute(
-                f"SELECT pg_terminate_backend(pid) {_BACKEND} AND pid <> pg_backend_pid()",
-                (self._backend, APPLICATION),
-            )
-        [(self._backend,)] = self.execute("SELECT pg_backend_pid()")
+        pipeline = Pipeline(self._options, self._is_lost)
+        try:
+            if (backend := _backend_of(pipeline)) != pipeline.announced_backend:
+                self._require_session_mode(pipeline, backend)
+            set_up: list[Statement] = [(_APPLY_SETTINGS, [json.dumps(_SETTINGS)]), (_SYNC_COMMITS, [])]
+            if self._backend not in (0, backend):
+                # The server may not know that the last connection is gone, and keep its writers' lock.
+                set_up.append((_END_BACKEND, [self._backend, _APPLICATION]))
+            pipeline.run(set_up, prepare=False)
+        except BaseException:
+            pipeline.close()
+            raise
+        self._pipeline, self._backend = pipeline, backend
         return pipeline
 
+    def _require_session_mode(self, pipeline: Pipeline, backend: int) -> None:
+        """Refuse a pooler that lends one backend to several clients, before anything is left on a backend.
+
+        A pooler does not tell its mode. So two clients take turns to ask which backend serves them: only in
+        session mode does each keep its own. The turns are uneven to expose a pooler that rotates backends.
+        """
+        try:
+            with closing(Pipeline(self._options)) as other:
+                ours, others = {backend}, {_backend_of(other)}
+                for _ in range(4):
+                    ours |= {_backend_of(pipeline), _backend_of(pipeline)}
+                    others.add(_backend_of(other))
+        except psycopg.OperationalError:
+            if self._url in _answered_at:
+                return  # An earlier connection passed the test, and this one has taken the pool's last place.
+            raise
+        if len(ours) > 1 or len(others) > 1 or ours == others:
+            raise StoreError(
+                f"The store {self.label} is behind a pooler in transaction or statement mode, which shares "
+                "one session among its clients. Connect to PostgreSQL directly, or to a pool in session mode "
+                "(in PgBouncer: pool_mode=session for this database or user)."
+            )
+
+    def _is_lost(self) -> bool:
+        """For the watchdog's thread: tell a lost statement from a slow one, by asking on a new connection."""
+        if (sent_at := self._sent_at) is None:
+            return True  # No statement of the set-up is slow.
+        try:
+            with closing(Pipeline(self._options)) as second:
+                return not second.run_once(_IS_AT_WORK, self._backend, _APPLICATION, monotonic() - sent_at)
+        except errors.ConnectionTimeout:
+            # A pooler with no free place is silent too, but still serves the connections that it has.
+            return _answered_at.get(self._url, -inf) < monotonic() - SILENCE
+        except psycopg.Error as error:
+            # A server that refuses a connection, say at its limit, is alive. It would also refuse the one
+            # that replaced ours, so nothing is lost by waiting until it can be asked.
+            return not (error.sqlstate or _AFTER_SEVERITY in str(error))
+
     def _failure(self, error: Exception) -> StoreError:
-        cause = "the server does not answer" if self._severed else _first_line(error)
         self.close()
+        cause = _first_line(error)
         lasts = isinstance(error, psycopg.ProgrammingError) or _LASTING_REFUSAL.search(cause)
         return (StoreError if lasts else StoreAway)(f"The store {self.label} cannot be used: {cause}")
 
-    def check(self) -> None:
-        """For the watching thread."""
-        if (due := self._due) and due < monotonic() and not self._looking_up:
-            self._looking_up = True
-            threading.Thread(
-                target=self._sever_if_lost, args=(due,), name="store look-up", daemon=True
-            ).start()
-
-    def _sever_if_lost(self, due: float) -> None:
-        at_work, second = False, Session(self._url, is_look_up=True)
-        with suppress(StoreError):
-            at_work = not self._is_look_up and bool(second.execute(_AT_WORK, (self._backend, APPLICATION)))
-        second.close()
-        if not at_work and self._due == due and (line := self._socket):
-            self._severed = True
-            with suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
-        self._looking_up = False
-
     def close(self) -> None:
-        _watched.discard(self)
-        if self._pipeline and self._socket:
-            self._pipeline.connection.close()
-            self._socket.close()
-        self._pipeline = self._socket = None
-        self._severed = False
+        if self._pipeline:
+            self._pipeline.close()
+        self._pipeline = None
+
+
+def _backend_of(pipeline: Pipeline) -> int:
+    return int(pipeline.run_once("SELECT pg_backend_pid()")[0][0])
 
 
 def _options(url: str) -> dict[str, Any]:
     with suppress(psycopg.ProgrammingError, UnicodeError):  # The library's message may quote the password.
         if _UNAMBIGUOUS.fullmatch(url):
             given = psycopg.conninfo.conninfo_to_dict(url)
-            return _NETWORK | given | {"application_name": APPLICATION, "client_encoding": "UTF8"}
+            return _NETWORK | given | {"application_name": _APPLICATION, "client_encoding": "UTF8"}
     raise StoreError(
         "The store's address is not a PostgreSQL URL. In a password, write @ as %40, / as %2F, ? as %3F "
         "and % as %25."
@@ -180,19 +228,3 @@ def _options(url: str) -> dict[str, Any]:
 
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
-
-
-_watched: set[Session] = set()
-_watching = threading.Lock()
-
-
-def _watch(session: Session) -> None:
-    def keep_watching() -> None:
-        while True:
-            sleep(1)
-            for each in list(_watched):
-                each.check()
-
-    _watched.add(session)
-    if _watching.acquire(blocking=False):
-        threading.Thread(target=keep_watching, name="store watch", daemon=True).start()

@@ -21,7 +21,7 @@ _VACUUM = "VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF, SKIP_LOCKED) jobs"
 
 
 def is_due(dead: int, at_last_look: int, left_last_time: int) -> bool:
-    """What the last vacuum had to leave, say for a backup under way, does not call for another."""
+    """Dead rows that the last vacuum had to leave, say for a backup under way, do not call for another."""
     return dead - left_last_time >= (IN_A_LULL if dead - at_last_look < _FEW else AT_ANY_TIME)
 
 
@@ -35,6 +35,7 @@ def keep_vacuumed(url: str, closed: Event) -> None:
                 session.execute(_VACUUM)
                 [(dead,)] = session.execute(_DEAD)
                 left = dead
-                closed.wait(2 * (monotonic() - began))  # It reads every index whole.
+                # A vacuum reads every index whole, so it gets at most a third of the time.
+                closed.wait(2 * (monotonic() - began))
             before = dead
     session.close()

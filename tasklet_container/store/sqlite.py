@@ -72,6 +72,8 @@ class Sqlite(Database):
 
     def run(self, sql: str, *parameters: Any) -> list[Row]:
         if self._gathered:
+            if sql.startswith("ROLLBACK TO"):
+                self._gathered = None  # They came after the savepoint, whose statement ran the earlier ones.
             self._run_gathered()
         try:
             return self._execute(_translate(sql), parameters).fetchall()

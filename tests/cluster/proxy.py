@@ -15,6 +15,7 @@ class Proxy:
         self._mode = "open"
         #: The next message to the server that holds these bytes gets there, and then its connection is cut.
         self.cut_after = None
+        self.accepted = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -22,6 +23,7 @@ class Proxy:
             while True:
                 near, _ = self._listener.accept()
                 self._sockets.append(near)
+                self.accepted += 1
                 if self._mode == "cut":
                     near.close()
                 elif self._mode == "open":
