@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, MutableMapping, Sized
-from datetime import datetime
+from datetime import UTC, datetime
 from math import isfinite
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -104,9 +104,13 @@ class Monitor:
         run = self._run
         if run.scheduled_for is None:
             return None
-        from zoneinfo import ZoneInfo
+        from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-        return datetime.fromtimestamp(run.scheduled_for, ZoneInfo(run.zone or "UTC"))
+        try:
+            return datetime.fromtimestamp(run.scheduled_for, ZoneInfo(run.zone or "UTC"))
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            # The machine's zone may come from a file, and then has no name to be found by.
+            return datetime.fromtimestamp(run.scheduled_for, UTC).astimezone()
 
     @property
     def container(self) -> Container:

@@ -4,9 +4,11 @@ import re
 from datetime import date
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
+from ..model.errors import InvalidInput
 from ..model.home import Home
+from ..model.regions import public_calendar
 from ..model.secrets import secrets_in
 from . import readers as read
 from .document import load_document
@@ -39,8 +41,8 @@ class KeepSettings(Struct, frozen=True):
 class CalendarSettings(Struct, frozen=True):
     country: str | None = None
     subdivision: str | None = None
-    #: `mon` to `sun`.
-    weekend: list[str] = field(default_factory=lambda: ["sat", "sun"])
+    #: `mon` to `sun`. None stands for the country's weekend.
+    weekend: list[str] | None = None
     holidays: list[date] = []
 
 
@@ -175,7 +177,7 @@ def _calendar(element: Element) -> CalendarSettings:
         "holidays": read.list_of(read.day),
     }
     calendar, given = CalendarSettings(**read.fields(element, readers)), read.entries(element)
-    if len(set(calendar.weekend)) == len(_WEEKDAYS):
+    if len(set(calendar.weekend or ())) == len(_WEEKDAYS):
         raise given["weekend"].error("a weekend of seven days leaves no working day")
     if calendar.country:
         _check_region(calendar.country, calendar.subdivision, given)
@@ -185,13 +187,8 @@ def _calendar(element: Element) -> CalendarSettings:
 
 
 def _check_region(country: str, subdivision: str | None, given: dict[str, Element]) -> None:
-    import holidays
-
-    try:
-        known = holidays.country_holidays(country)
-    except NotImplementedError:
-        raise given["country"].error(f"no public holidays are known for country {country!r}") from None
-    if subdivision and subdivision not in (*known.subdivisions, *known.subdivisions_aliases):
-        raise given["subdivision"].must_be(
-            f"one of {country}'s ({', '.join(known.subdivisions) or 'it has none'})"
-        )
+    for key, region in (("country", None), ("subdivision", subdivision)):
+        try:
+            public_calendar(country, region)
+        except InvalidInput as error:
+            raise given[key].error(str(error)) from None

@@ -1,12 +1,12 @@
 """Which days are working days."""
 
-import re
 from calendar import monthrange
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from datetime import date
 from typing import Literal
 
-from ..model.errors import InvalidInput, did_you_mean
+from ..model.errors import InvalidInput
+from ..model.regions import public_calendar
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 # Any date falls on each weekday within 40 years, even across a century that skips its leap day.
@@ -16,16 +16,20 @@ WorkingDay = int | Literal["any"]
 
 
 class Calendar:
-    """Every day but the weekend, a country's public holidays and the extra `holidays`."""
+    """Every day but the weekend, a country's public holidays and the extra `holidays`.
+
+    Unless one is given, the weekend is the country's, or else Saturday and Sunday.
+    """
 
     def __init__(
         self,
         country: str | None = None,
         subdivision: str | None = None,
-        weekend: Sequence[str] = ("sat", "sun"),
+        weekend: Sequence[str] | None = None,
         holidays: Sequence[date] = (),
     ) -> None:
-        self._weekend = {_weekday(name) for name in weekend}
+        self._has_own_weekend = weekend is not None
+        self._weekend = {_weekday(name) for name in (("sat", "sun") if weekend is None else weekend)}
         if len(self._weekend) == len(WEEKDAYS):
             raise InvalidInput("a weekend of all seven days leaves no working day")
         for day in holidays:
@@ -34,7 +38,7 @@ class Calendar:
         if subdivision and not country:
             raise InvalidInput(f"subdivision {subdivision!r} needs a country")
         self._extra = frozenset(holidays)
-        self._public = _public_holidays(country, subdivision) if country else ()
+        self._public = public_calendar(country, subdivision) if country else None
         self._months: dict[tuple[int, int], list[date]] = {}
 
     def next_working_day(self, since: date, which: WorkingDay) -> date | None:
@@ -52,12 +56,17 @@ class Calendar:
     def _working_days(self, year: int, month: int) -> list[date]:
         if (year, month) not in self._months:
             days = (date(year, month, day + 1) for day in range(monthrange(year, month)[1]))
-            self._months[year, month] = [
-                day
-                for day in days
-                if day.weekday() not in self._weekend and day not in self._extra and day not in self._public
-            ]
+            self._months[year, month] = list(filter(self._is_working_day, days))
         return self._months[year, month]
+
+    def _is_working_day(self, day: date) -> bool:
+        if day in self._extra:
+            return False
+        if self._public is None:
+            return day.weekday() not in self._weekend
+        if self._has_own_weekend:
+            return day.weekday() not in self._weekend and day not in self._public
+        return self._public.is_working_day(day)
 
 
 def _weekday(name: str) -> int:
@@ -65,23 +74,3 @@ def _weekday(name: str) -> int:
         if str(name).lower() in (weekday, weekday[:3]):
             return number
     raise InvalidInput(f"{name!r} is not a day of the week; write one like 'sat' or 'sunday'")
-
-
-def _public_holidays(country: str, subdivision: str | None) -> Container[date]:
-    from holidays import country_holidays
-
-    unknown = InvalidInput(f"no holidays are known for country {country!r}; write an ISO code such as 'DE'")
-    if not re.fullmatch("[A-Za-z]{2,3}", country):
-        raise unknown
-    try:
-        national = country_holidays(country.upper())
-    except NotImplementedError:
-        raise unknown from None
-    if not subdivision:
-        return national
-    known = [*national.subdivisions, *national.subdivisions_aliases]
-    for name in known:
-        if name.lower() == subdivision.lower():
-            return country_holidays(country.upper(), subdiv=name)
-    hint = did_you_mean(subdivision, known) or f"; it has {', '.join(national.subdivisions) or 'none'}"
-    raise InvalidInput(f"{country.upper()} has no subdivision {subdivision!r}{hint}")

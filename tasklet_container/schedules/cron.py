@@ -4,31 +4,28 @@ from bisect import bisect_left
 from calendar import SATURDAY, SUNDAY, monthrange
 from datetime import date, datetime, timedelta
 
-from cronsim import CronSim, CronSimError
-from cronsim.explain import ordinal
+from cronsim import CronSim
 
 from ..model.errors import InvalidInput
 from .calendars import SEARCH_YEARS
-from .cron_fields import MovingDay, read_fields
+from .cron_fields import MovingDay, matches_of, read_fields
 from .zones import DAY, date_of, midnight_of
 
-_NEVER = "it never fires, because no date matches it"
+_ORDINAL_WORDS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
 
 class Cron:
     def __init__(self, text: str) -> None:
         fields = read_fields(text)
-        self._moving_day, self._years = fields.moving_day, fields.years
-        try:
-            self._sim = sim = CronSim(fields.line, datetime.min)
-        except CronSimError:  # Each field is sound by now, so this is a day that its months lack.
-            raise InvalidInput(_NEVER) from None
-        self._clock = sorted(sim.hours), sorted(sim.minutes), sorted(sim.seconds)
+        self._line, self._moving_day, self._years = fields
+        self._wanted = wanted = matches_of(fields)
+        self._clock = wanted.hours, wanted.minutes, wanted.seconds
         self.identity = repr((fields.line, fields.moving_day and tuple(fields.moving_day), fields.years))
         # As in Debian's cron, a line that names its times runs them once a day, whatever the clocks do.
-        self.once_a_day = len(sim.hours) < 24 and "*" not in (sim.parts[1][0], sim.parts[2][0])
+        _, minute, hour, *_ = fields.line.split()
+        self.once_a_day = len(wanted.hours) < 24 and "*" not in (minute[0], hour[0])
         if self._next_day(date(1970, 1, 1)) is None:
-            raise InvalidInput(_NEVER)
+            raise InvalidInput("it never fires, because no date matches it")
 
     @property
     def first_year(self) -> int | None:
@@ -55,7 +52,7 @@ class Cron:
 
     def _next_day(self, since: date) -> date | None:
         for year in self._years or range(since.year, since.year + SEARCH_YEARS):
-            for month in sorted(self._sim.months):
+            for month in self._wanted.months:
                 if (year, month) >= (since.year, since.month):
                     first = since.day if (year, month) == (since.year, since.month) else 1
                     for number in range(first, monthrange(year, month)[1] + 1):
@@ -64,13 +61,19 @@ class Cron:
         return None
 
     def _matches(self, day: date) -> bool:
-        if self._moving_day is None:
-            return self._sim.match_day(day)
-        combine = all if self._sim.day_and else any
-        return combine((day.day == _falls_on(self._moving_day, day), self._sim.match_dow(day)))
+        wanted = self._wanted
+        by_day = day.day in wanted.days or any(day.day == _falls_on(each, day) for each in wanted.moving_days)
+        if by_day != wanted.needs_both:  # Then the weekday cannot change the answer.
+            return by_day
+        weekday = day.isoweekday() % 7
+        return (
+            (weekday, "") in wanted.weekdays
+            or (weekday, f"#{(day.day + 6) // 7}") in wanted.weekdays
+            or ((weekday, "L") in wanted.weekdays and (day + timedelta(weeks=1)).month != day.month)
+        )
 
     def words(self) -> str:
-        words = self._sim.explain()
+        words = CronSim(self._line, datetime.min).explain()
         if moving := self._moving_day:
             day = f"{ordinal(moving.number)} day" + (" before the last day" if moving.from_end else "")
             words = words.replace("last day", f"weekday nearest the {day}" if moving.nearest_weekday else day)
@@ -78,6 +81,12 @@ class Cron:
             unbroken = len(years) == years[-1] - years[0] + 1 > 2
             words += f" in {years[0]} to {years[-1]}" if unbroken else f" in {', '.join(map(str, years))}"
         return words[0].lower() + words[1:]
+
+
+def ordinal(number: int) -> str:
+    if number <= len(_ORDINAL_WORDS):
+        return _ORDINAL_WORDS[number - 1]
+    return f"{number}{'th' if 10 < number < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
 
 
 def _falls_on(moving: MovingDay, month: date) -> int | None:

@@ -68,7 +68,7 @@ def _read_repeating(text: str) -> float | Stride | Cron:
     try:
         interval = to_seconds(text)
     except InvalidInput:
-        if re.search("^@|[*?]", text) or text.count(" ") >= 4:
+        if re.search("^@|[*?]|tz=", text) or text.count(" ") >= 4:
             return Cron(text)
         raise InvalidInput(
             "write an interval such as '5m' (up to 100 years), a cron line such as '30 2 * * *', "

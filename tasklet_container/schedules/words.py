@@ -2,10 +2,8 @@
 
 from datetime import datetime
 
-from cronsim.explain import ordinal
-
 from ..model.tasklets import ScheduleSpec
-from .cron import Cron
+from .cron import Cron, ordinal
 from .when import Stride, When
 
 _UNITS = (("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000))

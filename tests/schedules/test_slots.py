@@ -89,6 +89,19 @@ REFUSED = [
     ("0 0 12 1 * MON", {}, "ambiguous"),
     ("0 0 12 ? * 0", {}, "weekday must be 1 to 7"),
     ("0 12 * * ? *", {}, "starts with the seconds"),
+    ("0 18 ? * MON-FRI *", {}, "starts with the seconds"),
+    ("0 18 * * MON-FRI *", {}, "starts with the seconds"),
+    ("0 18 1 * * 2028", {}, "starts with the seconds"),
+    ("cron(0 18 ? * MON-FRI *)", {}, "only what is inside cron"),
+    ("CRON_TZ=Asia/Tokyo 0 6 * * *", {}, "give it as the option tz"),
+    ("TZ=Asia/Tokyo @daily", {}, "give it as the option tz"),
+    ("30 2 * * * /bin/x", {}, "'/bin/x' is not a weekday; if it begins a command"),
+    ("30 2 * * 1 root 7z a b.7z *", {}, "'root' .* a command"),
+    ("30 2 * * * # nightly", {}, "'#' .* a comment"),
+    ("@daily /bin/x", {}, "no command"),
+    ("0 0 9 ? * MONDAY", {}, "weekday must be 1 to 7 or SUN to SAT"),
+    ("0 15 10 2W,16 * ?", {}, "'2W' cannot be part of a list"),
+    ("0 15 10 1,L-3 * ?", {}, "'L-3' cannot be part of a list"),
     ("0 22-2 * * *", {}, "runs backwards"),
     ("0 24 * * *", {}, "hour must be 0 to 23"),
     ("* * * *", {}, "4 fields"),
@@ -169,10 +182,23 @@ def test_working_days_leave_out_the_weekend_and_both_kinds_of_holiday():
 
 
 @pytest.mark.parametrize(
+    ("settings", "since", "expected"),
+    [
+        ({"country": "MAR"}, "2027-01-08", "2027-01-12"),  # The 11th is a holiday in Morocco.
+        ({"country": "SA"}, "2027-01-06", "2027-01-07, 2027-01-10"),
+        ({"country": "SA", "weekend": ["sat", "sun"]}, "2027-01-06", "2027-01-07, 2027-01-08, 2027-01-11"),
+    ],
+)
+def test_a_country_brings_its_holidays_and_unless_one_is_given_its_weekend(settings, since, expected):
+    assert_slots(build("@daily", {"default": Calendar(**settings)}, working_day="any"), since, expected)
+
+
+@pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"country": "XX"}, "no holidays are known"),
-        ({"country": "utils"}, "no holidays are known"),
+        ({"country": "XX"}, "no public holidays are known"),
+        ({"country": "utils"}, "no public holidays are known"),
+        ({"country": "DEC"}, "no public holidays are known"),
         ({"country": "DE", "subdivision": "QQ"}, "no subdivision 'QQ'"),
         ({"subdivision": "BY"}, "needs a country"),
         ({"weekend": ["caturday"]}, "not a day of the week"),
