@@ -6,6 +6,7 @@ import os
 import site
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, find_spec, spec_from_file_location
@@ -97,7 +98,7 @@ def install(code: Code) -> None:
                     folders.add(path)
             if snapshot.folder not in sys.path:
                 sys.path.append(snapshot.folder)
-    sys.path_hooks.insert(0, _hook(folders, sys.path_hooks[-1]))
+    sys.path_hooks.insert(0, _hook(folders, sys.path_hooks[:]))
     for folder in folders:
         sys.path_importer_cache.pop(folder, None)
     for snapshot in (code.plugin, *code.extensions):
@@ -108,11 +109,18 @@ def install(code: Code) -> None:
     sys.meta_path.insert(0, _PluginFinder)
 
 
-def _hook(folders: set[str], on_disk: Callable[[str], Any]) -> Callable[[str], Any]:
+def _hook(folders: set[str], earlier_hooks: list[Callable[[str], Any]]) -> Callable[[str], Any]:
+    def on_disk(folder: str) -> Any:
+        """As Python does it: the first hook that takes the folder. Other tools add hooks of their own."""
+        for hook in earlier_hooks:
+            with suppress(ImportError):
+                return hook(folder)
+        return None
+
     def finder_for(folder: str) -> _FolderFinder:
         if folder not in folders:
             raise ImportError
-        return _FolderFinder(folder, folders, on_disk(folder) if os.path.isdir(folder) else None)
+        return _FolderFinder(folder, folders, on_disk(folder))
 
     return finder_for
 

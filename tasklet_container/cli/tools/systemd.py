@@ -4,17 +4,25 @@ import os
 import pwd
 import sys
 from math import ceil
+from pathlib import Path
 
 from ...config.container import load_container_settings
 from ...container.discovery.uv import TIME_LIMIT
 from ...model.errors import InvalidInput
+from ...model.home import Home
+from .. import output
 from ..context import Context
 
 _MARGIN = 15
 
 
 def unit(context: Context, user: bool) -> None:
-    home, program = context.home, os.path.abspath(sys.argv[0])
+    home, program = Home(_as_typed(context.home.root)), _as_typed(os.path.abspath(sys.argv[0]))
+    if os.path.islink(home.root) and not os.path.islink(home.state):
+        output.note(
+            f"{home.root} is a link. If a deploy moves it, make .tasklets in every release a link to one "
+            "shared folder, or each release will start with an empty store."
+        )
     limits = load_container_settings(home).limits
     if not (home.root + program).isprintable() or set(program) & set("\"'\\"):
         raise InvalidInput("systemd takes no control character in a path, and no quote or \\ in a program's")
@@ -44,6 +52,16 @@ def unit(context: Context, user: bool) -> None:
         f"WantedBy={'default' if user else 'multi-user'}.target",
     ]
     context.show({"unit": "\n".join([*lines, ""])}, lines)
+
+
+def _as_typed(path: str) -> str:
+    """Puts back a link such as `current` that the shell came through, and that `os.getcwd` has resolved."""
+    shell_folder = Path(os.environ.get("PWD", ""))
+    if shell_folder.is_absolute() and shell_folder.resolve() == Path.cwd():
+        for folder in (shell_folder, *shell_folder.parents):
+            if Path(path).is_relative_to(real := folder.resolve()):
+                return str(folder / Path(path).relative_to(real))
+    return path
 
 
 def _quoted(word: str) -> str:

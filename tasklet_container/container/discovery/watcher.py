@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from ...model.home import Home
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from watchdog.events import FileSystemEvent
     from watchdog.observers.api import BaseObserver, ObservedWatch
 
-#: A path, and whether to watch all that is below it.
+#: A path, and whether to watch all that is below it. It may also name a file, or lead through links.
 Folder = tuple[str, bool]
 
 _log = logging.getLogger(__name__)
@@ -26,29 +27,32 @@ _SETTINGS_FILES = ("profile.yaml", "tasklets.yaml", "pyproject.toml", "profile.y
 
 def watched_folders(home: Home, found: Iterable[Found]) -> list[Folder]:
     """`profiles/`, `plugins/`, and the places outside them that links and editable installs lead to."""
-    roots = [(home.profiles, True), (home.plugins, True)]
-    outside: set[Folder] = set()
     profiles = _subfolders(home.profiles)
-    outside.update((os.path.realpath(profile), True) for profile in profiles)
+    places: set[Folder] = {(profile, True) for profile in profiles}
     for folder in (home.plugins, *profiles):
         # Also those that are broken, and so have no snapshot. Not recursive: a project may hold a .venv.
         for path in filter(os.path.islink, _paths_in(folder)):
-            real = os.path.realpath(path)
-            if path.endswith((".py", ".whl", ".yaml")):
-                outside.add((os.path.dirname(real), False))
-            elif any(os.path.exists(os.path.join(real, mark)) for mark in ("pyproject.toml", "__init__.py")):
-                outside.add((real, False))
+            marks = (os.path.join(path, mark) for mark in ("pyproject.toml", "__init__.py"))
+            if path.endswith((".py", ".whl", ".yaml")) or any(map(os.path.exists, marks)):
+                places.add((path, False))
     for each in found:
         for snapshot in (*each.plugins.values(), *each.extensions):
             folder = snapshot.folder or ""
+            places.update((path, False) for path in filter(os.path.islink, snapshot.sources))
             for top in {path[len(folder) + 1 :].partition(os.sep)[0] for path in snapshot.sources}:
-                real = os.path.realpath(os.path.join(folder, top))
-                outside.add((os.path.dirname(real), False) if top.endswith(".py") else (real, True))
-    covered = [os.path.realpath(path) for path in (home.profiles, home.plugins, home.state)]
-    return roots + sorted(
-        (path, recursive and not _within(covered[-1], path))
-        for path, recursive in outside
-        if not any(_within(path, root) for root in covered)
+                places.add((folder, False) if top.endswith(".py") else (os.path.join(folder, top), True))
+    roots, state = (home.profiles, home.plugins), os.path.realpath(home.state)
+
+    def is_covered(path: str) -> bool:
+        return any(
+            _within(path, root) and os.path.realpath(path) == os.path.realpath(root) + path[len(root) :]
+            for root in roots
+        )
+
+    return [(root, True) for root in roots] + sorted(
+        (path, recursive and not _within(state, real))
+        for path, recursive in places
+        if not is_covered(path) and not _within(real := os.path.realpath(path), state)
     )
 
 
@@ -90,6 +94,8 @@ class Watcher:
         self._closed = False
         #: The real path of each folder that was asked for.
         self._wanted: dict[Folder, str] = {}
+        #: The links on the way to them. A deploy swaps one, which gives no event on any real path.
+        self._links: set[str] = set()
         #: The watches in force, by real path, with the inode that each was put on.
         self._watches: dict[Folder, tuple[ObservedWatch, int]] = {}
         self._refused: set[Folder] = set()
@@ -112,6 +118,7 @@ class Watcher:
         if self._closed:
             return
         self._wanted = {folder: os.path.realpath(folder[0]) for folder in folders}
+        self._links = {link for path, _ in folders for link in _links_on_the_way(path)}
         needed: set[Folder] | None = None
         # Again until nothing moves: `mkdir -p` may go deeper before a parent's watch is in place.
         while needed != (needed := self._needed()):
@@ -129,7 +136,13 @@ class Watcher:
     def _needed(self) -> set[Folder]:
         """With each one's parent: a folder's own watch sees neither its creation nor its being moved away."""
         present = {(real, recursive) for (_, recursive), real in self._wanted.items() if os.path.isdir(real)}
-        return present | {(_nearest_parent(real), False) for real in self._wanted.values()}
+        trees = [real for real, recursive in present if recursive]
+        holders = {os.path.dirname(link) for link in self._links}
+        return (
+            present
+            | {(_nearest_parent(real), False) for real in self._wanted.values()}
+            | {(holder, False) for holder in holders if not any(_within(holder, tree) for tree in trees)}
+        )
 
     def _started(self) -> BaseObserver:
         if self._observer is None:
@@ -167,7 +180,7 @@ class Watcher:
         paths = [os.fsdecode(path) for path in (event.src_path, event.dest_path) if path]
         changed = False
         for path in paths:
-            if any(_within(real, path) or path == given for (given, _), real in self._wanted.items()):
+            if path in self._links or any(_within(real, path) for real in self._wanted.values()):
                 with self._lock:
                     self._attach(list(self._wanted), replaced=path)
                 changed = True
@@ -184,6 +197,20 @@ class Watcher:
                 elif self._matters(os.path.join(given, below)):
                     return True
         return False
+
+
+def _links_on_the_way(path: str) -> set[str]:
+    """The real place of each symbolic link that is followed to reach `path`."""
+    links: set[str] = set()
+    pending = [PurePath(path)]
+    while pending:
+        way = pending.pop()
+        for step in filter(os.path.islink, (way, *way.parents)):
+            if (link := os.path.join(os.path.realpath(step.parent), step.name)) not in links:
+                links.add(link)
+                with suppress(OSError):
+                    pending.append(PurePath(link).parent / os.readlink(link))
+    return links
 
 
 def _inode(folder: str) -> int | None:

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from tasklet_container.container.discovery.watcher import Watcher, watched_folders
+from tasklet_container.model.home import Home
 
 
 class Probe:
@@ -117,7 +118,32 @@ def test_the_targets_of_links_are_watched_but_never_the_state(home, root, work, 
     assert watched_folders(home, [scan()]) == [
         (home.profiles, True),
         (home.plugins, True),
-        (str(tmp_path / "one"), False),
-        (str(tmp_path / "two"), False),
-        (str(tmp_path / "two/src/p"), True),
+        (str(work / "a.py"), False),
+        (str(work / "two"), False),
+        (str(work / "two/src/p"), True),
     ]
+
+
+@pytest.mark.parametrize(
+    ("home_folder", "links"),
+    [
+        ("current", {"current": "{}"}),
+        ("home", {"home/profiles/work": "../../current/profiles/work", "current": "{}"}),
+        ("home", {"home/profiles/work/a.py": "../../../current/profiles/work/a.py", "current": "{}"}),
+        # This is how Kubernetes lays out a ConfigMap.
+        ("home", {"home/profiles/work/a.py": "..data/a.py",
+                  "home/profiles/work/..data": "../../../{}/profiles/work"}),
+    ],
+)  # fmt: skip
+def test_swapping_a_link_on_the_way_wakes_it_and_moves_the_watch(tmp_path, write, probe, home_folder, links):
+    write(tmp_path, {f"{release}/profiles/work/a.py": "" for release in ("one", "two", "three")})
+    for name, target in links.items():
+        (link := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(target.format("one"))
+    probe.watcher.watch(watched_folders(Home(tmp_path / home_folder), []))
+    for release in ("two", "three"):
+        (fresh := link.with_name("..fresh")).symlink_to(target.format(release))
+        fresh.rename(link)
+        assert probe.was_woken(link.parent)
+        write(folder := tmp_path / release / "profiles/work", {"a.py": "edited"})
+        assert probe.was_woken(folder)
