@@ -1,6 +1,21 @@
 """A plugin's code as it stood at one moment."""
 
+from typing import Any
+
 from msgspec import Struct
+
+
+class PackageSources(Struct, frozen=True):
+    """Where a plugin says that its requirements come from, in uv's terms, with absolute paths."""
+
+    #: The entries of `[tool.uv.sources]`.
+    by_package: dict[str, list[dict[str, Any]]] = {}
+    #: The entries of `[[tool.uv.index]]`.
+    indexes: list[dict[str, Any]] = []
+    find_links: list[str] = []
+    no_index: bool = False
+    constraints: list[str] = []
+    overrides: list[str] = []
 
 
 class Snapshot(Struct, frozen=True):
@@ -19,3 +34,4 @@ class Snapshot(Struct, frozen=True):
     requirements: tuple[str, ...] = ()
     #: Changes whenever the code or the requirements do.
     digest: str = ""
+    package_sources: PackageSources | None = None

@@ -20,6 +20,14 @@ def write_wheel(folder, name, version="1.0", requires=(), plugin=None, files=Non
     return path
 
 
+def write_index(folder, name, *versions):
+    """A folder that is laid out as a package index."""
+    (folder / name).mkdir(parents=True)
+    wheels = [write_wheel(folder / name, name, version) for version in versions]
+    (folder / name / "index.html").write_text("".join(f'<a href="{each.name}"></a>' for each in wheels))
+    return folder
+
+
 def local_index(rig):
     """Makes a folder the container's only source of packages."""
     folder = rig.home / "index"

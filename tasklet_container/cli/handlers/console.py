@@ -21,6 +21,7 @@ from ..following import follow_log, log_line
 from ..help import command_list
 from ..program import execute
 from ..table import TELL
+from ..tools.ownership import keeps_owner
 from ..views.words import hint
 
 _OWN = {
@@ -31,6 +32,7 @@ _OWN = {
 _BACKLOG = 15
 
 
+@keeps_owner
 def console(context: Context, profile: str) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput(

@@ -16,6 +16,7 @@ from ...model.tasklets import Tasklet
 from .. import output
 from ..context import Context
 from .inspection import Inspection
+from .ownership import keeps_owner
 
 
 class _Report:
@@ -41,6 +42,7 @@ class _Report:
                     )
 
 
+@keeps_owner
 def check(context: Context, profile: str | None) -> int:
     report, container = _Report(home := context.home), ContainerSettings()
     try:

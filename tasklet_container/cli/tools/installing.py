@@ -20,6 +20,7 @@ from .. import output
 from ..context import Context
 from .fetching import fetch
 from .inspection import Inspection, require_profile
+from .ownership import give_to, keeps_owner
 
 
 @contextmanager
@@ -32,6 +33,7 @@ def _workshop(home: Home, profile: str) -> Iterator[Path]:
         raise Unavailable(f"Cannot change profile {profile}: {error}") from None
 
 
+@keeps_owner
 def install(context: Context, source: str, profile: str, force: bool) -> None:
     home = context.home
     inspection = Inspection(home, load_container_settings(home), profile)
@@ -47,6 +49,7 @@ def install(context: Context, source: str, profile: str, force: bool) -> None:
             output.note(text)
         names = [each.name for each in offered]
         old = _earlier_versions(home, target, offered)
+        give_to(target.parent.stat(), str(fresh))
         kept = _swap(home, profile, workshop, old, fresh)
     lines = [f"Installed {', '.join(names)} as {home.shown(str(target))}"]
     lines += [f"What it replaces is kept as {home.shown(path)}" for path in kept]
@@ -99,6 +102,7 @@ def _swap(home: Home, profile: str, workshop: Path, old: set[Path], fresh: Path 
     return sorted(str(attic / path.name) for path in old)
 
 
+@keeps_owner
 def uninstall(context: Context, name: str, profile: str) -> None:
     require_profile(home := context.home, profile)
     present = candidates_in(home, home.profile(profile))

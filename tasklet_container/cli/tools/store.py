@@ -10,8 +10,10 @@ from ...model.text import format_size
 from ...store import backup
 from ...store.database import open_database
 from ..context import Context
+from .ownership import keeps_owner
 
 
+@keeps_owner
 def back_up(context: Context, file: str, force: bool) -> None:
     home = context.home
     url = load_container_settings(home).store
@@ -33,6 +35,7 @@ def back_up(context: Context, file: str, force: bool) -> None:
     )
 
 
+@keeps_owner
 def restore(context: Context, file: str, force: bool) -> None:
     from ...container.serving import take_lock
 

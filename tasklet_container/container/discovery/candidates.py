@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ...model.errors import LoadError
 from ...model.home import Home
-from ...model.plugins import Snapshot
+from ...model.plugins import PackageSources, Snapshot
 from .sources import digest_of
 
 
@@ -34,7 +34,16 @@ def printable(name: str) -> str:
 
 
 def source_snapshot(
-    name: str, target: str, origin: str, folder: str, sources: dict[str, bytes], requirements: tuple[str, ...]
+    name: str,
+    target: str,
+    origin: str,
+    folder: str,
+    sources: dict[str, bytes],
+    requirements: tuple[str, ...] = (),
+    package_sources: PackageSources | None = None,
 ) -> Snapshot:
-    digest = digest_of([target, repr(requirements), *(part for source in sources.items() for part in source)])
-    return Snapshot(name, target, origin, folder, sources, requirements, digest)
+    if package_sources == PackageSources():
+        package_sources = None
+    needs = repr((requirements, package_sources))
+    digest = digest_of([target, needs, *(part for source in sources.items() for part in source)])
+    return Snapshot(name, target, origin, folder, sources, requirements, digest, package_sources)

@@ -8,7 +8,8 @@ from ...model.errors import LoadError
 from ...model.home import Home
 from ...model.plugins import Snapshot
 from .candidates import Candidate, printable, source_snapshot
-from .metadata import header_requirements
+from .metadata import checked_requirements, script_header
+from .package_sources import combined, header_sources
 from .projects import project_candidates
 from .sources import collect_sources, list_folder, unreadable
 from .wheels import distribution_of, wheel_candidates
@@ -62,7 +63,12 @@ def _module(home: Home, name: str, path: str) -> Snapshot:
     sources = collect_sources(home, folder, name)
     if not sources:
         raise LoadError("vanished while it was being read", home.shown(path))
-    requirements = {
-        each for file, source in sources.items() for each in header_requirements(source, home.shown(file))
-    }
-    return source_snapshot(name, name, path, folder, sources, tuple(sorted(requirements)))
+    requirements, package_sources = set[str](), []
+    for script, source in sources.items():
+        if found := script_header(source, file := home.shown(script)):
+            header, line = found
+            requirements.update(checked_requirements(header, file, line))
+            package_sources.append(header_sources(header, script, file))
+    return source_snapshot(
+        name, name, path, folder, sources, tuple(sorted(requirements)), combined(package_sources)
+    )

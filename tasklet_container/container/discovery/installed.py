@@ -55,7 +55,7 @@ def _snapshot(home: Home, info: str, name: str, entry: str) -> Snapshot:
     target = checked_target(entry, home.shown(info))
     if (root := _editable_project(info)) and (folder := source_folder(root, target)):
         return source_snapshot(
-            name, target, root, folder, collect_sources(home, folder, target.partition(":")[0]), ()
+            name, target, root, folder, collect_sources(home, folder, target.partition(":")[0])
         )
     return Snapshot(
         name, target, info, digest=digest_of([target, info, _read(info, "RECORD"), _read(info, "PKG-INFO")])

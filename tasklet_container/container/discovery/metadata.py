@@ -1,14 +1,20 @@
 """What plugins declare about themselves: entry points and requirements."""
 
+import os
 import re
+import sys
+from codecs import BOM_UTF8
 from typing import Any
 
+from ...config.files import read_file
 from ...model.errors import LoadError
+from ...model.home import Home
+from .sources import LARGEST_SOURCE, unreadable
 
 GROUP = "tasklet_container.plugins"
 OWN_DISTRIBUTION = "tasklet-container"
 
-_HEADER_START = re.compile(rb"^(?:\xef\xbb\xbf)?# /// script[ \t\r]*$", re.MULTILINE)
+_HEADER_START = b"# /// script"
 
 
 def canonical(name: str) -> str:
@@ -31,8 +37,26 @@ def parse_toml(data: bytes, file: str, first_line: int = 1) -> dict[str, Any]:
         ) from None
 
 
-def checked_requirements(declared: object, file: str, line: int | None = None) -> tuple[str, ...]:
-    """Leaves out this project itself, which every host already has."""
+def read_toml(home: Home, path: str | os.PathLike[str]) -> dict[str, Any]:
+    path = os.fspath(path)
+    try:
+        return parse_toml(read_file(path, LARGEST_SOURCE), home.shown(path))
+    except OSError as error:
+        raise unreadable(home, path, error) from None
+
+
+def table_at(document: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Empty where the document has no such table."""
+    for key in keys:
+        document = table if isinstance(table := document.get(key), dict) else {}
+    return document
+
+
+def checked_requirements(table: dict[str, Any], file: str, line: int | None = None) -> tuple[str, ...]:
+    """The `dependencies` of a project or a header, without this project, which every host already has."""
+    if "requires-python" in table:
+        _check_python(table["requires-python"], file, line)
+    declared = table.get("dependencies", [])
     if not isinstance(declared, list):
         raise LoadError('dependencies must be a list, such as ["requests>=2"]', file, line)
     requirements = []
@@ -49,17 +73,30 @@ def checked_requirements(declared: object, file: str, line: int | None = None) -
     return tuple(requirements)
 
 
-def header_requirements(source: bytes, file: str) -> tuple[str, ...]:
-    """The `dependencies` of a source's PEP 723 header."""
-    start = _HEADER_START.search(source) if b"# /// script" in source else None
-    if not start:
-        return ()
-    line = source.count(b"\n", 0, start.start()) + 1
+def _check_python(required: object, file: str, line: int | None) -> None:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        allowed = SpecifierSet(str(required))
+    except InvalidSpecifier:
+        cause = f'requires-python must be a range such as ">=3.11", got {required!r:.100}'
+        raise LoadError(cause, file, line) from None
+    if (ours := "{}.{}.{}".format(*sys.version_info)) not in allowed:
+        raise LoadError(f"it requires Python {allowed}, and the container runs on {ours}", file, line)
+
+
+def script_header(source: bytes, file: str) -> tuple[dict[str, Any], int] | None:
+    """A source's PEP 723 header, and the number of its first line."""
+    if _HEADER_START not in source:
+        return None
+    lines = [text.rstrip() for text in source.removeprefix(BOM_UTF8).splitlines()]
+    if _HEADER_START not in lines:
+        return None
+    line = lines.index(_HEADER_START) + 1
     body: list[bytes] = []
-    for text in source[start.start() :].splitlines()[1:]:
-        if text.rstrip() == b"# ///":
-            header = parse_toml(b"\n".join(body), file, line + 1)
-            return checked_requirements(header.get("dependencies", []), file, line)
+    for text in lines[line:]:
+        if text == b"# ///":
+            return parse_toml(b"\n".join(body), file, line + 1), line
         if not text.startswith(b"#"):
             break
         body.append(text[1:])

@@ -2,37 +2,35 @@
 
 import os
 from functools import partial
-from typing import Any
 
-from ...config.files import read_file
 from ...model.errors import LoadError
 from ...model.home import Home
-from ...model.plugins import Snapshot
+from ...model.plugins import PackageSources, Snapshot
 from .candidates import Candidate, source_snapshot
-from .metadata import GROUP, checked_requirements, checked_target, parse_toml
-from .sources import LARGEST_SOURCE, collect_sources, has_module, unreadable
+from .metadata import GROUP, checked_requirements, checked_target, read_toml, table_at
+from .package_sources import project_sources
+from .sources import collect_sources, has_module
 
 
 def project_candidates(home: Home, root: str) -> list[Candidate]:
     path = os.path.join(root, "pyproject.toml")
     file = home.shown(path)
-    try:
-        project = _table(parse_toml(read_file(path, LARGEST_SOURCE), file), "project")
-    except OSError as error:
-        raise unreadable(home, path, error) from None
-    entries = _table(_table(project, "entry-points"), GROUP)
+    document = read_toml(home, path)
+    project = table_at(document, "project")
+    entries = table_at(project, "entry-points", GROUP)
     if not entries:
         raise LoadError(
             f'declares no plugin; add name = "module" under [project.entry-points."{GROUP}"]', file
         )
     if isinstance(dynamic := project.get("dynamic"), list) and "dependencies" in dynamic:
         raise LoadError("dynamic dependencies need a build; list them under [project], or use a wheel", file)
-    requirements = checked_requirements(project.get("dependencies", []), file)
+    requirements = checked_requirements(project, file)
+    package_sources = project_sources(home, root, document) if requirements else None
     return [
         Candidate(
             name,
             root,
-            partial(_snapshot, home, root, file, name, target, requirements),
+            partial(_snapshot, home, root, file, name, target, requirements, package_sources),
             os.path.basename(root),
         )
         for name, target in entries.items()
@@ -45,12 +43,14 @@ def source_folder(root: str, target: str) -> str | None:
     return next((folder for folder in (os.path.join(root, "src"), root) if has_module(folder, top)), None)
 
 
-def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
-    return table if isinstance(table := parent.get(key), dict) else {}
-
-
 def _snapshot(
-    home: Home, root: str, file: str, name: str, entry: object, requirements: tuple[str, ...]
+    home: Home,
+    root: str,
+    file: str,
+    name: str,
+    entry: object,
+    requirements: tuple[str, ...],
+    package_sources: PackageSources | None,
 ) -> Snapshot:
     target = checked_target(entry, file)
     module = target.partition(":")[0]
@@ -59,4 +59,4 @@ def _snapshot(
         raise LoadError(
             f"entry point {name!r} names {module!r}, which is neither in this folder nor in src/", file
         )
-    return source_snapshot(name, target, root, folder, sources, requirements)
+    return source_snapshot(name, target, root, folder, sources, requirements, package_sources)

@@ -12,9 +12,10 @@ from functools import cache
 
 from ...model.errors import LoadError
 from ...model.home import Home
-from ...model.plugins import Snapshot
+from ...model.plugins import PackageSources, Snapshot
+from .package_sources import combined
 from .sources import digest_of, list_folder
-from .uv import run_uv
+from .uv import run_uv, settings_in_force
 from .wheels import wheel_digest
 
 #: A host has imported these before it sees a plugin's folder, so no other version can take effect.
@@ -36,12 +37,14 @@ async def install(home: Home, snapshots: Sequence[Snapshot]) -> str | None:
         return None
     pins = await asyncio.to_thread(_pins)
     platform = f"{sys.implementation.cache_tag}{sys.abiflags} {sys.platform} {os.uname().machine}"
-    folder = home.in_state(_FOLDER, digest_of([platform, *pins, *named, *sorted(wheels.values())]))
+    sources = combined(each.package_sources for each in snapshots if each.package_sources)
+    settings = await asyncio.to_thread(settings_in_force, home, sources)
+    folder = home.in_state(_FOLDER, digest_of([platform, *pins, *named, *sorted(wheels.values()), *settings]))
     if _mark_used(folder):
         return folder
     task = _running.get(folder)
     if task is None:
-        task = _running[folder] = asyncio.create_task(_build(home, folder, named, wheels, pins))
+        task = _running[folder] = asyncio.create_task(_build(home, folder, named, wheels, pins, sources))
     _waiters[task] += 1
     try:
         await asyncio.shield(task)
@@ -89,7 +92,12 @@ def _mark_used(folder: str) -> bool:
 
 
 async def _build(
-    home: Home, folder: str, named: list[str], wheels: dict[str, str], pins: Sequence[str]
+    home: Home,
+    folder: str,
+    named: list[str],
+    wheels: dict[str, str],
+    pins: Sequence[str],
+    sources: PackageSources,
 ) -> None:
     home.make_state()
     scratch = f"{folder}.{os.urandom(4).hex()}.new"
@@ -97,7 +105,7 @@ async def _build(
     os.makedirs(target)
     try:
         copies = [await asyncio.to_thread(_copy_wheel, *wheel, scratch) for wheel in wheels.items()]
-        await run_uv([*named, *copies], pins, target=target, scratch=scratch, cwd=home.root)
+        await run_uv(home, named, copies, pins, sources, target=target, scratch=scratch)
         try:
             os.rename(target, folder)
         except OSError:

@@ -62,7 +62,7 @@ def _is_package(folder: str) -> bool:
 @lru_cache(maxsize=2048)
 def _imports(source: bytes) -> tuple[frozenset[str], frozenset[str]]:
     """The top-level modules that a source imports, and every word on its import lines."""
-    text = re.sub(r"\\\r?\n", " ", source.decode("utf-8-sig", "replace"))
+    text = b"\n".join(source.splitlines()).replace(b"\\\n", b" ").decode("utf-8-sig", "replace")
     modules = _IMPORT_CALL.findall(text)
     words = re.findall(r"\w+", " ".join(modules))
     for package, names in _IMPORT.findall(text):
