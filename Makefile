@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench soak
+.PHONY: run test lint smoke bench soak
 
 run: .venv/.installed
 	$(BIN)/tasklets start
@@ -15,6 +15,15 @@ lint: .venv/.installed .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The short check, on the newest Python and with the oldest libraries that pyproject.toml allows.
+# Each gets the product as users do, from a wheel.
+smoke: .venv/.installed .venv-newest/bin/python
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(INSTALL_FOR_SMOKE) --python .venv-lowest/bin/python --resolution lowest-direct
+	.venv-lowest/bin/python -m pytest -q tests/test_smoke.py
+	$(INSTALL_FOR_SMOKE) --python .venv-newest/bin/python
+	.venv-newest/bin/python -m pytest -q tests/test_smoke.py
+
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
@@ -27,6 +36,10 @@ soak: .venv/.installed .venv/.dev
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --disable-pip-version-check uv
 
+.venv-newest/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-newest --override-channels -c conda-forge python=3.14
+
+INSTALL_FOR_SMOKE = $(BIN)/uv pip install --quiet --reinstall-package tasklet-container '.[postgres,smoke]'
 INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python
 
 .venv/.installed: pyproject.toml | .venv/bin/uv
