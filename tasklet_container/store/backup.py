@@ -1,13 +1,13 @@
 """Backups. Whichever database it came from, a backup is a SQLite store in gzip, whose checksum guards it.
 
-So one of an older format is brought up to date by the ordinary migrations.
+So a backup of an older format is brought up to date by the ordinary migrations.
 """
 
 import gzip
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import accumulate
 from tempfile import TemporaryDirectory
@@ -17,12 +17,13 @@ from typing import NamedTuple
 from ..model.errors import InvalidInput, Unavailable
 from . import owners, schema
 from .database import Database, Row, StoreAway, StoreError, open_database
+from .sqlite import Column, Sqlite
 from .transaction import Transaction
 from .writer import Writer
 
 _PAGE_ROWS, _PAGE_BYTES = 2000, 4 << 20
 _SQLITE_MARK = b"SQLite format 3\0"
-#: The other tables follow from these, or from the plugins.
+#: A store with no rows in these holds nothing worth keeping: the rest follows from them, or from the plugins.
 _PRECIOUS = ("jobs", "kept_values", "controls", "actors", "seen_files")
 
 
@@ -38,7 +39,7 @@ def write(db: Database, path: str) -> int:
     with TemporaryDirectory(prefix=".backup-", dir=folder) as scratch:
         plain, packed = os.path.join(scratch, "store.db"), os.path.join(scratch, "store.gz")
         _snapshot(db, plain)
-        with closing(open_database(plain)) as copy:
+        with closing(Sqlite(plain)) as copy:
             jobs = _jobs(copy)
         with (
             open(plain, "rb") as source,
@@ -54,48 +55,44 @@ def _snapshot(db: Database, path: str) -> None:
     if not (tables := db.tables()):
         raise InvalidInput(f"The store {db.label} is empty: no container has used it yet")
     found = schema.stored_version(db, tables)
-    if not db.shared:
-        db.run("VACUUM INTO ?", path)
+    if db.copy_as_file(path):
         return
     if found < schema.version():
         raise StoreError(
             f"The store {db.label} has the older format {found}. Back it up with the version of "
             "tasklet-container that wrote it, or start a container once to upgrade it."
         )
-    with closing(open_database(path)) as copy:
+    with closing(Sqlite(path)) as copy:
         schema.prepare(copy)
-        copy.run("PRAGMA journal_mode = OFF")
+        copy.skip_journal()
         db.begin_reading()
         try:
             copy.begin()
-            _copy(db, copy)
+            _copy(db, copy, copy.columns)
             copy.commit()
         finally:
             db.rollback()
 
 
-def _copy(source: Database, target: Database) -> None:
-    """Replace every row. One of the two is SQLite, which can tell the tables' layout."""
+def _copy(source: Database, target: Database, columns_of: Callable[[str], list[Column]]) -> None:
+    """Replace every row of the target with the source's."""
     for table in schema.TABLES:
-        layout = (target if source.shared else source).run(
-            "SELECT name, type, pk FROM pragma_table_info(?) ORDER BY pk", table
-        )
-        columns = ", ".join(f"{name} {kind.removesuffix('EGER')}" for name, kind, _ in layout)
-        names = ", ".join(name for name, _, _ in layout)
+        columns = columns_of(table)
+        declared = ", ".join(f"{column.name} {column.type}" for column in columns)
+        names = ", ".join(column.name for column in columns)
         target.run(f"DELETE FROM {table}")
-        for rows in _pages(source, table, layout):
-            target.each(columns, rows, f"INSERT INTO {table} ({names}) SELECT * FROM r")
+        for rows in _pages(source, table, columns):
+            target.each(declared, rows, f"INSERT INTO {table} ({names}) SELECT * FROM r")
 
 
-def _pages(db: Database, table: str, layout: list[Row]) -> Iterator[list[Row]]:
-    """In the order of the key, which comes last in each row."""
-    names, keys = ", ".join(row[0] for row in layout), [name for name, _, place in layout if place]
-    if not keys:
+def _pages(db: Database, table: str, columns: list[Column]) -> Iterator[list[Row]]:
+    """A table's rows in the order of its key, which comes last in each row."""
+    names = ", ".join(column.name for column in columns)
+    if not (keys := [column.name for column in columns if column.is_in_key]):
         yield db.run(f"SELECT {names} FROM {table}")
         return
-    size = " + ".join(
-        ["0", *(f"coalesce(octet_length({name}), 0)" for name, kind, _ in layout if kind == "BLOB")]
-    )
+    blobs = [column.name for column in columns if column.type == "BLOB"]
+    size = " + ".join(["0", *(f"coalesce(octet_length({name}), 0)" for name in blobs)])
     key, last = ", ".join(keys), Row()
     while True:
         after = f"WHERE ({key}) > ({', '.join('?' * len(keys))})" if last else ""
@@ -116,10 +113,10 @@ def restore(path: str, address: str, state: str, force: bool) -> Restored:
         with closing(_opened(path, plain)) as staged:
             jobs = _jobs(staged)
             if not os.path.isabs(address):
-                _end_lives(staged, shared=True)
+                _fit_to_new_store(staged, shared=True)
                 with closing(open_database(address)) as db:
                     return Restored(jobs, _replace_rows(staged, db, keep, force))
-            _end_lives(staged, shared=False)
+            _fit_to_new_store(staged, shared=False)
         return Restored(jobs, _replace_file(plain, address, keep, force))
 
 
@@ -136,10 +133,10 @@ def _unpack(path: str, plain: str) -> None:
         ) from None
 
 
-def _opened(path: str, plain: str) -> Database:
+def _opened(path: str, plain: str) -> Sqlite:
     db = None
     try:
-        db = open_database(plain)
+        db = Sqlite(plain)
         schema.stored_version(db, db.tables())
         schema.prepare(db)
     except StoreError as error:
@@ -149,8 +146,8 @@ def _opened(path: str, plain: str) -> Database:
     return db
 
 
-def _end_lives(staged: Database, shared: bool) -> None:
-    """Whoever held claims in the backup is not coming back for them."""
+def _fit_to_new_store(staged: Database, shared: bool) -> None:
+    """Release the claims in a backup, whose owners are not coming back, and rename its file triggers."""
 
     def work(tx: Transaction) -> None:
         for owner in tx.db.column("SELECT id FROM owners"):
@@ -158,16 +155,22 @@ def _end_lives(staged: Database, shared: bool) -> None:
         # Only a shared store records on which machine a trigger's files were seen.
         here = f"{os.uname().nodename}/"
         old, new = ("/", here) if shared else (here, "/")
+        renaming = new, len(old) + 1, len(old), old
+        # Where a file is recorded under both names, the record that is renamed wins.
         tx.db.run(
-            "UPDATE OR REPLACE seen_files SET watcher = ? || substr(watcher, ?)"
-            " WHERE substr(watcher, 1, ?) = ?",
-            new, len(old) + 1, len(old), old,
-        )  # fmt: skip
+            "DELETE FROM seen_files WHERE (watcher, path) IN"
+            " (SELECT ? || substr(watcher, ?), path FROM seen_files WHERE substr(watcher, 1, ?) = ?)",
+            *renaming,
+        )
+        tx.db.run(
+            "UPDATE seen_files SET watcher = ? || substr(watcher, ?) WHERE substr(watcher, 1, ?) = ?",
+            *renaming,
+        )
 
     Writer(staged, time, 0).transact(work)
 
 
-def _replace_rows(staged: Database, db: Database, keep: str, force: bool) -> str | None:
+def _replace_rows(staged: Sqlite, db: Database, keep: str, force: bool) -> str | None:
     if db.tables():
         _refuse_if_in_use(db)
     kept = _keep_copy(db, keep, force)
@@ -175,7 +178,7 @@ def _replace_rows(staged: Database, db: Database, keep: str, force: bool) -> str
     db.begin()
     try:
         _refuse_if_in_use(db)  # Again under the lock, without which no node can join.
-        _copy(staged, db)
+        _copy(staged, db, staged.columns)
         db.commit(sync=True)
     finally:
         db.rollback()
@@ -212,9 +215,9 @@ def _replace_file(plain: str, store: str, keep: str, force: bool) -> str | None:
     kept = None
     try:
         if os.path.exists(store):
-            with closing(open_database(store)) as db:
+            with closing(Sqlite(store)) as db:
                 kept = _keep_copy(db, keep, force)
-                db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+                db.empty_wal()
     except StoreAway:
         raise
     except StoreError as error:

@@ -24,8 +24,17 @@ class CommitUnknown(StoreAway):
 class Database(ABC):
     """One connection, used by one thread at a time.
 
-    Queries take `?` parameters, and two extensions: `IN [?]` tests against `ids(...)`, and
-    `IN [SELECT ...]` runs its subquery first. `x + 0` keeps a planner off an index on x.
+    Queries are in the SQL that both databases share, with `?` parameters and two extensions:
+
+    - `x IN [?]` tests against a list of numbers, which is passed as `ids(...)`.
+    - `x IN [SELECT ...]` runs its subquery first, and then looks up each result.
+
+    Some expressions change no value, and are there to steer both planners to the right index:
+
+    - `x + 0`, or `x || ''` for text, keeps them from using an index on x.
+    - `x + 0 * job = ?` ties the test of x to the rows of `r`, which has the column `job`. That keeps them
+      from starting with the large table, to search it for x.
+    - `a CROSS JOIN b` makes SQLite read a first.
     """
 
     #: Whether other nodes may use the store too.
@@ -36,6 +45,7 @@ class Database(ABC):
     clock: str
     #: The schema's type names, in this database's words.
     types: dict[str, str]
+    #: What `gather` has put off: the rows, their columns, the statement and its parameters.
     _gathered: tuple[list[Row], str, str, tuple[Any, ...]] | None = None
 
     @abstractmethod
@@ -46,9 +56,9 @@ class Database(ABC):
         """Run `sql` with `rows` as the table `r`. `columns` reads `"id INT, name TEXT"`."""
 
     def gather(self, columns: str, rows: list[Row], sql: str, *parameters: Any) -> None:
-        """`each`, for an INSERT. Equal ones that follow each other become one statement.
+        """Like `each`, for an INSERT. Consecutive calls that differ only in their rows become one statement.
 
-        Its values must have been checked, as a refusal may only come with a later statement.
+        The values must have been checked, because a refusal may only be raised by a later statement.
         """
         if self._gathered and self._gathered[1:] == (columns, sql, parameters):
             self._gathered[0].extend(rows)
@@ -57,24 +67,32 @@ class Database(ABC):
             self._gathered = [*rows], columns, sql, parameters
 
     def _run_gathered(self) -> None:
-        """Comes before any other statement."""
+        """Must be called before any other statement runs."""
         if self._gathered:
             (rows, columns, sql, parameters), self._gathered = self._gathered, None
             self.each(columns, rows, sql, *parameters)
 
     def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
-        """`run`, but the list may stay empty until the commit."""
+        """Like `run`, but the query may travel with the commit. Until then, the list may stay empty."""
         return self.run(sql, *parameters)
 
     @abstractmethod
-    def ids(self, ids: Collection[int]) -> str: ...
+    def ids(self, ids: Collection[int]) -> str:
+        """The parameter for `IN [?]`."""
+
+    @abstractmethod
+    def newest_ids(self, key: str) -> str:
+        """SQL that ends a WHERE clause, for an index whose last two columns are `key` and id.
+
+        It picks the rows whose key is `r`'s and whose id lies between `r.above` and `r.below`, newest first.
+        """
 
     @abstractmethod
     def begin(self) -> None:
         """Start a transaction as the store's only writer."""
 
     def begin_with(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
-        """`begin`, and the transaction's first `each`."""
+        """`begin` and the transaction's first `each`, in one round trip where there is a server."""
         self.begin()
         return self.each(columns, rows, sql, *parameters)
 
@@ -84,7 +102,10 @@ class Database(ABC):
 
     @abstractmethod
     def commit(self, sync: bool = False, notify: bool = False) -> None:
-        """Without `sync`, a power loss may take it back, but only one that also ends every run."""
+        """`notify` tells the other nodes to look.
+
+        Without `sync`, a power loss may take the commit back, but only one that also ends every run.
+        """
 
     def sync(self) -> None:
         """Put all that any connection has committed on disk. A shared store's commits already are."""
@@ -101,7 +122,12 @@ class Database(ABC):
         """Give a little free space back to the disk. True while there is more."""
 
     @abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """In bytes."""
+
+    def copy_as_file(self, path: str) -> bool:
+        """Write one moment of the store to a new SQLite file. False where this database cannot."""
+        return False
 
     @abstractmethod
     def close(self) -> None: ...

@@ -117,6 +117,11 @@ class Postgres(Database):
     def ids(self, ids: Collection[int]) -> str:
         return _array(ids)
 
+    def newest_ids(self, key: str) -> str:
+        # Given `key = ...`, PostgreSQL may walk the primary key through every job, for the sake of its order.
+        between = f"({key}, id) > (r.{key}, r.above) AND ({key}, id) < (r.{key}, r.below)"
+        return f"{between} ORDER BY {key} DESC, id DESC"
+
     def begin(self) -> None:
         """Waits for as long as the lock is with a node that is at work."""
         while True:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 import msgspec
@@ -25,9 +25,16 @@ _PAGE = 4096
 _USUAL_WAL = 1024 * _PAGE
 #: With less free than this, a disk counts as full.
 _LEAST_FREE = 256 << 10
-#: What is wrong with each store in which a connection of this process has met damage. It is written no more.
+#: The error for each store in which this process has met damage. Such a store is not written to again.
 _damage: dict[str, str] = {}
 _sync = getattr(os, "fdatasync", os.fsync)
+
+
+class Column(NamedTuple):
+    name: str
+    #: In the schema's words, which `each` takes.
+    type: str
+    is_in_key: bool
 
 
 class Sqlite(Database):
@@ -51,7 +58,7 @@ class Sqlite(Database):
             raise self._explain(error) from None
         self._wal_path = f"{self._connection.filename}-wal"
         self._connection.set_busy_timeout(250)
-        # Or a statement with a parameter in its LIMIT would be compiled anew for each call.
+        # Without this, a statement with a parameter in its LIMIT would be compiled anew for each call.
         self._connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         self._execute = self._connection.cursor().execute
         try:
@@ -96,6 +103,10 @@ class Sqlite(Database):
     def ids(self, ids: Collection[int]) -> str:
         return msgspec.json.encode(ids).decode()
 
+    def newest_ids(self, key: str) -> str:
+        # Given a comparison of pairs, SQLite would not seek by id.
+        return f"{key} = r.{key} AND id > r.above AND id < r.below ORDER BY id DESC"
+
     def begin(self) -> None:
         if self.label in _damage:
             raise StoreError(_damage[self.label])
@@ -110,7 +121,7 @@ class Sqlite(Database):
             self.sync()
 
     def sync(self) -> None:
-        # What `synchronous = FULL` does, but that cannot be chosen once a transaction has begun.
+        # This is what `synchronous = FULL` does, but that cannot be set once a transaction has begun.
         # SQLite holds no lock on the WAL file, so a second descriptor on it is safe.
         try:
             if self._wal is None:
@@ -134,12 +145,32 @@ class Sqlite(Database):
     def size(self) -> int:
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
 
+    def copy_as_file(self, path: str) -> bool:
+        self.run("VACUUM INTO ?", path)
+        return True
+
+    def columns(self, table: str) -> list[Column]:
+        """Those of the primary key come last, in the key's order."""
+        rows = self.run("SELECT name, type, pk FROM pragma_table_info(?) ORDER BY pk", table)
+        return [Column(name, "INT" if kind == "INTEGER" else kind, bool(pk)) for name, kind, pk in rows]
+
+    def skip_journal(self) -> None:
+        """For a scratch file that is thrown away on any failure: each page is written once, with no undo."""
+        self.run("PRAGMA journal_mode = OFF")
+
+    def empty_wal(self) -> None:
+        """Move all that the write-ahead log holds into the file itself."""
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def make_room(self) -> None:
-        """A sync takes twice as long while the file grows. SQLite ignores what follows its last frame."""
+        """Pad the write-ahead log to its usual size, as a sync takes twice as long while the file grows.
+
+        SQLite ignores the zeros that follow its last frame.
+        """
         if self._free_bytes() < 10 * _USUAL_WAL:
             return
         with suppress(OSError), open(self._wal_path, "ab", 0) as wal:
-            # Written in one piece, it would be cached, and later synced, in units larger than a page.
+            # Padding written in one piece would be cached, and later synced, in units larger than a page.
             for _ in range(wal.tell(), _USUAL_WAL, _PAGE):
                 wal.write(bytes(_PAGE))
 
@@ -176,7 +207,8 @@ class Sqlite(Database):
 
 @lru_cache(maxsize=1000)
 def _translate(sql: str) -> str:
-    # Any error rolls the whole transaction back, so SQLite need keep no journal to undo one statement.
+    # After any error the transaction is rolled back, whole or to a savepoint. OR FAIL tells SQLite that it
+    # need keep no journal to undo the one statement.
     sql = re.sub(r"(^|\) )(INSERT|UPDATE) (?!OR )", r"\1\2 OR FAIL ", sql, count=1)
     sql = sql.replace("IN [?]", "IN (SELECT value FROM json_each(?))")
     return re.sub(r"IN \[(.*?)\]", r"IN (\1)", sql, flags=re.DOTALL)
