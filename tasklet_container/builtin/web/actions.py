@@ -56,7 +56,7 @@ async def _change_jobs(method: str, ask: Ask, form: FormData) -> Answer:
         filters.pop("states", None)
         if "confirmed" not in form:
             matching = await ask("jobs.count", **filters, states=states)
-            jobs = f"{counted(matching['count'], ' or '.join(states) + ' job')} {in_words(filters)}"
+            jobs = f"{counted(matching['count'], ' or '.join(states) + ' job')} {in_words(form)}"
             question = {"confirm": f"{method.capitalize()} {jobs}?", "confirmed": matching["before"]}
             return question if matching["count"] else f"There are {jobs}"
         before = whole_number(_field(form, "confirmed"), "confirmed")

@@ -25,10 +25,17 @@ class Search(msgspec.Struct):
     too_large: int = 0
 
 
-def filters_of(given: Mapping[str, Any]) -> dict[str, Any]:
-    """From a query or a form, as parameters for the container."""
+def named_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The filters of a query or a form, as typed, but for the state and the search."""
     names = ("profile", "tasklet", "queue", "actor", "batch")
-    filters: dict[str, Any] = {name: text for name in names if (text := given.get(name, "").strip())}
+    return {name: text for name in names if (text := given.get(name, "").strip())}
+
+
+def filters_of(given: Mapping[str, Any]) -> dict[str, Any]:
+    """All the filters, as parameters for the container."""
+    filters = named_in(given)
+    if "tasklet" in filters and "profile" not in filters:
+        filters["tasklet"] = loose_pattern(filters["tasklet"], is_whole="." in filters["tasklet"])
     if "batch" in filters:
         filters["batch"] = whole_number(filters["batch"], "batch")
     if state := given.get("state"):
@@ -40,10 +47,18 @@ def filters_of(given: Mapping[str, Any]) -> dict[str, Any]:
     return filters
 
 
-def in_words(filters: Mapping[str, Any]) -> str:
-    named = [f"{name} {value}" for name, value in filters.items() if name not in ("states", "text")]
-    mention = f" that mention \u201c{filters['text']}\u201d" if "text" in filters else ""
-    return f"of {', '.join(named) or 'any tasklet or queue'}{mention}"
+def loose_pattern(typed: str, is_whole: bool = False) -> str:
+    """A glob for a name, or a part of one, in any letter case."""
+    if "[" in typed:
+        return typed
+    pattern = "".join(f"[{each.lower()}{each.upper()}]" if each.isalpha() else each for each in typed)
+    return pattern if is_whole or set(typed) & set("*?") else f"*{pattern}*"
+
+
+def in_words(given: Mapping[str, Any]) -> str:
+    named = ", ".join(f"{name} \u201c{text}\u201d" for name, text in named_in(given).items())
+    mention = f" that mention \u201c{text}\u201d" if (text := given.get("q", "").strip()) else ""
+    return f"of {named or 'any tasklet or queue'}{mention}"
 
 
 async def search_on(find: Callable[..., Awaitable[Any]], sent: str) -> tuple[list[Any], Search]:

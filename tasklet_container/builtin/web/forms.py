@@ -80,7 +80,7 @@ def _blanks(parameter: Parameter) -> list[str]:
     shape, default = whole_shape(parameter), parameter.default
     possible = {
         "the default": not _must_be_given(parameter),
-        "an error": _must_be_given(parameter) and not shape.optional,
+        "not given": _must_be_given(parameter) and not shape.optional,
         "none": shape.optional and (parameter.required or default is not None),
         "empty text": shape.kind == "str" and default != "",
         "an empty list": shape.kind == "list" and parameter.passing != "*" and default != [],
@@ -97,7 +97,7 @@ def fields_of(tasklet: dict[str, Any]) -> list[Field]:
         fields.append(
             Field(
                 name, "password" if is_secret(name) and shape.kind != "bool" else control,
-                "" if shape.kind == "choice" else shape_words(shape), blanks[0] == "an error",
+                "" if shape.kind == "choice" else shape_words(shape), blanks[0] == "not given",
                 choices.get(default, default), choices, blanks, parameter.help or _HINTS.get(shape.kind, ""),
             )
         )  # fmt: skip

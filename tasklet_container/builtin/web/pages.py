@@ -15,7 +15,7 @@ from tasklet_container import InvalidInput, NotFound, Unavailable
 from ...model.jobs import STATES
 from ...model.text import harmless
 from .chart import SPANS, chart
-from .filters import PAGE, filters_of, search_on
+from .filters import PAGE, filters_of, loose_pattern, named_in, search_on
 from .forms import fields_of
 from .reading import query_number, whole_number
 from .rendering import is_refresh, render
@@ -53,7 +53,7 @@ async def overview(request: Request) -> Response:
 async def tasklets(request: Request) -> Response:
     pattern, skipped = request.query_params.get("q", "").strip(), query_number(request, "from") or 0
     found = await site_of(request).read(
-        "list", **_given(pattern=pattern), recent=12, limit=skipped + PAGE + 1
+        "list", pattern=loose_pattern(pattern), recent=12, limit=skipped + PAGE + 1
     )
     shown, has_more = found[skipped : skipped + PAGE], len(found) > skipped + PAGE
     return render(request, "tasklets", tasklets=shown, following=has_more and skipped + PAGE)
@@ -69,7 +69,7 @@ async def tasklet(request: Request) -> Response:
 async def jobs(request: Request) -> Response:
     read, filters = site_of(request).read, filters_of(request.query_params)
     find = partial(read, "jobs", **filters, **_given(before=query_number(request, "before")), limit=PAGE)
-    chips = {name: value for name, value in filters.items() if name not in ("states", "text")}
+    named = {name: value for name, value in filters.items() if name not in ("states", "text")}
     found: list[Any] = []
     counts = problem = search = older = None
     try:
@@ -78,15 +78,15 @@ async def jobs(request: Request) -> Response:
             older = len(found) == PAGE and found[-1]["id"]
         else:
             found, older = itemgetter("jobs", "before")(await find())
-            if chips.keys() == {"batch"}:
-                counts = await read("batch", id=chips["batch"])
-            elif not chips.keys() & {"batch", "actor"}:
-                counts = await read("counts", **chips)
+            if named.keys() == {"batch"}:
+                counts = await read("batch", id=named["batch"])
+            elif not named.keys() & {"batch", "actor"}:
+                counts = await read("counts", **named)
     except NotFound as error:
         problem = str(error)
     return render(
-        request, "jobs", 404 if problem else 200, jobs=found, older=older, counts=counts, filters=chips,
-        search=search and asdict(search), states=STATES, problem=problem,
+        request, "jobs", 404 if problem else 200, jobs=found, older=older, counts=counts, problem=problem,
+        filters=named_in(request.query_params), search=search and asdict(search), states=STATES,
     )  # fmt: skip
 
 

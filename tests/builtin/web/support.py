@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlencode, urljoin
 
@@ -154,3 +155,19 @@ def visit(page, path):
 
 def listed(page):
     return [int(job) for job in re.findall(r'<tr id="job-(\d+)"', page)]
+
+
+@contextmanager
+def answering(page, accept):
+    """Answers the page's confirmations, and gives the list of their questions."""
+    asked = []
+
+    def answer(dialog):
+        asked.append(dialog.message)
+        dialog.accept() if accept else dialog.dismiss()
+
+    page.on("dialog", answer)
+    try:
+        yield asked
+    finally:
+        page.remove_listener("dialog", answer)

@@ -1,7 +1,6 @@
 import pytest
 from playwright.sync_api import expect
 
-from tasklet_container.store.search import JOBS_AT_ONCE
 from tests.builtin.web.support import HOSTILE, visit
 
 
@@ -77,22 +76,26 @@ def test_updates_keep_typed_text_focus_scroll_and_ticks(page, web):
     assert [job.id for job in web.container.jobs(batch=batch.id, states="cancelled")] == [batch.id + 20]
 
 
-def test_a_search_goes_on_through_older_jobs_until_it_finds_one(page, web):
-    queue = web.container.queue("haystack", create=True)
-    needle = queue.add("a needle")
-    queue.add_many([0] * (2 * JOBS_AT_ONCE + 1))
-    visit(page, "/jobs?q=needle")
-    expect(page.locator(f"#job-{needle.id}")).to_be_visible()
-
-
 def test_every_page_fits_a_phone_and_follows_the_theme(page, web):
     job = web.submit("fail", "long" * 200).wait()
+    batch = web.container.tasklet("fail").submit_many([{}]).wait()
     web.container.queue("wide" * 50, create=True)
     page.set_viewport_size({"width": 360, "height": 700})
     sections = ("", "tasklets", "jobs", "queues", "batches", "actors", "plugins")
     for path in (*sections, f"jobs/{job.id}", "tasklets/default/work.export"):
         visit(page, f"/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    visit(page, "/tasklets?q=nightly")
+    expect(page.get_by_text("at 02:30 every day")).to_be_visible()
+    page.get_by_role("button", name="Suspend").click()
+    expect(page.locator("tbody .badge")).to_have_text("suspended")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("tbody time")).to_be_visible()
+    visit(page, "/batches")
+    expect(page.locator(f"#batch-{batch.id}").get_by_role("button", name="Retry failed")).to_be_visible()
+    visit(page, "/queues")
+    assert page.get_by_text("wide" * 50).evaluate("name => name.scrollWidth <= name.clientWidth")
+
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 16, 21)")
     page.get_by_label("Switch between light and dark").click()

@@ -41,9 +41,17 @@ export function showState(trouble = null) {
   if (stale.textContent !== words) stale.textContent = words;
 }
 
+// A phone has no room for a table's head, so each cell gets its own heading.
+function labelCells(page) {
+  for (const cell of page.querySelectorAll("thead ~ tbody td")) {
+    cell.dataset.heading = cell.closest("table").rows[0].cells[cell.cellIndex].textContent;
+  }
+}
+
 function show(page) {
   const hadFocus = main.contains(document.activeElement);
   localise(page);
+  labelCells(page);
   document.title = page.title;
   for (const id of ["sections", "main"]) morph(document.getElementById(id), page.getElementById(id));
   if (hadFocus && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
