@@ -30,6 +30,8 @@ class Life:
         self.lease_ends = monotonic() + self._lease if self._shared else 0.0
         self.has_clients = True
         self._renewing = self._releasing = False
+        #: True while the lease's own connection fails, say because the server has no place for it.
+        self._renewer_fails = False
         #: Since when this node would have heard from other nodes, and from clients, without a break.
         self._hears_nodes_since = self._hears_clients_since = self._ticked = monotonic()
         self._former = self._former_process()
@@ -37,7 +39,7 @@ class Life:
         self._renewer = StoreThreads(node.engine.address, 1, "lease")
         node.engine.on_lease_lost = self._lost
         if self._shared:
-            node.engine.riders.append(lambda _: _Rejoining(self) if self.has_lapsed else None)
+            node.engine.riders.append(lambda _: _Rejoining(self) if self.needs_renewal_in_round else None)
 
     def _former_process(self) -> tuple[str, float] | None:
         """Who last held this home's lock, and so is dead. A copy of the home has another lock."""
@@ -62,6 +64,10 @@ class Life:
     def has_lapsed(self) -> bool:
         return 0 < self.lease_ends < monotonic()
 
+    @property
+    def needs_renewal_in_round(self) -> bool:
+        return self.has_lapsed or self._renewer_fails
+
     def tick(self) -> None:
         engine, now = self._node.engine, monotonic()
         # Clients renew through the loop and the writer, so they cannot be heard while either is held up.
@@ -83,7 +89,9 @@ class Life:
         try:
             if await self._renewer.run(lambda db: owners.renew_node(db, owner)):
                 self.extend_lease(asked)
+            self._renewer_fails = False
         except ContainerError:
+            self._renewer_fails = True
             self._hears_nodes_since = monotonic()
         finally:
             self._renewing = False
@@ -143,7 +151,7 @@ class Life:
 
 
 class _Rejoining:
-    """Renews a lapsed lease in the first round that gets through, so that hosts accept what it claims."""
+    """Renews the lease in a round, so that runs go on and hosts accept what the round claims."""
 
     def __init__(self, life: Life) -> None:
         self._life, self._asked = life, 0.0

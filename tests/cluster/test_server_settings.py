@@ -8,7 +8,7 @@ import pytest
 
 from tasklet_container.store import postgres_pipeline
 from tasklet_container.store.database import StoreAway, StoreError, open_database
-from tests.cluster.nodes import prepare, sql
+from tests.cluster.nodes import marks, open_gate, prepare, sql
 from tests.conftest import need
 from tests.support.pgbouncer import find_pgbouncer, pgbouncer
 from tests.support.rig import until
@@ -49,7 +49,7 @@ def altered(url, *changes):
 def as_plain_role(url):
     """Connection limits do not bind a superuser."""
     role = url.rpartition("/")[2]
-    sql(url, f"CREATE ROLE {role} LOGIN")
+    sql(url, f"CREATE ROLE {role} LOGIN; ALTER DATABASE {role} OWNER TO {role}")
     return url.replace("//tasklets:", f"//{role}:")
 
 
@@ -91,6 +91,23 @@ def test_a_lost_statement_is_given_up_once_a_full_server_can_be_asked(database, 
         altered(database, "CONNECTION LIMIT 2")
         with pytest.raises(StoreAway, match="the server does not answer"):
             lost.result(30)
+
+
+def test_a_node_keeps_its_runs_when_there_is_no_free_connection_for_its_lease(make_rig, database):
+    code = "@tasklet\ndef long(monitor): mark('long', HERE); await_gate(monitor)"
+    node = prepare(make_rig(as_plain_role(database)), code, "3s")
+    job = node.start().tasklet("long").submit()
+    renewer = (
+        "FROM pg_stat_activity WHERE usename = current_database() AND query ^@ 'UPDATE owners SET seen_at'"
+    )
+    until(lambda: marks(node, "long") and sql(database, f"SELECT 1 {renewer}"))
+    altered(database, "CONNECTION LIMIT 0")
+    [(cut_at, _)] = sql(database, f"SELECT now(), pg_terminate_backend(pid) {renewer}")
+    renewed = "SELECT 1 FROM owners WHERE to_timestamp(seen_at) > %s + INTERVAL '3.5s'"
+    until(lambda: sql(database, renewed, cut_at))
+    altered(database, "CONNECTION LIMIT -1")
+    open_gate(node)
+    assert job.wait(30).attempts == 1
 
 
 def test_a_busy_node_keeps_the_writers_lock_where_activity_is_not_tracked(database, connect):
