@@ -30,22 +30,54 @@ if TYPE_CHECKING:
         JobCancelled,
         JobFailed,
         NotFound,
+        ResultUnavailable,
         Unavailable,
     )
+    from .model.secrets import Secret
     from .model.signals import Abort, Cancelled, Defer
     from .model.tasklets import Event
 
 __all__ = [
-    "Abort", "Actor", "Batch", "Cancelled", "ClaimLost", "Container", "ContainerError", "Defer", "Event",
-    "InvalidInput", "Job", "JobCancelled", "JobFailed", "Monitor", "NotFound", "Queue", "Unavailable",
-    "connect", "hookimpl", "hung_after", "run_at", "run_cron", "run_every", "run_on_event", "run_on_file",
-    "run_on_queue", "run_on_start", "run_on_stop", "run_on_trigger", "service", "tasklet",
+    "Abort",
+    "Actor",
+    "Batch",
+    "Cancelled",
+    "ClaimLost",
+    "Container",
+    "ContainerError",
+    "Defer",
+    "Event",
+    "InvalidInput",
+    "Job",
+    "JobCancelled",
+    "JobFailed",
+    "Monitor",
+    "NotFound",
+    "Queue",
+    "ResultUnavailable",
+    "Secret",
+    "Unavailable",
+    "connect",
+    "hookimpl",
+    "hung_after",
+    "run_at",
+    "run_cron",
+    "run_every",
+    "run_on_event",
+    "run_on_file",
+    "run_on_queue",
+    "run_on_start",
+    "run_on_stop",
+    "run_on_trigger",
+    "service",
+    "tasklet",
 ]  # fmt: skip
 
 _CLIENT = ("connect", "Container", "Job", "Batch", "Queue", "Actor")
 _MODULES = (
     "model.errors",
     "model.signals",
+    "model.secrets",
     "model.tasklets",
     "authoring.decorators",
     "authoring.hooks",

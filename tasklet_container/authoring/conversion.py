@@ -1,13 +1,14 @@
 """From an annotation to its `Shape`, and from JSON or text to a value of the annotated type."""
 
 import dataclasses
+import inspect
 from collections import abc
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from os import PathLike
 from types import NoneType, UnionType
 from typing import (
@@ -26,12 +27,14 @@ from typing import (
 import msgspec
 from msgspec.structs import replace
 
-from ..model.checks import Misfit, apply_at, make_check, to_json, unchanged_types
+from ..model.checks import Misfit, apply_at, make_check, unchanged_types
 from ..model.durations import to_seconds
+from ..model.encoding import decode_exactly, encode, to_json
 from ..model.errors import InvalidInput
-from ..model.secrets import mask, mask_text, secrets_in
+from ..model.secrets import Masker, Secret, mark_secrets, mask, secrets_in
 from ..model.tasklets import Parameter, Shape
-from ..model.text import format_duration
+from ..model.text import format_duration, format_place
+from .annotations import is_secret_type, secret_paths
 
 NO_DEFAULT = object()
 
@@ -39,6 +42,7 @@ _SIMPLE: dict[Any, tuple[Shape, Callable[[Any], Any] | None]] = {
     Any: (Shape(), None),
     object: (Shape(), None),
     str: (Shape("str"), None),
+    Secret: (Shape("str"), Secret),
     int: (Shape("int"), None),
     float: (Shape("float"), None),
     bool: (Shape("bool"), None),
@@ -94,13 +98,12 @@ def describe_parameter(name: str, annotation: Any, shape: Shape, default: object
     for member in get_args(bare) if is_union(bare) else ():
         metadata += strip_annotation(member)[1]
     texts = (each if isinstance(each, str) else getattr(each, "description", None) for each in metadata)
-    shown = None
+    shown, secrets = None, secret_paths(annotation)
     with suppress(TypeError, ValueError, RecursionError):  # A default that JSON can't hold is left unsaid.
         plain = format_duration(default.total_seconds()) if isinstance(default, timedelta) else default
-        shown = mask({name: msgspec.json.decode(msgspec.json.encode(to_json(plain)))})[name]
-    return Parameter(
-        name, shape, required=default is NO_DEFAULT, default=shown, help=next(filter(None, texts), "")
-    )
+        shown = mask({name: mark_secrets(decode_exactly(encode(plain, name)), secrets)})[name]
+    help = next(filter(None, texts), "")
+    return Parameter(name, shape, required=default is NO_DEFAULT, default=shown, help=help, secrets=secrets)
 
 
 def converter_for(annotation: Any, enclosing: tuple[Any, ...] = ()) -> Converter:
@@ -150,7 +153,9 @@ def _converter_for_bare(annotation: Any, enclosing: tuple[Any, ...]) -> Converte
     if dataclasses.is_dataclass(origin) or issubclass(origin, msgspec.Struct) or hasattr(origin, "__total__"):
         return _record(origin, enclosing)
     if hasattr(origin, "model_validate"):
-        return Converter(Shape("dict"), lambda value: _construct(origin.model_validate, value))
+        return _model(origin)
+    if is_secret_type(origin) and origin.__name__ != "SecretBytes":
+        return Converter(Shape("str"), lambda text: annotation(Secret(text)))
     if isinstance(msgspec.inspect.type_info(origin), msgspec.inspect.CustomType):
         raise Unconvertible(f"{origin.__name__} cannot be made from JSON or text")
     return Converter(Shape(), _by_msgspec(annotation))
@@ -243,6 +248,14 @@ def _record(record: type, enclosing: tuple[Any, ...]) -> Converter:
     return Converter(Shape("record", fields=tuple(fields)), build)
 
 
+def _model(model: Any) -> Converter:
+    """A pydantic model. Its data comes by field name, and as JSON, which a strict model would refuse."""
+    takes = inspect.signature(model.model_validate).parameters
+    options = {name: value for name, value in (("strict", False), ("by_name", True)) if name in takes}
+    shape = Shape() if getattr(model, "__pydantic_root_model__", False) else Shape("dict")
+    return Converter(shape, lambda value: _construct(partial(model.model_validate, **options), value))
+
+
 def _fields(record: Any, hints: dict[str, Any]) -> Iterator[tuple[str, str, object]]:
     """Each field's key in JSON, its attribute, and its default (None where that is made on demand)."""
     if issubclass(record, msgspec.Struct):
@@ -278,4 +291,8 @@ def _construct(make: Callable[[Any], Any], value: Any) -> Any:
     try:
         return make(value)
     except (ValueError, TypeError, msgspec.ValidationError) as error:
-        raise Misfit(f"is not valid: {mask_text(str(error), secrets_in(value))}") from None
+        cause = str(error)
+        if hasattr(error, "error_count"):  # pydantic's own text quotes the input, or its two ends.
+            faults = error.errors()  # type: ignore[union-attr]
+            cause = "; ".join(f"{format_place(it['loc'])}: {it['msg']}".removeprefix(": ") for it in faults)
+        raise Misfit(f"is not valid: {Masker(secrets_in(value)).text(cause)}") from None

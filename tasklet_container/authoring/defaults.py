@@ -5,11 +5,16 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, get_args
 
-from ..model.checks import apply_at
+from ..model.checks import Misfit, apply_at
+from ..model.secrets import Secret, mark_secrets, secrets_in
+from .annotations import secret_paths
 from .conversion import converter_for, is_union, strip_annotation
 from .declarations import declaration_of
 from .hooks import hookimpl
 from .monitor import Monitor
+
+#: A `Secret` is masked in every run for as long as it exists, so these are kept.
+_secrets_in_settings: set[Secret] = set()
 
 
 @hookimpl(trylast=True)
@@ -36,4 +41,9 @@ def tasklet_run(call: Callable[[], Any]) -> Any:
 def convert_settings(settings: dict[str, Any], annotation: Any) -> Any:
     """Relative paths start from the working folder, which in a host is the home."""
     converter = converter_for(Any if annotation is None else annotation)
-    return apply_at("settings", converter.convert, deepcopy(settings), os.getcwd())
+    marked = mark_secrets(settings, secret_paths(annotation))
+    _secrets_in_settings.update(map(Secret, secrets_in(marked) if marked is not settings else ()))
+    try:
+        return apply_at("settings", converter.convert, deepcopy(settings), os.getcwd())
+    except Misfit as misfit:
+        raise misfit.hiding([("settings",)] if marked is not settings else []) from None

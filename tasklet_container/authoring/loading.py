@@ -87,7 +87,6 @@ def _prepare(
         )
     name = f"{plugin}.{bare_name}"
     layers = (function, inspect.unwrap(function))
-    is_async = any(map(inspect.iscoroutinefunction, layers))
 
     def find_supplier(parameter: str, annotation: Any) -> Any:
         return registry.hook.tasklet_supply(
@@ -98,11 +97,9 @@ def _prepare(
         if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers):
             raise InvalidInput("a generator cannot be a tasklet, as calling it runs nothing; return a list")
         parameters = Parameters(function, fields, find_supplier)
-        for supply in parameters.supplies:
-            if supply.is_async and not is_async:
-                raise InvalidInput(
-                    f"the supplier of {supply.name} is async, so the tasklet must be `async def`"
-                )
+        awaited = [supply.name for supply in parameters.supplies if supply.is_async]
+        if awaited and not any(map(inspect.iscoroutinefunction, layers)):
+            raise InvalidInput(f"the supplier of {awaited[0]} is async, so the tasklet must be `async def`")
         file, line = place_of(function)
         doc = inspect.cleandoc(getattr(function, "func", function).__doc__ or "")
         description = Tasklet(name, plugin, doc, file or "", line or 0, tuple(parameters.described), **fields)
@@ -110,6 +107,8 @@ def _prepare(
     except (InvalidInput, Misfit) as error:
         raise refusal(f"{name}: {error}", function) from None
     hook = registry.hook.tasklet_run
+    # A plain wrapper of an `async def` may block, as `asyncio.run` does, so it starts on a thread.
+    is_async = inspect.iscoroutinefunction(function) or bool(awaited)
     return (AsyncRunnable if is_async else Runnable)(
         description, function, parameters, hook if len(hook.get_hookimpls()) > 1 else None
     )

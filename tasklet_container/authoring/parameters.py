@@ -10,9 +10,11 @@ from typing import Any, Literal, NamedTuple, get_type_hints
 from msgspec.structs import replace
 
 from ..model.checks import Misfit
+from ..model.encoding import to_json
 from ..model.errors import InvalidInput
-from ..model.secrets import secrets_in
+from ..model.secrets import mark_secrets, secrets_in
 from ..model.tasklets import Event, Parameter, Shape
+from .annotations import holds_decimals
 from .conversion import NO_DEFAULT, Converter, Unconvertible, converter_for, describe_parameter, optional
 
 _Kind = inspect.Parameter
@@ -43,6 +45,7 @@ class Parameters:
         self.converters: dict[str, Converter] = {}
         self.supplies: list[Supply] = []
         self.secret_defaults: tuple[str, ...] = ()
+        self.takes_decimals = False
         for parameter in self.signature.parameters.values():
             name, variadic = parameter.name, parameter.kind in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
             try:
@@ -75,7 +78,10 @@ class Parameters:
         described = describe_parameter(name, annotation, converter.shape, None if variadic else default)
         self.described.append(replace(described, passing=_PASSING.get(parameter.kind, "either")))
         self.converters[name] = converter
-        self.secret_defaults += tuple(secrets_in({name: default}))
+        self.takes_decimals |= holds_decimals(annotation)
+        with suppress(TypeError, ValueError, RecursionError):  # JSON cannot hold every default.
+            marked = mark_secrets(to_json(default), described.secrets)
+            self.secret_defaults += tuple(secrets_in({name: marked}))
 
 
 def resolve_annotation(function: Any, parameter: inspect.Parameter) -> Any:

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import MutableMapping
+from collections import UserDict
+from collections.abc import Coroutine, MutableMapping
 from math import isfinite
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+from ..model.encoding import decode, encode
 from ..model.errors import Unavailable
 from ..model.jobs import Progress
+from ..model.secrets import mask_text
 
 if TYPE_CHECKING:
     from ..client.container import Container
+
+
+class LooseValues(UserDict[str, Any]):
+    """Kept values with no store. They are encoded all the same, so that they behave as in a container."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.data[name] = encode(value, f"the value {name!r}")
+
+    def __getitem__(self, name: str) -> Any:
+        return decode(self.data[name])
 
 
 class Run:
@@ -28,7 +41,8 @@ class Run:
     zone: str | None = None
     secrets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    cancelled = False
+    #: Whether the run was asked to stop, and whether its code has learnt of that in any way.
+    _asked_to_stop = saw_cancel = False
 
     activity: str | None = None
     status: str | None = None
@@ -41,15 +55,32 @@ class Run:
         """Add to the run's log."""
         sys.stderr.write(text)
 
+    def clean(self, text: str) -> str:
+        """The text with the run's secrets masked."""
+        return mask_text(text, self.secrets)
+
     def connect(self) -> Container:
         raise Unavailable("monitor.container needs a running container")
 
     def open_values(self) -> MutableMapping[str, Any]:
-        values: dict[str, Any] = self.__dict__.setdefault("_values", {})
+        values: LooseValues = self.__dict__.setdefault("_values", LooseValues())
         return values
 
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Await the coroutine that a `def` tasklet has returned."""
+        import asyncio
+
+        return asyncio.run(coroutine)
+
+    @property
+    def cancelled(self) -> bool:
+        """Asking counts as seeing the request: a run that returns afterwards may have left work undone."""
+        if self._asked_to_stop:
+            self.saw_cancel = True
+        return self.saw_cancel
+
     def cancel(self) -> None:
-        self.cancelled = True
+        self._asked_to_stop = True
         self._wake.set()
 
     def wait_for_cancel(self, seconds: float) -> None:

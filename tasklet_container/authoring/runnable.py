@@ -4,13 +4,16 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 import msgspec
 import pluggy
 
 from ..model.checks import Misfit, apply_at, unknown_name
-from ..model.secrets import is_secret, secrets_in
+from ..model.encoding import Digits, exact_decoder, restore
+from ..model.reserved import RESERVED
+from ..model.secrets import is_secret, may_name_a_secret, secrets_in
 from ..model.signals import Abort
 from ..model.tasklets import Shape, Tasklet
 from .conversion import Converter, collection_of, mapping_of
@@ -19,7 +22,9 @@ from .parameters import Parameters
 from .run import Run
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_digits = exact_decoder(dict[str, Any], Digits)
 _Kind = inspect.Parameter
+_UNFINISHED = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 
 
 class Runnable:
@@ -44,6 +49,7 @@ class Runnable:
         }
         self._unchanged = {name: converter.unchanged for name, converter in self._converters.items()}
         self._required = [p.name for p in description.parameters if p.required]
+        self._decode = _decode_digits if parameters.takes_decimals else _decode
         self._secret_defaults = parameters.secret_defaults
         self._may_hold_secrets = any(
             is_secret(p.name) or p.passing == "**" or _may_hold_secrets(p.shape)
@@ -57,7 +63,10 @@ class Runnable:
         given = self._convert(arguments, run)
         if self._hook is not None:
             return self._hook(**self._hook_arguments(given, run))
-        return self._invoke(given, run) if self._supplies else self._function(**given)
+        if self._supplies:
+            return self._invoke(given, run)
+        value = self._function(**given)
+        return _finished(value, run) if type(value) in _UNFINISHED else value
 
     def call_with_first(self, value: bytes, run: Run) -> Any:
         """Run with one JSON value, such as a queue's payload, as the caller's first argument."""
@@ -65,11 +74,14 @@ class Runnable:
 
     def _convert(self, arguments: bytes, run: Run) -> dict[str, Any]:
         try:
-            given = _decode(arguments)
-            if self._may_hold_secrets:
+            given = self._decode(arguments)
+            if self._secret_defaults:
                 run.secrets += self._secret_defaults
-                if is_secret(str(arguments, "utf-8")):
-                    run.secrets += tuple(secrets_in(given))
+            if arguments.find(RESERVED) >= 0:
+                run.secrets += tuple(secrets_in(given))
+                given = restore(given)
+            elif self._may_hold_secrets and may_name_a_secret(arguments.decode()):
+                run.secrets += tuple(secrets_in(given))
             unchanged = self._unchanged
             for name, value in given.items():
                 if name not in unchanged:
@@ -93,12 +105,12 @@ class Runnable:
         if not self._cleans_up:
             for name, make, wants_monitor, _, _ in self._supplies:
                 given[name] = make(monitor=Monitor(run)) if wants_monitor else make()
-            return self._function(**given)
+            return _finished(self._function(**given), run)
         with ExitStack() as stack:
             for name, make, wants_monitor, cleans_up, _ in self._supplies:
                 made = make(monitor=Monitor(run)) if wants_monitor else make()
                 given[name] = stack.enter_context(made) if cleans_up else made
-            return self._function(**given)
+            return _finished(self._function(**given), run)
 
 
 class AsyncRunnable(Runnable):
@@ -149,7 +161,22 @@ async def _wrapped(wrapper: Generator[None, Any, Any], inner: Callable[[], Await
 
 
 async def _settled(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
+    if inspect.isawaitable(value):
+        value = await value
+    while type(value) is CoroutineType:
+        value = await value
+    return _unless_generator(value)
+
+
+def _finished(value: Any, run: Run) -> Any:
+    """A `def` that returns a coroutine, as a plain wrapper of an `async def` does, has yet to do its work."""
+    return run.wait_for(_settled(value)) if type(value) is CoroutineType else _unless_generator(value)
+
+
+def _unless_generator(value: Any) -> Any:
+    if type(value) in (GeneratorType, AsyncGeneratorType) and value.__name__ != "<genexpr>":
+        raise Abort(f"it returned the generator {value.__name__}, whose code has not run; return a list")
+    return value
 
 
 def _whole(passing: str, item: Converter) -> Converter:
@@ -169,13 +196,27 @@ def _may_hold_secrets(shape: Shape) -> bool:
 def _by_name(function: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
     """The function, taking every argument by name: `*args` as a list and `**kwargs` as a dict."""
     parameters = signature.parameters.values()
-    if all(p.kind in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY) for p in parameters):
+    names = [p.name for p in parameters if p.kind in (_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY)]
+    if len(names) == len(parameters) and _wrappers_take(function, names):
         return function
 
     def call(**given: Any) -> Any:
         bound = signature.bind_partial()
         bound.arguments.update(given)
         bound.apply_defaults()
-        return function(*bound.args, **bound.kwargs)
+        named = {name: value for name, value in bound.kwargs.items() if name in given or name not in names}
+        return function(*bound.args, **named)
 
     return call
+
+
+def _wrappers_take(function: Callable[..., Any], names: list[str]) -> bool:
+    """`functools.wraps` shows the inner function's signature, but a wrapper may take only `*args`."""
+    while hasattr(function, "__wrapped__"):
+        if inspect.isfunction(wrapper := getattr(function, "__func__", function)):
+            try:
+                inspect.signature(wrapper, follow_wrapped=False).bind_partial(**dict.fromkeys(names))
+            except TypeError:
+                return False
+        function = function.__wrapped__
+    return True

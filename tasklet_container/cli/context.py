@@ -48,12 +48,12 @@ class Context:
     def request(self, method: str, within: float | None = None, **parameters: Any) -> Any:
         """Ask the container once, and wait `within` seconds. A parameter that is None keeps its default."""
         given = {name: value for name, value in parameters.items() if value is not None}
-        line = quick_json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": given})
+        line = quick_json.request_line({"jsonrpc": "2.0", "id": 1, "method": method, "params": given})
         home = self.home
         sock = wire.open_socket(home)
         try:
             sock.settimeout(within)
-            sock.sendall(f"{line}\n".encode())
+            sock.sendall(line)
             reply = quick_json.loads(wire.read_line(sock).decode())
         except ConnectionError:
             raise HungUp(f"The container in {home.root} stopped before it answered") from None

@@ -207,9 +207,9 @@ def named_values(words: list[str]) -> dict[str, str]:
 
 
 def json_value(text: str | bytes, what: str) -> Any:
-    import msgspec
+    from ..model.encoding import decode_exactly
 
     try:
-        return msgspec.json.decode(text)
+        return decode_exactly(text)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{what} must be JSON, such as '{{\"id\": 7}}' or '\"text\"': {error}") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from ..model.errors import ContainerError, JobCancelled, JobFailed, NotFound
+from ..model.errors import ContainerError, JobCancelled, JobFailed, NotFound, ResultUnavailable
 from ..model.jobs import FINISHED, JobState
 from .steps import Ask, Steps, awaitable, block_on, blocking
 
@@ -150,17 +150,23 @@ class Job(_Awaitable):
         return answer["state"] in FINISHED
 
     def _result(self, timeout: float | None = None) -> Steps[Any]:
-        """Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        known = self._fields
-        if not known or known["state"] != "succeeded" or (known["abridged"] and known["result"] is None):
+        """Raises `JobFailed`, `JobCancelled`, `ResultUnavailable` or `TimeoutError`."""
+        if not self._fields or self.state != "succeeded" or self.fields["result_hidden"]:
             yield from self._wait(timeout)
-        return self.outcome()
+        return self._known_outcome()
 
     result, aresult = blocking(_result), awaitable(_result)
 
     def outcome(self) -> Any:
         """The result of a job that is known to have finished, or its error raised."""
+        if self.state == "succeeded" and self.fields["result_hidden"]:
+            self.wait()
+        return self._known_outcome()
+
+    def _known_outcome(self) -> Any:
         if self.state == "succeeded":
+            if why := self.fields["result_error"]:
+                raise ResultUnavailable(f"Job {self.id} ({self.tasklet}) succeeded, but {why}", self)
             return self.fields["result"]
         error = self.error or Record(type=None, message=self.state, outcome=self.state, traceback=None)
         cause = f"{error.type}: {error.message}" if error.type else error.message

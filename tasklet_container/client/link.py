@@ -6,10 +6,11 @@ from _socket import socket
 from time import monotonic, sleep
 from typing import Any
 
+from ..model.encoding import decode
 from ..model.errors import Unavailable
 from . import wire
 from .endpoint import Endpoint
-from .requests import RECONNECT_EVERY, SLACK, Request, decode_reply, new_sender
+from .requests import RECONNECT_EVERY, SLACK, Request, new_sender
 
 _all_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
@@ -61,7 +62,7 @@ class Link:
                     unsent = unsent[sock.send(unsent) :]
                 except TimeoutError:
                     bear_silence()
-            return decode_reply(wire.read_line(sock, bear_silence))
+            return decode(wire.read_line(sock, bear_silence))
         except BaseException:
             self.close()  # Its reply must not be taken for the next request's.
             raise

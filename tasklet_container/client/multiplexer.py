@@ -10,10 +10,11 @@ from itertools import count
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
+from ..model.encoding import decode
 from ..model.errors import Unavailable
 from . import wire
 from .endpoint import Endpoint
-from .requests import RECONNECT_EVERY, Request, decode_reply, new_sender
+from .requests import RECONNECT_EVERY, Request, new_sender
 
 #: The container stops reading a connection at 10,000 open requests, abandoned ones included.
 _MOST_PENDING = 8000
@@ -185,4 +186,4 @@ def _read_replies(sock: Any, incoming: bytearray) -> list[dict[str, Any]]:
     if b"\n" not in data:
         return []
     *lines, incoming[:] = incoming.split(b"\n")
-    return [decode_reply(line) for line in lines]
+    return [decode(line) for line in lines]

@@ -57,7 +57,9 @@ class ClaimedJob(Job):
             del self._session.holds[self.id]
 
     def _complete(self, result: Any = None, message: str | None = None) -> Steps[None]:
-        yield from self._finish("succeeded", result=result, message=message)
+        # A claimant that has seen a cancel request may have left work undone.
+        outcome = "cancelled" if self._fields and self.cancel_requested else "succeeded"
+        yield from self._finish(outcome, result=result, message=message)
 
     complete, acomplete = blocking(_complete), awaitable(_complete)
 

@@ -5,8 +5,6 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-import msgspec
-
 from ..model.context import current_run
 from ..model.encoding import encode
 from ..model.errors import Unavailable
@@ -15,7 +13,6 @@ from .endpoint import Endpoint
 RECONNECT_EVERY = 0.02
 #: What a container gets, beyond a wait's own timeout, to say that the time is up.
 SLACK = 5.0
-decode_reply = msgspec.json.Decoder().decode
 
 
 def request_line(number: int, method: str, parameters: dict[str, Any]) -> bytes:

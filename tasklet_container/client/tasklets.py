@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..model.durations import Duration, to_seconds
 from ..model.errors import InvalidInput
+from ..model.home import working_folder
 from ..model.specs import make_spec
 from .jobs import Batch, Job, Record
 from .steps import Ask, Steps, awaitable, blocking
@@ -81,7 +81,7 @@ class TaskletHandle:
         )
 
     def _send(self, method: str, **parameters: Any) -> Ask:
-        return Ask(self._container, method, **self._address, cwd=os.getcwd(), **parameters)
+        return Ask(self._container, method, **self._address, cwd=working_folder(), **parameters)
 
     def _submit(self, /, *args: Any, **kwargs: Any) -> Steps[Job]:
         """Returns once the job is on disk."""

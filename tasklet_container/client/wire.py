@@ -64,8 +64,11 @@ def error_from(reply: dict[str, Any]) -> BaseException:
     """The exception for a reply's `error` member."""
     kind = reply["data"]["kind"]
     if kind == "Cancelled":
+        from ..model.context import current_run
         from ..model.signals import Cancelled
 
+        if run := current_run.get():
+            run.saw_cancel = True
         return Cancelled()
     error: BaseException = getattr(errors, kind, errors.ContainerError)(reply["message"])
     return error

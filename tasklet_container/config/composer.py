@@ -8,6 +8,7 @@ import yaml
 from msgspec.structs import replace
 
 from ..model.errors import InvalidInput, LoadError
+from ..model.secrets import Secret
 from ..model.text import format_size
 from .elements import Element
 from .variables import expand
@@ -111,15 +112,16 @@ class _Composer:
         self._weight += _NODE_WEIGHT
         self._reach(event, depth)
         value: str | list[Element] | dict[str, Element] | None
+        from_files: list[str] = []
         if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event)
+            value = self._scalar(event, from_files)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
                 value.append(self._element(item, depth + 1))
         else:
             value = self._mapping(depth, event.flow_style)
-        element = Element(value, self._file, _line(event))
+        element = Element(value, self._file, _line(event), from_files=tuple(from_files))
         if event.anchor:
             self._anchors[event.anchor] = element, self._weight - weight, self._deepest - depth
         self._deepest = max(self._deepest, deepest)
@@ -133,7 +135,7 @@ class _Composer:
         self._reach(event, depth + height)
         return element
 
-    def _scalar(self, event: Any) -> str | None:
+    def _scalar(self, event: Any, from_files: list[str]) -> str | None:
         text: str = event.value
         self._weight += len(text)
         if not event.style and not event.tag and text in _NULLS:
@@ -146,7 +148,9 @@ class _Composer:
         try:
             for piece in expand(text, self._root, self._limit):
                 self._grow(event, len(piece) + _NODE_WEIGHT)
-                pieces.append(piece)
+                pieces.append(str(piece))
+                if isinstance(piece, Secret):
+                    from_files.append(str(piece))
         except LoadError:
             raise
         except InvalidInput as error:

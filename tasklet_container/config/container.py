@@ -69,17 +69,19 @@ class ContainerSettings(Struct, frozen=True):
     queues: list[str] = []
     calendars: dict[str, CalendarSettings] = {}
     limits: Limits = Limits()
+    #: All that `${file:}` has read.
+    from_files: list[str] = []
 
     @property
     def secrets(self) -> list[str]:
-        """The trigger token, and the store's password both as written and decoded."""
+        """The trigger token, the store's password both as written and decoded, and what files gave."""
         passwords = re.findall(r"^[^/]*//[^:/@]*:([^/]*)@|[?&]\w*password=([^&]*)", self.store or "")
         found = [*map("".join, passwords), self.web and self.web.trigger_token]
         if passwords:
             from urllib.parse import unquote
 
             found += [unquote("".join(each)) for each in passwords]
-        return list(secrets_in(found, named_secret=True))
+        return [*secrets_in(found, named_secret=True), *self.from_files]
 
 
 def load_container_settings(home: Home) -> ContainerSettings:
@@ -100,7 +102,7 @@ def load_container_settings(home: Home) -> ContainerSettings:
     )
     if "web" in read.entries(document):
         values.setdefault("web", WebSettings())
-    return ContainerSettings(**values)
+    return ContainerSettings(**values, from_files=document.read_from_files())
 
 
 _port = read.whole(0, 65535)

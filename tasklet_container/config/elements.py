@@ -16,6 +16,14 @@ class Element(Struct, frozen=True):
     #: The key that it stands under, for messages.
     key: str = "the file"
     key_line: int = 1
+    #: The parts of a scalar that `${file:}` has read.
+    from_files: tuple[str, ...] = ()
+
+    def read_from_files(self) -> list[str]:
+        """Every text that `${file:}` has read, here or below. Each is a secret, whatever its key."""
+        below = self.value.values() if isinstance(self.value, dict) else self.value
+        items = () if below is None or isinstance(below, str) else below
+        return [*self.from_files, *(text for item in items for text in item.read_from_files())]
 
     def error(self, cause: str) -> LoadError:
         return LoadError(cause, self.file, self.line)
@@ -25,7 +33,7 @@ class Element(Struct, frozen=True):
 
     def must_be(self, expected: str) -> LoadError:
         if isinstance(self.value, str):
-            got = repr(mask_text(self.value[:1000])[:100])
+            got = repr(mask_text(self.value, self.from_files)[:100])
         else:
             got = (
                 "nothing" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"

@@ -66,7 +66,7 @@ SCHEDULE_KEYS: dict[str, read.Reader[Any]] = {
     "start": read.or_off(read.text),
     "until": read.or_off(read.text),
     "times": read.or_off(read.whole(1)),
-    "kwargs": read.mapping_of(read.as_written),
+    "kwargs": read.mapping_of(read.as_argument),
     "missed": read.choice("latest", "all", "skip"),
     "overlap": read.choice("skip", "queue", "allow"),
 }

@@ -28,15 +28,16 @@ class ProfileSettings(Struct, frozen=True):
     env: dict[str, str] = {}
     #: By plugin. Scalars are texts as written, which the host converts by annotation.
     settings: dict[str, dict[str, Any]] = {}
-    #: The values in `settings` and `env` that are named like secrets, longest first.
+    #: The values in `settings` and `env` that are named like secrets, and all that `${file:}` has read.
     secrets: list[str] = []
     tasklets: dict[str, Override] = {}
 
 
 def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
     """`limit` is the most bytes that the file may have."""
+    document = load_document(home, os.path.join(home.profile(name), "profile.yaml"), limit)
     values = read.fields(
-        load_document(home, os.path.join(home.profile(name), "profile.yaml"), limit),
+        document,
         {
             "plugins": read.list_of(lambda element: "*" if element.value == "*" else read.name(element)),
             "extensions": read.list_of(read.name),
@@ -54,8 +55,7 @@ def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
     values["pools"] = DEFAULT_POOLS | values.get("pools", {})
     # Plugins' names are left out, or one named `token_refresh` would have every setting masked.
     secrets = set(secrets_in([values.get("env"), *values.get("settings", {}).values()]))
-    # Longest first, because masking a secret's prefix would leave its end in view.
-    return ProfileSettings(**values, secrets=sorted(secrets, key=lambda secret: (-len(secret), secret)))
+    return ProfileSettings(**values, secrets=sorted(secrets.union(document.read_from_files())))
 
 
 def _variable(element: Element) -> str:

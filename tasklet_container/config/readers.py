@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..model.durations import to_bytes, to_rate, to_seconds
 from ..model.errors import InvalidInput, did_you_mean
+from ..model.reserved import SECRET_KEY
 from .elements import Element
 
 T = TypeVar("T")
@@ -131,6 +132,12 @@ def as_written(element: Element) -> Any:
     if isinstance(element.value, dict):
         return {key: as_written(item) for key, item in element.value.items()}
     return [as_written(item) for item in element.value] if isinstance(element.value, list) else element.value
+
+
+def as_argument(element: Element) -> Any:
+    """As `as_written`, but a value that holds anything from `${file:}` is marked as secret."""
+    value = as_written(element)
+    return {SECRET_KEY: value} if element.read_from_files() else value
 
 
 def or_off(read: Reader[T]) -> Reader[T | None]:

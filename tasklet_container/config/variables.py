@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 
 from ..model.errors import InvalidInput
+from ..model.secrets import Secret
 from .files import read_file
 
 _REFERENCE = re.compile(r"(\$\$\{|\$\{[^}]*\}?)")
 
 
 def expand(text: str, root: str, limit: int) -> Iterator[str]:
-    """The text in pieces, so that the caller can stop one that grows too long."""
+    """The text in pieces, so that the caller can stop one that grows too long. A file's is a `Secret`."""
     for index, piece in enumerate(_REFERENCE.split(text)):
         yield _look_up(piece, root, limit) if index % 2 else piece
 
@@ -21,7 +22,8 @@ def _look_up(reference: str, root: str, limit: int) -> str:
         return "${"
     if match := re.fullmatch(r"\$\{file:([^\0]+)\}", reference):
         try:
-            return read_file(os.path.join(root, os.path.expanduser(match[1])), limit).decode().rstrip("\r\n")
+            data = read_file(os.path.join(root, os.path.expanduser(match[1])), limit)
+            return Secret(data.decode("utf-8-sig").rstrip("\r\n"))
         except OSError as error:
             raise InvalidInput(f"cannot read {match[1][:200]!r}: {error.strerror}") from None
         except UnicodeError:

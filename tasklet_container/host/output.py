@@ -1,12 +1,11 @@
 """A run's log on its way to the store: masked, cut into chunks and bounded."""
 
 from collections import deque
-from collections.abc import Iterable
 
-from ..model.secrets import mask_text
+from ..model.secrets import Masker
 
 _CHUNK = 8192
-_LONGEST_HELD = 1000
+_LONGEST_HELD, _LONGEST_WITH_SECRET = 1000, 100_000
 #: Past the limit only the end of the log is kept, so it is sent seldom.
 _TAIL_EVERY = 5.0
 
@@ -22,14 +21,17 @@ class LogBuffer:
         self._tail: deque[tuple[int, bytes]] = deque()
         self._tail_sent = 0.0
 
-    def drain(self, secrets: Iterable[str], now: float, last: bool) -> list[tuple[int, bytes]]:
+    def drain(self, masker: Masker, now: float, last: bool) -> list[tuple[int, bytes]]:
         """Chunks to store, each with its position. A gap between positions is what was left out."""
         fresh = "".join([self.written.popleft() for _ in range(len(self.written))])
         text, self._held = self._held + fresh, ""
         # A line that is still being written waits one turn, so that no secret is cut in two.
-        if fresh and not last and len(text) - (cut := text.rfind("\n") + 1) < _LONGEST_HELD:
-            text, self._held = text[:cut], text[cut:]
-        text = mask_text(text, secrets)
+        # If it ends with what may be the start of a secret, it waits for the rest however long that takes.
+        line = "" if last else text[text.rfind("\n") + 1 :]
+        if line and ((fresh and len(line) < _LONGEST_HELD) or masker.may_be_cut(line)):
+            self._held = line[-_LONGEST_WITH_SECRET:]
+            text = text[: -len(self._held)]
+        text = masker.text(text)
         chunks: list[tuple[int, bytes]] = []
         size = max(min(_CHUNK, self._limit // 16), 1)
         for at in range(0, len(text), size):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import reprlib
 import sys
-from collections.abc import MutableMapping
+from collections.abc import Callable, Coroutine, MutableMapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..authoring.run import Run
-from ..model.encoding import encode
+from ..model.encoding import encode, searchable, without_secret_marks
 from ..model.errors import InvalidInput
 from ..model.jobs import Ending, Error, Outcome, Progress
 from ..model.messages import Load, LogChunk, Stop
-from ..model.secrets import mask_text
+from ..model.secrets import Masker, Secret, masker_for
 from ..model.signals import Abort, Cancelled, Defer
 from . import stacks
 from .output import LogBuffer
@@ -24,12 +23,15 @@ if TYPE_CHECKING:
 
     from ..client.container import Container
     from .children import Children
+    from .event_loop import EventLoop
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
 
 
 class HostRun(Run):
     setup: ClassVar[Load]
+    #: Gives the loop that the host's `async def` tasklets share.
+    event_loop: ClassVar[Callable[[], EventLoop] | None] = None
     _container: ClassVar[Container | None] = None
 
     #: Once it is over, what its leftover threads write goes to the plugin's log.
@@ -41,6 +43,8 @@ class HostRun(Run):
     children: Children | None = None
     task: Task[None] | None = None
     reported: object = None
+    #: Where the coroutine that a `def` returned is running.
+    _awaits_on: EventLoop | None = None
 
     def __init__(self, job: int, claim: int, attempt: int, tasklet: str) -> None:
         self.job_id, self.claim, self.attempt, self.tasklet = job, claim, attempt, tasklet
@@ -54,7 +58,7 @@ class HostRun(Run):
             )
 
     def drain(self, last: bool = False) -> list[LogChunk]:
-        chunks = self.log.drain(self._all_secrets(), monotonic(), last) if self.log else []
+        chunks = self.log.drain(self._masker(), monotonic(), last) if self.log else []
         return [LogChunk(self.job_id, self.claim, position, data) for position, data in chunks]
 
     def progress(self) -> Progress | None:
@@ -62,6 +66,18 @@ class HostRun(Run):
             return None
         name, status = (text and self.clean(text) for text in (plain.name, plain.status))
         return Progress(name, plain.done, plain.total, status)
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        if HostRun.event_loop is None:
+            return super().wait_for(coroutine)
+        self._awaits_on = HostRun.event_loop()
+        return self._awaits_on.wait_for(coroutine, self)
+
+    def cancel(self) -> None:
+        is_first = not self._asked_to_stop
+        super().cancel()
+        if self._awaits_on and (is_first or (self.stop and self.stop.force)):
+            self._awaits_on.cancel(self)
 
     def connect(self) -> Container:
         if HostRun._container is None:
@@ -84,16 +100,16 @@ class HostRun(Run):
     def returned(self, value: object, started: float, finished: float) -> Ending:
         ending = Ending(self.job_id, self.claim, Outcome.SUCCEEDED, started, finished)
         if value is not None:
-            ending.result = self._result(value)
+            self._add_result(ending, value)
         return self._complete(ending) if self.beat or self.warnings or self.stop else ending
 
     def raised(self, error: BaseException, started: float, finished: float) -> Ending:
         ending = Ending(self.job_id, self.claim, Outcome.FAILED, started, finished)
-        if self.stop:
+        if isinstance(error, SystemExit) and error.code in (0, None):
+            ending.outcome = Outcome.SUCCEEDED
+        elif self.stop:
             if isinstance(error, Exception):
                 self.write(self._traceback(error))
-        elif isinstance(error, SystemExit) and error.code in (0, None):
-            ending.outcome = Outcome.SUCCEEDED
         elif isinstance(error, Defer):
             ending.outcome, ending.delay = Outcome.DEFERRED, error.seconds
         elif isinstance(error, Cancelled):
@@ -104,7 +120,8 @@ class HostRun(Run):
             trace = None
             if isinstance(error, Abort):
                 ending.own_fault = True
-                ending.result = None if error.result is None else self._result(error.result)
+                if error.result is not None:
+                    self._add_result(ending, error.result)
             else:
                 self.write(trace := self._traceback(error))
             ending.error = Error(
@@ -115,33 +132,38 @@ class HostRun(Run):
     def _complete(self, ending: Ending) -> Ending:
         ending.progress = self.progress()
         ending.warnings = tuple(map(self.clean, self.warnings))
-        if stop := self.stop:
+        if (stop := self.stop) and (ending.outcome is not Outcome.SUCCEEDED or self._was_cut_short(stop)):
             ending.outcome, ending.delay, ending.own_fault = stop.outcome, 0, False
             ending.error = Error(stop.outcome, None, stop.reason, self.stack and self.clean(self.stack))
         return ending
 
-    def _result(self, value: object) -> bytes:
+    def _was_cut_short(self, stop: Stop) -> bool:
+        """A run that returns in time, and never learnt of the stop, has done all of its work."""
+        task_was_cancelled = self.task is not None and self.task.cancelling() > 0
+        return self.saw_cancel or task_was_cancelled or stop.force or stop.outcome is Outcome.HUNG
+
+    def _add_result(self, ending: Ending, value: object) -> None:
         try:
-            return encode(value, "the result", self.setup.size_limit, self.setup.depth_limit)
+            data = encode(value, "the result", self.setup.size_limit, self.setup.depth_limit)
         except InvalidInput as error:
-            self.warnings += (f"{error}; its repr is kept in its place",)
-            self.write(f"WARNING {self.warnings[-1]}\n")
-        shortened = reprlib.Repr()
-        shortened.maxstring = shortened.maxother = _LONGEST_MESSAGE
-        shortened.maxlist = shortened.maxdict = shortened.maxtuple = 100
-        shortened.maxlevel = 3
-        return encode(self.clean(shortened.repr(value))[:_LONGEST_TRACEBACK], "the result")
+            ending.result_error = self.clean(str(error))[:_LONGEST_MESSAGE]
+            self.warnings += (ending.result_error,)
+            self.write(f"WARNING {ending.result_error}\n")
+            return
+        ending.result, marked = without_secret_marks(data)
+        self.secrets += marked
+        if self.secrets or self.setup.secrets or Secret.outside_runs:
+            ending.result_secrets = self._masker().found_in(searchable(ending.result))
 
     def _traceback(self, error: BaseException) -> str:
         return self.clean(stacks.of_error(error))[-_LONGEST_TRACEBACK:]
 
-    def _all_secrets(self) -> list[str]:
-        """Longest first, because masking a secret's prefix would leave its end in view."""
-        known = self.setup.secrets
-        return sorted({*known, *self.secrets}, key=len, reverse=True) if self.secrets else known
+    def _masker(self) -> Masker:
+        return masker_for((*self.setup.secrets, *Secret.outside_runs.copy().values(), *self.secrets))
 
     def clean(self, text: str) -> str:
-        return mask_text(text, self._all_secrets()).encode(errors="replace").decode()
+        """The one way to mask what a run says, before it is stored or shown."""
+        return self._masker().text(text).encode(errors="replace").decode()
 
 
 def _text_of(error: BaseException) -> str:

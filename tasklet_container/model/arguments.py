@@ -8,6 +8,7 @@ import msgspec
 
 from .checks import Misfit, apply_at, make_check, unchanged_types, unknown_name
 from .errors import InvalidInput
+from .secrets import mark_secrets
 from .tasklets import Parameter, Shape, Tasklet
 
 
@@ -23,6 +24,7 @@ class Binder:
         self._required = [p.name for p in named if p.required]
         rest = {p.passing: (p.name, make_check(whole_shape(p))) for p in tasklet.parameters if p not in named}
         self._more_args, self._more_kwargs = rest.get("*"), rest.get("**")
+        self._secrets = secret_paths(tasklet)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], cwd: str | None = None) -> dict[str, Any]:
         """One JSON object by parameter name, holding only what the caller gave."""
@@ -41,13 +43,13 @@ class Binder:
             if args:
                 self._bind_positional(args, bound, cwd)
         except Misfit as misfit:
-            raise InvalidInput(f"{self._name}: {misfit}") from None
+            raise InvalidInput(f"{self._name}: {misfit.hiding(self._secrets)}") from None
         for name in self._required:
             if name not in bound:
                 missing = [each for each in self._required if each not in bound]
                 verb = "is" if len(missing) == 1 else "are"
                 raise InvalidInput(f"{self._name}: {', '.join(missing)} {verb} missing")
-        return bound
+        return mark_secrets(bound, self._secrets) if self._secrets else bound
 
     def _bind_positional(self, args: Sequence[Any], bound: dict[str, Any], cwd: str | None) -> None:
         most = len(self._positional)
@@ -99,6 +101,15 @@ class Binder:
                 raise InvalidInput(f"{self._name}: {name[:100]} is given twice")
             kwargs[name] = value
         return args, kwargs
+
+
+def secret_paths(tasklet: Tasklet) -> list[tuple[str | None, ...]]:
+    """The keys that lead to each part of a bound object that is annotated as a secret."""
+    return [
+        (p.name, None, *path) if p.passing in ("*", "**") else (p.name, *path)
+        for p in tasklet.parameters
+        for path in p.secrets
+    ]
 
 
 def whole_shape(parameter: Parameter) -> Shape:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from math import isfinite
@@ -10,20 +10,25 @@ from typing import Any
 
 import msgspec
 
+from .encoding import Digits, exact_decoder, to_json
 from .errors import did_you_mean
+from .reserved import BYTES_KEY, SECRET_KEY
 from .secrets import is_secret, mask_text
 from .tasklets import Shape
+from .text import format_place
 
 #: Takes a value and the folder that relative paths start from, if any. Raises `Misfit`.
 Check = Callable[[Any, str | None], Any]
 
 _JSON_TYPES = frozenset({str, int, float, bool, list, dict, type(None)})
+_READ_AS_IS = _JSON_TYPES | {bytes, Digits}
 _UNCHANGED = {"any": _JSON_TYPES, "str": {str}, "int": {int}, "bool": {bool}}
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "n", "0"), False
 )
 _NOTHING = ("", "null", "none")
 _LONGEST_SHOWN = 60
+_parse = exact_decoder(keep=Digits)
 
 
 class Misfit(Exception):
@@ -37,15 +42,16 @@ class Misfit(Exception):
         self.path = (step, *self.path)
         return self
 
+    def hiding(self, secret_paths: Iterable[Sequence[str | None]]) -> "Misfit":
+        """Does not quote the value, if it is the argument of a parameter that holds secrets."""
+        if any(self.path[:1] == tuple(path[:1]) for path in secret_paths):
+            self.got = ()
+        return self
+
     def __str__(self) -> str:
-        place = "".join(f"[{step}]" if isinstance(step, int) else f".{_key(step)}" for step in self.path)
         secret = any(is_secret(str(step)) for step in self.path)
         got = f", got {shown(self.got[0])}" if self.got and not secret else ""
-        return f"{place.removeprefix('.')} {self.complaint}{got}".lstrip()
-
-
-def _key(name: str) -> str:
-    return name if name.isprintable() and len(name) <= _LONGEST_SHOWN else shown(name)
+        return f"{format_place(self.path)} {self.complaint}{got}".lstrip()
 
 
 def shown(value: object) -> str:
@@ -59,13 +65,10 @@ def shown(value: object) -> str:
         return "a huge number"
     if isinstance(value, int | float):
         return repr(value)
+    if isinstance(value, bytes) or (isinstance(value, dict) and BYTES_KEY in value):
+        return "bytes"
     kinds = {type(None): "nothing", list: "a list", dict: "an object"}
     return kinds.get(type(value)) or f"a value of type {type(value).__name__}"
-
-
-def to_json(value: object) -> Any:
-    """The JSON form of a Python value, paths included. Raises `TypeError` where there is none."""
-    return msgspec.to_builtins(value, enc_hook=os.fspath, str_keys=True)
 
 
 def unchanged_types(shape: Shape) -> frozenset[type]:
@@ -86,8 +89,16 @@ def make_check(shape: Shape) -> Check:
             return value
         if blank_is_none and type(value) is str and value.lower() in _NOTHING and value not in shape.choices:
             return None
+        if type(value) is dict and len(value) == 1 and SECRET_KEY in value:
+            try:
+                return {SECRET_KEY: check(value[SECRET_KEY], cwd)}
+            except Misfit as misfit:
+                misfit.got = ()
+                raise
         try:
-            return read(value if type(value) in _JSON_TYPES else to_json(value), cwd)
+            if type(value) is msgspec.Raw and shape.kind != "any":
+                value = Digits(bytes(value).decode())
+            return read(value if type(value) in _READ_AS_IS else to_json(value), cwd)
         except (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.MsgspecError):
             raise Misfit(f"must be {expected}", value) from None
 
@@ -114,20 +125,22 @@ def _only(value: Any, *types: type) -> Any:
 
 
 def _int(value: Any, cwd: str | None) -> int:
-    number = int(_only(value, str, float, int))
-    if type(value) is float and number != value:
+    if type(value) is Digits:
+        value = Decimal(str(value))
+    number = int(_only(value, str, float, int, Decimal))
+    if type(value) is not str and number != value:
         raise ValueError
     return number
 
 
 def _float(value: Any, cwd: str | None) -> float:
-    if not isfinite(number := float(_only(value, float, int, str))):
+    if not isfinite(number := float(_only(value, float, int, str, Digits))):
         raise ValueError
     return number
 
 
 def _decimal(value: Any, cwd: str | None) -> str:
-    if not (number := Decimal(str(_only(value, str, int, float)))).is_finite():
+    if not (number := Decimal(str(_only(value, str, int, float, Digits)))).is_finite():
         raise ValueError
     return str(number)
 
@@ -150,7 +163,12 @@ def _path(value: Any, cwd: str | None) -> str:
     path: str = _only(value, str)
     if not path or "\0" in path:
         raise ValueError
-    return path if cwd is None else os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))
+    if cwd is None:
+        return path
+    path = os.path.join(cwd, os.path.expanduser(path))
+    if not cwd and not os.path.isabs(path):
+        raise Misfit("must be an absolute path, as the caller's working folder has been deleted", value)
+    return os.path.normpath(path)
 
 
 def _choice(shape: Shape) -> Check:
@@ -158,6 +176,7 @@ def _choice(shape: Shape) -> Check:
     by_text = {str(choice).lower(): choice for choice in reversed(shape.choices)}
 
     def read(value: Any, cwd: str | None) -> Any:
+        value = float(value) if type(value) is Digits else value
         if (type(value), value) in exact:
             return value
         if (text := _only(value, str).strip().lower()) not in by_text:
@@ -174,7 +193,7 @@ def _list(shape: Shape) -> Check:
     def read(value: Any, cwd: str | None) -> list[Any]:
         if type(value) is str:
             if re.match(r"\s*\[", value) or item.kind in ("list", "dict", "record"):
-                value = msgspec.json.decode(value)
+                value = _parse(value)
             else:
                 value = [word.strip() for word in value.split(",")] if value.strip() else []
         return [apply_at(index, check, each, cwd) for index, each in enumerate(_only(value, list, tuple))]
@@ -183,7 +202,9 @@ def _list(shape: Shape) -> Check:
 
 
 def _object(value: Any) -> dict[str, Any]:
-    found: dict[str, Any] = _only(msgspec.json.decode(value) if type(value) is str else value, dict)
+    found: dict[str, Any] = _only(_parse(value) if type(value) is str else value, dict)
+    if len(found) == 1 and BYTES_KEY in found:
+        raise TypeError
     return {str(_only(key, str, int)): each for key, each in found.items()}
 
 

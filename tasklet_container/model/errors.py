@@ -59,6 +59,12 @@ class JobCancelled(JobError):
     """The job was cancelled."""
 
 
+class ResultUnavailable(JobError):
+    """The job succeeded, but its value could not be stored. Running it again would repeat its work."""
+
+    code = 4
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suffix for an error message, or nothing where no known name is close."""
     from difflib import get_close_matches

@@ -7,6 +7,14 @@ import os
 from .errors import Unavailable
 
 
+def working_folder() -> str:
+    """Empty where it has been deleted, as an old release's folder is under a process that lives on."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
 class Home:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = os.path.abspath(root)
@@ -23,12 +31,14 @@ class Home:
     @classmethod
     def find(cls, given: str | os.PathLike[str] | None = None) -> Home:
         """The given folder, else `TASKLETS_HOME`, else the nearest folder upward that has `profiles/`."""
-        if named := given or os.environ.get("TASKLETS_HOME"):
+        named, folder = given or os.environ.get("TASKLETS_HOME"), working_folder()
+        if not folder and not os.path.isabs(os.path.expanduser(named or "")):
+            raise Unavailable("The working folder has been deleted. Name the home by its absolute path")
+        if named:
             home = cls(os.path.expanduser(named))
             if not os.path.isdir(home.profiles):
                 raise Unavailable(f"{home.root} has no profiles/ folder. Make a home with: tasklets init")
             return home
-        folder = os.getcwd()
         while not os.path.isdir(os.path.join(folder, "profiles")):
             folder, child = os.path.dirname(folder), folder
             if folder == child:

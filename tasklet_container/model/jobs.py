@@ -71,6 +71,10 @@ class Ending(Struct, array_like=True, omit_defaults=True, gc=False):
     delay: float = 0.0
     #: An abort, or a crash that is known to be this job's own.
     own_fault: bool = False
+    #: Why there is no result, although the run returned a value.
+    result_error: str | None = None
+    #: The secrets that the result holds, which only those who wait for the job get to see.
+    result_secrets: tuple[str, ...] = ()
 
 
 class Report(Struct, omit_defaults=True):
@@ -80,6 +84,8 @@ class Report(Struct, omit_defaults=True):
     error: Error | None = None
     warnings: tuple[str, ...] = ()
     message: str | None = None
+    result_error: str | None = None
+    result_secrets: tuple[str, ...] = ()
 
 
 class JobView(Struct, kw_only=True):
@@ -90,6 +96,10 @@ class JobView(Struct, kw_only=True):
     tasklet: str | None
     state: JobState
     result: Raw = NULL
+    #: Why there is no result, although the job returned a value.
+    result_error: str | None = None
+    #: The result has secrets that are masked here, or is left out for its size. A wait gives it whole.
+    result_hidden: bool = False
     error: Error | None = None
     attempts: int = 0
     progress: Progress | None = None

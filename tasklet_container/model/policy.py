@@ -34,10 +34,11 @@ def judge(
 ) -> Verdict:
     """`failures` and `crashes` count earlier runs; `jitter` lies between 0 and 1."""
     outcome = ending.outcome
-    if cancel_requested or outcome is Outcome.CANCELLED:
-        return Verdict("cancelled", failures, crashes)
+    # A run that saw a cancel request reports CANCELLED. One that reports success has done all of its work.
     if outcome is Outcome.SUCCEEDED:
         return Verdict("succeeded", failures, crashes)
+    if cancel_requested or outcome is Outcome.CANCELLED:
+        return Verdict("cancelled", failures, crashes)
     if policy.pinned and outcome is Outcome.UNSTARTED:
         return Verdict("cancelled", failures, crashes)
     if policy.pinned or (policy.at_most_once and outcome in CUT_OFF):

@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 
-import msgspec
-
-from .checks import to_json
 from .durations import to_seconds
+from .encoding import decode_exactly, encode
 from .errors import InvalidInput, did_you_mean
 from .tasklets import ScheduleSpec
 
@@ -73,10 +71,7 @@ def _whole(value: object) -> int | None:
 def _kwargs(value: object) -> Any:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         return None
-    try:
-        return msgspec.json.decode(msgspec.json.encode(to_json(dict(value))))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"kwargs cannot be stored as JSON: {error}") from None
+    return decode_exactly(encode(value, "kwargs"))
 
 
 def _one_of(*choices: str) -> tuple[Callable[[object], object], str]:

@@ -56,6 +56,8 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     required: bool = True
     default: Any = None
     help: str = ""
+    #: The keys that lead to each part that is annotated as a secret. None stands for every item.
+    secrets: tuple[tuple[str | None, ...], ...] = ()
 
 
 class QueueBinding(Struct, frozen=True):

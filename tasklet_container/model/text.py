@@ -9,6 +9,15 @@ def harmless(text: str) -> str:
     return text if text.isprintable() else text.replace("\r\n", "\n").translate(_ESCAPES)
 
 
+def format_place(path: tuple[str | int, ...]) -> str:
+    """Where a part of a value is, such as `rows[3].price`."""
+    steps = (
+        f"[{step}]" if isinstance(step, int) else f".{step if step.isprintable() else repr(step):.60}"
+        for step in path
+    )
+    return "".join(steps).removeprefix(".")
+
+
 def format_duration(seconds: float) -> str:
     """The two largest units, such as `1h30m`."""
     if seconds < 1:

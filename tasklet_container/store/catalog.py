@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from ..model.encoding import exact_decoder
 from ..model.tasklets import ScheduleSpec, Tasklet
 from .database import Database
 
@@ -45,7 +46,7 @@ class Catalog:
         self.queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
         self.controls = {
             (profile, tasklet): Control(
-                bool(suspended), specs and msgspec.json.decode(specs, type=tuple[ScheduleSpec, ...])
+                bool(suspended), specs and exact_decoder(tuple[ScheduleSpec, ...])(specs)
             )
             for profile, tasklet, suspended, specs in db.run("SELECT * FROM controls")
         }

@@ -69,7 +69,9 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
     """Returns the jobs whose endings were accepted; the others have since been given to another run."""
     succeeded = Outcome.SUCCEEDED
     reported = [
-        (it.job, it.claim, RUNNING if it.outcome is not succeeded or it.warnings or it.message else SUCCEEDED,
+        (it.job, it.claim,
+         RUNNING if it.outcome is not succeeded or it.warnings or it.message or it.result_secrets
+         else SUCCEEDED,
          it.started, it.finished, it.result, it.progress and json.encode(it.progress))
         for it in endings
     ]  # fmt: skip
@@ -103,7 +105,10 @@ def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> l
         verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
         ending = _as_recorded(ending, policy, verdict)
         state = _STORED.get(verdict.state, RUNNING)
-        report = Report(ending.outcome, ending.error, ending.warnings, ending.message)
+        report = Report(
+            ending.outcome, ending.error, ending.warnings, ending.message,
+            ending.result_error, ending.result_secrets,
+        )  # fmt: skip
         reports.append((job, state, json.encode(report)))
         if state == RUNNING:
             returns.append(_Return(job, lane, batch, ending.outcome, verdict))

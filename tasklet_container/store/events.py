@@ -12,6 +12,7 @@ from .transaction import Transaction
 _JOB_FIELDS = (
     "id", "profile", "tasklet", "queue", "state", "error", "attempts", "warnings", "arguments", "result",
     "batch", "actor", "scheduled_for", "started_at", "finished_at", "topic", "payload", "unique", "abridged",
+    "result_error", "result_hidden",
 )  # fmt: skip
 
 
@@ -26,7 +27,7 @@ def emit(tx: Transaction, name: str, data: Sequence[Any], quiet: bool = False) -
 
 
 def emit_about_jobs(tx: Transaction, name: str, jobs: list[int]) -> None:
-    """Arguments are masked and large values left out, as in a listing: alerts tend to leave the machine."""
+    """Secrets are masked and large values left out, as in a listing: alerts tend to leave the machine."""
     if jobs and name in tx.catalog.listeners:
         # A handler that crashes its host causes a start-up, which must not call the handler again.
         found = [

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from ..model.jobs import STATES, JobState
-from ..model.secrets import mask
+from . import views
 from .catalog import Lane
 from .claims import ANY_PRIORITY
 from .database import Database, Row
@@ -182,16 +182,20 @@ def search(
         " FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC",
         db.ids(page),
     ):
-        plain = f"{tasklet}\n{unique or ''}\n{asked_by}\n".encode() + (label or b"") + (report or b"")
-        if needle in plain.lower() or _shows(arguments, needle) or _shows(result, needle):
+        plain = f"{tasklet}\n{unique or ''}\n{asked_by}\n".encode() + (label or b"")
+        if needle in plain.lower() or (
+            any(needle in part.lower() for part in (report, result, arguments) if part)
+            and needle in _as_shown(db, job).lower()
+        ):
             found.append(job)
             if len(found) == limit:
                 return found, job
     return found, page[-1] if len(page) == SEARCHED_AT_ONCE else None
 
 
-def _shows(value: bytes | None, needle: bytes) -> bool:
-    return bool(value and needle in value.lower() and needle in json.encode(mask(json.decode(value))).lower())
+def _as_shown(db: Database, job: int) -> bytes:
+    views_of = views.jobs(db, [job], 0)
+    return json.encode([(v.arguments, v.payload, v.result, v.error, v.warnings, v.message) for v in views_of])
 
 
 def batches(db: Database, limit: int, before: int) -> list[int]:

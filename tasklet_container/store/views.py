@@ -7,11 +7,11 @@ from msgspec import Raw, json
 
 from ..model.errors import NotFound
 from ..model.jobs import NULL, STATES, JobView, Outcome, Progress, Report, iso
-from ..model.secrets import mask
+from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
 from . import blocking
 from .database import Database, Row
-from .schema import BLOCKED, LANE_HEAD, RUNNING, WHOLE_ARGUMENTS
+from .schema import BLOCKED, LANE_HEAD, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import TALLY
 
 T = TypeVar("T")
@@ -30,22 +30,24 @@ _SELECT = f"""SELECT j.id, state, profile, tasklet, origin, queue, topic, priori
 def jobs(
     db: Database, ids: Collection[int], now: float, whole: bool = False, reveal: bool = False
 ) -> list[JobView]:
-    """Newest first. Without `whole`, large values are left out. `reveal` leaves a payload unmasked."""
+    """Newest first. Without `whole`, large values are left out. `reveal` unmasks payload and result."""
     largest = _WHOLE if whole else LARGEST_LISTED
-    return [_explained(db, row, now, reveal) for row in db.run(_SELECT, largest, largest, db.ids(ids))]
+    return [
+        _explained(db, row, _view(row, reveal, reveal), now)
+        for row in db.run(_SELECT, largest, largest, db.ids(ids))
+    ]
 
 
 def outcome(db: Database, job_id: int, now: float) -> JobView:
     """For those who wait: with any result, but without large arguments, which they sent themselves."""
-    return _explained(
-        db, _only(db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids([job_id])), job_id), now, False
-    )
+    row = _only(db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids([job_id])), job_id)
+    return _explained(db, row, _view(row, whole_result=True), now)
 
 
 def outcomes_by_commit(db: Database, ids: Collection[int]) -> Callable[[], list[JobView]]:
     """As `outcome`. Call what it returns once the transaction has been committed."""
     rows = db.run_by_commit(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))
-    return lambda: [_view(row, False) for row in rows]
+    return lambda: [_view(row, whole_result=True) for row in rows]
 
 
 def outlines(db: Database, ids: Collection[int]) -> list[JobView]:
@@ -86,8 +88,7 @@ def no_such_job(job_id: int) -> NotFound:
     return NotFound(f"There is no job {job_id}; it may have been deleted or pruned")
 
 
-def _explained(db: Database, row: Row, now: float, reveal: bool) -> JobView:
-    view = _view(row, reveal)
+def _explained(db: Database, row: Row, view: JobView, now: float) -> JobView:
     if row[1] == BLOCKED:
         stored, wake_at, ties = row[-3:]
         view.waiting_for = _obstacle(db, view, wake_at, ties, _report(stored) if stored else _NO_REPORT, now)
@@ -95,7 +96,7 @@ def _explained(db: Database, row: Row, now: float, reveal: bool) -> JobView:
     return view
 
 
-def _view(row: Row, reveal: bool) -> JobView:
+def _view(row: Row, whole_result: bool, whole_payload: bool = False) -> JobView:
     (job_id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
      scheduled_for, submitted, started, finished, actor, unique, asked_by, run_by, label, progress,
      arguments, result, result_size, stored, _, _) = row  # fmt: skip
@@ -108,15 +109,33 @@ def _view(row: Row, reveal: bool) -> JobView:
         origin=origin, asked_by=asked_by, run_by=run_by, cancel_requested=bool(cancel), suspended=bool(held),
         unique=unique, batch=batch, actor=actor, queue=queue or None, topic=topic or None,
         message=report.message, abridged=arguments is None or bool(result_size and not result),
+        result_error=report.result_error, result_hidden=bool(result_size and not result),
     )  # fmt: skip
     value = arguments and json.decode(arguments)
     if queue:
-        view.payload = value if reveal else mask(value)
+        view.payload = (Raw(arguments) if arguments else None) if whole_payload else mask(value)
     else:
         view.arguments = mask(value)
+    if result and not whole_result and (masked := _masked_result(result, report, value)):
+        view.result, view.result_hidden = Raw(masked), True
     if label:
         view.name, view.note = json.decode(label)
     return view
+
+
+def _masked_result(result: bytes, report: Report, arguments: Any) -> bytes | None:
+    """The result as listings and pages show it, or None where there is nothing to mask."""
+    secrets = [*report.result_secrets, *secrets_in(arguments)]
+    if not (secrets or b"://" in result or may_name_a_secret(result.decode())):
+        return None
+    masked = Masker(secrets).value(value := json.decode(result))
+    return None if masked == value else json.encode(masked)
+
+
+def secrets_given(db: Database, job_id: int) -> list[str]:
+    """Those in a job's arguments or payload."""
+    stored = db.value(f"SELECT {WHOLE_ARGUMENTS} FROM jobs j WHERE id = ?", job_id)
+    return list(secrets_in(json.decode(stored))) if stored and may_name_a_secret(stored.decode()) else []
 
 
 def _obstacle(
@@ -222,7 +241,14 @@ def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
 
 
 def results(db: Database, ids: list[int]) -> list[tuple[int, str | None, Raw]]:
-    """The id, state and result of each job. A job that is gone has no state."""
-    rows = db.run("SELECT id, state, result FROM jobs WHERE id IN [?]", db.ids(ids))
-    found = {job: (job, STATES[TALLY[state]], Raw(result) if result else NULL) for job, state, result in rows}
+    """The id, state and result of each job. A job that is gone has no state.
+
+    A success whose value could not be stored has a state of its own, so that null is not taken for the value.
+    """
+    found: dict[int, tuple[int, str | None, Raw]] = {}
+    for job, state, result, report in db.run(
+        "SELECT id, state, result, report FROM jobs WHERE id IN [?]", db.ids(ids)
+    ):
+        is_lost = state == SUCCEEDED and report and _report(report).result_error
+        found[job] = job, "result_unavailable" if is_lost else STATES[TALLY[state]], Raw(result or NULL)
     return [found.get(job) or (job, None, NULL) for job in ids]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..container.commands import table
-from ..model.encoding import encode
+from ..model.encoding import decode, encode
 from ..model.errors import Unavailable
 from ..model.jobs import FINISHED
 from ..model.signals import Cancelled
@@ -66,7 +66,7 @@ class Driver:
             raise Unavailable(f"A sandbox does not serve {method!r}; test that on a real container")
         raw, node = msgspec.Raw(encode(parameters, "the request")), self.node.as_commands_see_it()
         answer = self.engine.complete(lambda: table.perform(node, self.engine, method, raw))  # type: ignore[arg-type]
-        return msgspec.json.decode(msgspec.json.encode(answer))
+        return decode(msgspec.json.encode(answer))
 
     def ask(self, method: str, parameters: dict[str, Any], run: FakeTimeRun | None) -> Future[Any]:
         """Done once the job or the batch has finished."""

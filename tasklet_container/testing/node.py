@@ -15,6 +15,7 @@ from typing import Any
 from ..client.container import Container
 from ..config.container import load_container_settings
 from ..config.profile import load_profile_settings
+from ..config.secrets import secrets_of
 from ..container.dispatch.plan import Offer, Plan
 from ..container.dispatch.round import Unrecorded
 from ..container.dispatch.takers import Pool, Taker, Takers
@@ -54,7 +55,8 @@ class Node:
         self.pools = {name: Pool(name, size) for name, size in profile.pools.items()}
         self.scheduler = InForce(self.settings, engine.now)
         own = profile.settings.get(self.name, {})
-        self._setup = m.Load(home.root, PROFILE, own, profile.secrets, limits.size, limits.depth, limits.log)
+        secrets = secrets_of(self.settings, profile)
+        self._setup = m.Load(home.root, PROFILE, own, secrets, limits.size, limits.depth, limits.log)
         self.runs: list[FakeTimeRun] = []
         self.accepting = self.stopping = self.runs_services = False
         with ExitStack() as cleanup:
@@ -212,7 +214,8 @@ class Node:
         runnable = self._runnables[run.tasklet]
         call = partial(runnable.call_with_first if is_payload else runnable.call, ticket.arguments, run)
         self.runs.append(run)
-        run.begin((lambda: self._loop.finish(call(), run)) if runnable.is_async else call)
+        run.finish_on_loop = self._loop.finish
+        run.begin((lambda: run.wait_for(call())) if runnable.is_async else call)
         return run
 
     def start_stop_tasklets(self) -> None:

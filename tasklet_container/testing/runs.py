@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO, cast
@@ -24,6 +24,8 @@ _MACHINERY = ("tasklet_container.", "concurrent.futures.")
 
 
 class FakeTimeRun(HostRun):
+    finish_on_loop: Callable[[Coroutine[Any, Any, Any], FakeTimeRun], Any]
+
     def __init__(
         self,
         ticket: ClaimedRun,
@@ -47,6 +49,9 @@ class FakeTimeRun(HostRun):
 
     def connect(self) -> Container:
         return self._client(self)
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self.finish_on_loop(coroutine, self)
 
     def begin(self, body: Callable[[], Any]) -> None:
         """Returns once the body has ended or paused."""

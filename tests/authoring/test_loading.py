@@ -1,4 +1,3 @@
-import asyncio
 import importlib
 from datetime import timedelta
 from pathlib import Path
@@ -72,8 +71,7 @@ def test_wrapping_decorators_go_above_or_below(shop):
         "@functools.cache\n@tasklet\ndef g(n: int): return n"
     )
     assert (shop.describe("f").retries, shop.describe("f").hung_after.after) == (1, 1)
-    assert shop.tasklets["f"].is_async
-    assert (asyncio.run(shop.call("f", "3")), shop.call("g", "4")) == (3, 4)
+    assert (shop.call("f", "3"), shop.call("g", "4")) == (3, 4)
 
 
 def test_a_packages_submodules_count_and_other_plugins_do_not(shop):

@@ -68,7 +68,7 @@ def test_profile_settings_get_their_declared_types(read_profile):
     assert (profile.plugins, profile.extensions) == (["feeds", "*"], ["sentry"])
     assert profile.pools == {"scheduled": 2, "on_demand": 8, "slow": 1}
     assert (profile.max_memory, profile.reload, profile.autostart) == (500 << 20, False, True)
-    assert profile.secrets == ["abcdefgh", "abcd"]
+    assert profile.secrets == ["abcd", "abcdefgh"]
     assert profile.tasklets["feeds.poll"].line == 14
 
 

@@ -24,10 +24,6 @@ CODE = """
             sys.exit(5)
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
-    @tasklet(retries=2)
-    def odd():
-        return object()
-
     BOTH, SHARED = threading.Barrier(2), ThreadPoolExecutor(1)
 
     def in_a_thread(text):
@@ -130,12 +126,6 @@ def test_multiprocessing_finds_the_plugins_functions(rig, method):
 
 def test_a_forked_child_that_exits_does_not_end_its_parents_run(rig):
     assert call(rig, "forks") == 5
-
-
-def test_a_result_that_json_cannot_hold_is_kept_as_its_repr(rig):
-    job = submit(rig, "odd")
-    assert job.result(30).startswith("<object object at")
-    assert outcomes(job) == ["succeeded"] and "repr" in job.warnings[0]
 
 
 def test_each_log_holds_its_own_lines(rig):

@@ -12,6 +12,7 @@ from defusedxml.ElementTree import fromstring
 from tasklet_container import InvalidInput
 
 from ...model.checks import Misfit, make_check
+from ...model.encoding import Digits
 from ...model.errors import did_you_mean
 from ...model.tasklets import Shape
 from ...model.text import harmless
@@ -57,7 +58,9 @@ def from_json(id: str, query: list[tuple[str, str]], body: bytes) -> Order:
     complaint = "Parameters go in the body, as JSON. The address has no option"
     options = _once_each((_only(("sync", "verbose"), name, complaint), text) for name, text in query)
     try:
-        parameters = json.loads(body, object_pairs_hook=_once_each) if body.strip() else {}
+        parameters = json.loads(
+            body if body.strip() else "{}", object_pairs_hook=_once_each, parse_float=Digits
+        )
     except RecursionError:
         raise InvalidInput("The body is nested too deeply (limits.depth)") from None
     except ValueError as error:

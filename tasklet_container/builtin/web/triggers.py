@@ -1,16 +1,15 @@
 """Starting a tasklet over HTTP."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tasklet_container import ContainerError, Job, JobCancelled, JobFailed, Unavailable
+from tasklet_container import ContainerError, Job, Unavailable
 
+from ...model.encoding import encode
 from ...model.reporting import return_code
 from .access import admit_trigger
 from .reading import read_body
@@ -54,10 +53,7 @@ async def _outwait(request: Request, id: int) -> dict[str, Any]:
     site = site_of(request)
 
     async def finished() -> dict[str, Any]:
-        job = Job(site.container, id)
-        with suppress(JobFailed, JobCancelled):
-            await job
-        return job.fields
+        return (await Job(site.container, id).await_()).fields
 
     ending = asyncio.ensure_future(finished())
     waits = (ending, asyncio.ensure_future(request.receive()), asyncio.ensure_future(site.closing.wait()))
@@ -81,4 +77,4 @@ def refuse(request: Request, refusal: HTTPException) -> Response:
 def _respond(request: Request, answer: dict[str, Any], status: int = 200) -> Response:
     if request.scope["path"] == "/trigger":
         return Response(to_xml(answer), status, media_type="application/xml")
-    return Response(msgspec.json.encode(answer), status, media_type="application/json")
+    return Response(encode(answer, "the answer"), status, media_type="application/json")

@@ -4,7 +4,7 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from prompt_toolkit import PromptSession
@@ -22,6 +22,7 @@ from ..help import command_list
 from ..program import execute
 from ..table import TELL
 from ..tools.ownership import keeps_owner
+from ..views.tasklets import parameters_of
 from ..views.words import hint
 
 _OWN = {
@@ -42,10 +43,14 @@ def console(context: Context, profile: str) -> None:
 
 
 class _History(FileHistory):
+    def __init__(self, path: str, gives_secrets: Callable[[str], bool]) -> None:
+        super().__init__(path)
+        self._gives_secrets = gives_secrets
+
     def store_string(self, string: str) -> None:
         """A line with a secret can be recalled until the console ends, but is not written down."""
         names = (word.partition("=")[0] for word in string.split() if "=" in word or ":" in word)
-        if mask_text(string) == string and not any(map(is_secret, names)):
+        if mask_text(string) == string and not any(map(is_secret, names)) and not self._gives_secrets(string):
             super().store_string(string)
 
 
@@ -61,7 +66,7 @@ class _Console(Completer):
         self._profile = profile
 
     def run(self) -> None:
-        history = _History(self._home.in_state("console.history"))
+        history = _History(self._home.in_state("console.history"), self._gives_secrets)
         session: PromptSession[str] = PromptSession(
             history=history, completer=self, complete_while_typing=False, complete_in_thread=True
         )
@@ -88,6 +93,17 @@ class _Console(Completer):
             return shlex.split(line)
         except ValueError as error:
             raise InvalidInput(f"Cannot read that line: {str(error).lower()}") from None
+
+    def _gives_secrets(self, line: str) -> bool:
+        """Whether it passes arguments to a tasklet that takes a secret, which the line need not name."""
+        with suppress(ValueError):
+            match self._for_tell(shlex.split(line)):
+                case [profile, "run" | "schedule", *words]:
+                    for word in words[:-1]:
+                        with suppress(ContainerError):
+                            info = self._context.request("info", profile=profile, tasklet=word)
+                            return any(p.secrets or is_secret(p.name) for p in parameters_of(info))
+        return False
 
     def _obey(self, words: list[str]) -> None:
         match words:

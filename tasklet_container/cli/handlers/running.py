@@ -8,6 +8,7 @@ import sys
 from time import monotonic
 
 from ...model.errors import ContainerError, Unavailable
+from ...model.home import working_folder
 from ...model.reporting import duration, return_code
 from .. import output
 from ..context import HungUp
@@ -30,7 +31,7 @@ def run(
     context: Context, tasklet: str, arg: list[str], detach: bool, actor: str | None, **options: object
 ) -> int:
     request = {
-        "profile": context.profile, "tasklet": tasklet, "cwd": os.getcwd(), "actor": actor,
+        "profile": context.profile, "tasklet": tasklet, "cwd": working_folder(), "actor": actor,
         "options": {name: value for name, value in options.items() if value is not None},
         **_arguments(context, tasklet, arg),
     }  # fmt: skip
@@ -90,6 +91,13 @@ def show_result(context: Context, job: Answer, answer: object) -> None:
     if context.json or result is None:
         context.show(answer, ())
         return
+    if isinstance(result, dict) and not is_shown:
+        from ...model.reserved import bytes_of
+
+        if (data := bytes_of(result)) is not None:
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+            return
     text = result if isinstance(result, str) else view.as_json(result, 2 if is_shown else None)
     if is_shown:
         output.write([text.removesuffix("\n")])

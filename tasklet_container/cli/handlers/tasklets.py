@@ -48,7 +48,7 @@ def schedule(
     if not isinstance(given, dict):
         raise InvalidInput("--kwargs must be a JSON object, such as '{\"days\": 7}'")
     given |= {name.replace("-", "_"): value for name, value in named_values(arg).items()}
-    spec = msgspec.to_builtins(make_spec(schedule, kwargs=given, **options))
+    spec = msgspec.structs.asdict(make_spec(schedule, kwargs=given, **options))
     found = context.ask("schedule", tasklet=tasklet, schedules=[spec], add=add)
     context.show(found, [f"Scheduled {found['name']}", *view.schedules(found)])
 

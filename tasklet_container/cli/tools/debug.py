@@ -6,13 +6,15 @@ import os
 import pdb
 import sys
 from bdb import BdbQuit
-from collections.abc import MutableMapping
+from collections.abc import Coroutine, MutableMapping
 from contextlib import nullcontext, redirect_stdout
+from contextvars import copy_context
 from time import time
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
+from ...authoring.run import LooseValues
 from ...authoring.runnable import Runnable
 from ...config.container import load_container_settings
 from ...container.commands.names import full_name, no_such_tasklet
@@ -25,6 +27,7 @@ from ...model.arguments import Binder
 from ...model.context import current_run
 from ...model.encoding import encode
 from ...model.errors import JobFailed, LoadError, NotFound, did_you_mean
+from ...model.home import working_folder
 from ...model.jobs import Ending, Outcome
 from ...model.plugins import Snapshot
 from ...model.reporting import return_code
@@ -34,7 +37,8 @@ from .inspection import Inspection
 
 
 class _DebugRun(HostRun):
-    _values: ClassVar[dict[str, Any]] = {}
+    _values = LooseValues()
+    runner: asyncio.Runner
 
     def write(self, text: str) -> None:
         output.note(self.clean(text).removesuffix("\n"))
@@ -42,9 +46,12 @@ class _DebugRun(HostRun):
     def open_values(self) -> MutableMapping[str, Any]:
         return self._values
 
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self.runner.run(coroutine, context=copy_context())
+
 
 def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: bool) -> int:
-    home, cwd = context.home, os.getcwd()
+    home, cwd = context.home, working_folder()
     inspection = Inspection(home, load_container_settings(home), profile)
     found = discover(home, profile, inspection.settings)
     plugin = _plugin_of(tasklet, inspection, found)
@@ -107,14 +114,15 @@ def _load(code: m.Code, settings: dict[str, Any], post_mortem: bool) -> dict[str
 
 def _run(runnable: Runnable, arguments: bytes, runner: asyncio.Runner, post_mortem: bool) -> Ending:
     run, started = _DebugRun(0, 0, 1, runnable.description.name), time()
+    run.runner = runner
     current_run.set(run)
     try:
         value = runnable.call(arguments, run)
-        return run.returned(runner.run(value) if runnable.is_async else value, started, time())
+        return run.returned(run.wait_for(value) if runnable.is_async else value, started, time())
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt | BdbQuit):
             run.stop = m.Stop(0, Outcome.CANCELLED, "interrupted")
-            return run.returned(None, started, time())
+            return run.raised(error, started, time())
         trace = error.__traceback__
         ending = run.raised(error.with_traceback(trace and trace.tb_next), started, time())
         if post_mortem and ending.outcome is Outcome.FAILED:

@@ -16,6 +16,7 @@ import msgspec
 
 from ...config.container import ContainerSettings
 from ...config.profile import load_profile_settings
+from ...config.secrets import secrets_of
 from ...container.discovery import requirements
 from ...container.discovery.scan import profile_names
 from ...container.dispatch.takers import Provider
@@ -43,7 +44,7 @@ class Inspection:
         require_profile(home, profile)
         self.home, self.container, self.profile = home, container, profile
         self.settings = load_profile_settings(home, profile, container.limits.settings)
-        self.secrets = sorted({*self.settings.secrets, *container.secrets}, key=len, reverse=True)
+        self.secrets = secrets_of(container, self.settings)
         self.environment = self.settings.env | {"TASKLETS_HOME": home.root}
 
     async def code_of(self, plugin: Snapshot, extensions: list[Snapshot]) -> m.Code:

@@ -8,10 +8,10 @@ from typing import Any, Literal
 from msgspec import Raw, structs
 
 from ...model.durations import to_seconds
-from ...model.encoding import check_name, encode
+from ...model.encoding import check_name, encode, searchable, without_secret_marks
 from ...model.errors import ClaimLost, InvalidInput
 from ...model.jobs import Ending, Error, Outcome
-from ...model.secrets import mask_text
+from ...model.secrets import Masker
 from ...model.tasklets import DEFAULT_PRIORITY
 from ...store import endings, intake, job_control, owners, queues, views
 from ...store.catalog import Lane
@@ -212,7 +212,7 @@ async def finish(
     id: Id,
     claim: Id,
     session: Id,
-    outcome: Literal["succeeded", "failed", "deferred", "deleted"] = "succeeded",
+    outcome: Literal["succeeded", "failed", "cancelled", "deferred", "deleted"] = "succeeded",
     result: Any = None,
     message: str | None = None,
     error_type: str | None = None,
@@ -220,14 +220,21 @@ async def finish(
     delay: float | str = 0,
 ) -> Any:
     """End a claim, and answer with the job. `deferred` puts it back, to be ready after `delay`."""
-    limits, text = call.node.settings.limits, message and mask_text(message)[:4000]
+    limits, masker = call.node.settings.limits, Masker()
+    data, marked = without_secret_marks(encode(result, "the result", limits.size, limits.depth))
+    if result is not None or message or traceback:
+        masker = Masker([*marked, *await call.read(lambda db: views.secrets_given(db, id))])
+    text = message and masker.text(message)[:4000]
     ending = Ending(
         id, claim, Outcome.CANCELLED if outcome == "deleted" else Outcome(outcome), delay=to_seconds(delay)
     )
-    ending.result = None if result is None else encode(result, "the result", limits.size, limits.depth)
+    if result is not None:
+        ending.result, ending.result_secrets = data, masker.found_in(searchable(data))
     if outcome == "failed":
-        trace = traceback and mask_text(traceback)[-20_000:]
+        trace = traceback and masker.text(traceback)[-20_000:]
         ending.error = Error(Outcome.FAILED, error_type and error_type[:200], text or "failed", trace)
+    elif outcome == "cancelled":
+        ending.error = Error(Outcome.CANCELLED, None, text or "cancelled on request")
     else:
         ending.message = text
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct, json, structs
+from msgspec import Meta, Raw, Struct, structs
 
 from ...model.durations import to_seconds
-from ...model.encoding import check_name, encode
+from ...model.encoding import check_name, encode, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.jobs import JobView
 from ...model.reporting import return_code
@@ -111,7 +111,7 @@ class _Maker:
 
 def decode_list(items: Raw, shape: Any) -> Any:
     try:
-        return json.decode(items, type=shape)
+        return exact_decoder(shape)(items)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"items: {str(error)[:300]}") from None
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ...model.encoding import exact_decoder
 from ...model.errors import InvalidInput, NotFound, did_you_mean
 from .call import HANDLERS, Call, Envelope
 
@@ -43,7 +44,7 @@ def perform(node: Node, connection: Connection, method: str, parameters: msgspec
     handler, decode, names = _look_up(method)
     try:
         given = decode(parameters)
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, ValueError) as error:
         raise BadParameters(f"{method}: {str(error)[:500]}") from None
     except RecursionError:
         raise BadParameters(f"{method}: the parameters are nested too deeply (limits.depth)") from None
@@ -63,4 +64,4 @@ def _look_up(method: str) -> tuple[Callable[..., Awaitable[Any]], Callable[[Any]
         for p in parameters
     ]
     shape = msgspec.defstruct("Parameters", fields, bases=(Envelope,))
-    return HANDLERS[method], msgspec.json.Decoder(shape).decode, len(fields)
+    return HANDLERS[method], exact_decoder(shape), len(fields)

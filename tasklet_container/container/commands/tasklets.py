@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec import structs
 
-from ...model.arguments import signature
+from ...model.arguments import secret_paths, signature
 from ...model.encoding import encode
 from ...model.errors import InvalidInput
 from ...model.jobs import STATES, iso
-from ...model.secrets import mask
+from ...model.secrets import mark_secrets, mask
 from ...model.tasklets import ScheduleSpec
 from ...store import cursors, descriptions, listing
 from ...store.catalog import Control, TaskletKey
@@ -103,8 +103,9 @@ async def _describe(call: Call, takers: list[Taker], recent: int, passes: int) -
 
 def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[str, Any]:
     spec = entry.schedule.spec
+    kwargs = mask(mark_secrets(spec.kwargs, secret_paths(entry.taker.tasklet)))
     return structs.asdict(spec) | record | {
-        "kwargs": mask(spec.kwargs), "words": entry.schedule.words, "zone": entry.schedule.zone_name,
+        "kwargs": kwargs, "words": entry.schedule.words, "zone": entry.schedule.zone_name,
         "source": entry.source, "missed_policy": spec.missed,
         "next_run": None if control.suspended else iso(entry.due),
     }  # fmt: skip
@@ -144,7 +145,7 @@ async def schedule(
     if taker.tasklet.service:
         raise InvalidInput(f"{taker.tasklet.name} is a service, and cannot have a schedule")
     scheduler, limits = call.node.scheduler, call.node.settings.limits
-    encode(schedules, "the schedules", limits.size, limits.depth)
+    encode(list(map(structs.asdict, schedules)), "the schedules", limits.size, limits.depth)
     entries = await asyncio.to_thread(scheduler.entries_of, taker, schedules, "command")
     now = call.node.engine.now()
     for entry in entries:

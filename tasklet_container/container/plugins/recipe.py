@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...config.secrets import secrets_of
 from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.plugins import Snapshot
-from ...model.secrets import is_secret
 from ..supervisor.lifecycle import StartFailed
 from ..supervisor.version import Version
 
 if TYPE_CHECKING:
     from ..node import Node
     from .profile import Profile
-
-#: A shorter value in the container's environment is more likely a switch, as in `USE_TOKEN=true`.
-_SHORTEST_INHERITED = 8
 
 
 class Recipe(NamedTuple):
@@ -41,7 +37,7 @@ async def make_version(node: Node, profile: Profile, recipe: Recipe) -> Version:
             from ..discovery.requirements import install
 
             site = await install(home, [recipe.snapshot, *recipe.extensions])
-        secrets = _secrets(node, profile)
+        secrets = secrets_of(node.settings, profile.settings)
         setup = m.Load(
             home.root, profile.name, recipe.settings, secrets, limits.size, limits.depth, limits.log
         )
@@ -50,13 +46,3 @@ async def make_version(node: Node, profile: Profile, recipe: Recipe) -> Version:
         raise StartFailed(error.cause, error.file, error.line) from None
     except OSError as error:
         raise StartFailed(f"its code cannot be kept: {error}", home.shown(recipe.snapshot.origin)) from None
-
-
-def _secrets(node: Node, profile: Profile) -> list[str]:
-    """Longest first. A host inherits the container's environment, so it could print the container's too."""
-    inherited = (
-        value
-        for name, value in os.environ.items()
-        if is_secret(name) and len(value) >= _SHORTEST_INHERITED and value.isprintable()
-    )
-    return sorted({*profile.settings.secrets, *node.settings.secrets, *inherited}, key=len, reverse=True)
