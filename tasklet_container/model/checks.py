@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from .encoding import Digits, exact_decoder, to_json
+from .encoding import Digits, exact_decoder, restore, to_json
 from .errors import did_you_mean
-from .reserved import BYTES_KEY, SECRET_KEY
+from .reserved import BYTES_KEY, PATH_KEY, SECRET_KEY, path_as_json
 from .secrets import is_secret, mask_text
 from .tasklets import Shape
 from .text import format_place
@@ -159,7 +159,9 @@ def _date(value: Any, cwd: str | None) -> str:
     return date.fromisoformat(_only(value, str).strip()).isoformat()
 
 
-def _path(value: Any, cwd: str | None) -> str:
+def _path(value: Any, cwd: str | None) -> str | dict[str, str]:
+    if type(value) is dict and PATH_KEY in value:
+        return path_as_json(str(_path(_only(restore(value), str), cwd)))
     path: str = _only(value, str)
     if not path or "\0" in path:
         raise ValueError

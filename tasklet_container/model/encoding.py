@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Raw
 
 from .errors import InvalidInput
-from .reserved import RESERVED, SECRET_KEY, bytes_as_json, bytes_of
+from .reserved import PATH_KEY, RESERVED, SECRET_KEY, bytes_as_json, bytes_of, path_as_json
 from .secrets import Secret, secrets_in
 from .text import format_place, format_size
 
@@ -144,7 +144,7 @@ def _simplified(value: Any) -> Any:
     if isinstance(value, int | float):
         return int.__int__(value) if isinstance(value, int) else float.__float__(value)
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return path_as_json(os.fsdecode(value))
     if isinstance(value, date | time):
         return value.isoformat()
     kind = type(value)
@@ -217,6 +217,8 @@ def restore(value: Any, secret: Callable[[str], str] = str) -> Any:
     if len(value) == 1 and SECRET_KEY in value:
         inner = value[SECRET_KEY]
         return secret(inner) if type(inner) is str else restore(inner, secret)
+    if len(value) == 1 and type(path := value.get(PATH_KEY)) is str:
+        return os.fsdecode(path.encode("latin-1", "replace"))
     if (data := bytes_of(value)) is not None:
         return data
     return {key: restore(item, secret) for key, item in value.items()}

@@ -1,6 +1,7 @@
 import enum
 import ipaddress
 import json
+import os
 import threading
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tasklet_container import InvalidInput, Secret
+from tasklet_container.model.checks import make_check
 from tasklet_container.model.encoding import decode, decode_exactly, encode
+from tasklet_container.model.tasklets import Shape
 
 
 class Markup(str):
@@ -115,3 +118,10 @@ def test_numbers_keep_their_digits_among_few_or_many():
 
 def test_a_secret_stays_one():
     assert type(decode(encode({"pin": Secret("1234")}, "it"))["pin"]) is Secret
+
+
+def test_a_path_that_is_not_utf_8_keeps_its_bytes():
+    name = os.fsdecode(b"caf\xe9.txt")
+    assert decode(encode([Path(name), Path("café.txt")], "it")) == [name, "café.txt"]
+    checked = make_check(Shape("path"))(Path(name), "/in")
+    assert decode(encode(checked, "it")) == f"/in/{name}"
