@@ -12,7 +12,7 @@ from ..model.errors import InvalidInput
 from .declarations import declaration_of, place_of, refusal
 from .defaults import convert_settings
 from .hooks import PROJECT
-from .parameters import resolve_annotation
+from .parameters import resolve_annotation, signature_of
 
 _FUNCTIONS = (FunctionType, MethodType, staticmethod, classmethod)
 
@@ -85,7 +85,7 @@ class Members:
             return cls
         arguments = {}
         try:
-            for name, parameter in inspect.signature(cls).parameters.items():
+            for name, parameter in signature_of(cls).parameters.items():
                 if name == "settings":
                     arguments[name] = convert_settings(
                         self._settings or {}, resolve_annotation(cls, parameter)

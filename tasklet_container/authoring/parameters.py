@@ -1,6 +1,7 @@
 """A function's parameters, sorted into those that hooks supply and those that the caller gives."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager, suppress
 from os import PathLike
@@ -40,7 +41,7 @@ class Parameters:
     def __init__(
         self, function: Callable[..., Any], fields: dict[str, Any], find_supplier: Callable[[str, Any], Any]
     ) -> None:
-        self.signature = inspect.signature(function)
+        self.signature = signature_of(function)
         self.described: list[Parameter] = []
         self.converters: dict[str, Converter] = {}
         self.supplies: list[Supply] = []
@@ -82,6 +83,16 @@ class Parameters:
         with suppress(TypeError, ValueError, RecursionError):  # JSON cannot hold every default.
             marked = mark_secrets(to_json(default), described.secrets)
             self.secret_defaults += tuple(secrets_in({name: marked}))
+
+
+def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    """From Python 3.14 on, this evaluates annotations, which may name what only type checkers import."""
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **options)
 
 
 def resolve_annotation(function: Any, parameter: inspect.Parameter) -> Any:
@@ -137,7 +148,7 @@ def _supply(name: str, supplier: Any) -> Supply:
         raise InvalidInput(f"tasklet_supply must return a function that gives {name}, not the value itself")
     wants_monitor = False
     with suppress(ValueError):  # Some built-in functions have no signature.
-        wants_monitor = "monitor" in inspect.signature(supplier).parameters
+        wants_monitor = "monitor" in signature_of(supplier).parameters
     if inspect.isgeneratorfunction(supplier):
         supplier = contextmanager(supplier)
     elif inspect.isasyncgenfunction(supplier):
