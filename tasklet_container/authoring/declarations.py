@@ -60,6 +60,8 @@ def _importing_module() -> str:
 
 def place_of(function: Any) -> tuple[str | None, int | None]:
     """The file and line of a function's definition, through wrappers and `partial`."""
+    if (declared := declaration_of(function)) and "file" in declared.fields:  # It stands for a shell command.
+        return declared.fields["file"], declared.fields["line"]
     function = unwrap(function)
     if not isroutine(function) and hasattr(function, "func"):
         return place_of(function.func)

@@ -101,8 +101,9 @@ def _prepare(
         if awaited and not any(map(inspect.iscoroutinefunction, layers)):
             raise InvalidInput(f"the supplier of {awaited[0]} is async, so the tasklet must be `async def`")
         file, line = place_of(function)
+        fields |= {"file": file or "", "line": line or 0}
         doc = inspect.cleandoc(getattr(function, "func", function).__doc__ or "")
-        description = Tasklet(name, plugin, doc, file or "", line or 0, tuple(parameters.described), **fields)
+        description = Tasklet(name, plugin, doc, parameters=tuple(parameters.described), **fields)
         check_description(description)
     except (InvalidInput, Misfit) as error:
         raise refusal(f"{name}: {error}", function) from None

@@ -16,6 +16,7 @@ from .elements import Element
 
 _MB = 1 << 20
 _DAY = 86400.0
+_PASSWORD = re.compile(r"^[^/]*//[^:/@]*:([^/]*)@|[?&]\w*password=([^&]*)")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
@@ -46,6 +47,11 @@ class CalendarSettings(Struct, frozen=True):
     holidays: list[date] = []
 
 
+class AlertSettings(Struct, frozen=True):
+    #: The SMTP server for commands' `mail_to`. None stands for the machine's sendmail.
+    mail: str | None = None
+
+
 class Limits(Struct, frozen=True):
     size: int = 16 * _MB
     depth: int = 100
@@ -69,13 +75,14 @@ class ContainerSettings(Struct, frozen=True):
     queues: list[str] = []
     calendars: dict[str, CalendarSettings] = {}
     limits: Limits = Limits()
+    alerts: AlertSettings = AlertSettings()
     #: All that `${file:}` has read.
     from_files: list[str] = []
 
     @property
     def secrets(self) -> list[str]:
-        """The trigger token, the store's password both as written and decoded, and what files gave."""
-        passwords = re.findall(r"^[^/]*//[^:/@]*:([^/]*)@|[?&]\w*password=([^&]*)", self.store or "")
+        """The trigger token, the passwords in URLs both as written and decoded, and what files gave."""
+        passwords = [each for url in (self.store, self.alerts.mail) for each in _PASSWORD.findall(url or "")]
         found = [*map("".join, passwords), self.web and self.web.trigger_token]
         if passwords:
             from urllib.parse import unquote
@@ -98,6 +105,7 @@ def load_container_settings(home: Home) -> ContainerSettings:
             "queues": read.list_of(read.name),
             "calendars": read.mapping_of(_calendar),
             "limits": _limits,
+            "alerts": _alerts,
         },
     )
     if "web" in read.entries(document):
@@ -114,6 +122,20 @@ def _store(element: Element) -> str:
     if not url.startswith(("postgresql://", "postgres://")):
         # The value is not shown, because it may hold a password.
         raise element.error("store must be a postgresql:// URL; leave it out for SQLite in .tasklets/")
+    return url
+
+
+def _alerts(element: Element) -> AlertSettings:
+    return AlertSettings(**read.fields(element, {"mail": _mail_server}))
+
+
+def _mail_server(element: Element) -> str:
+    url = read.text(element).strip()
+    if not re.fullmatch(r"smtps?://([^/?#]*@)?([\w.-]+|\[[\w:]+\])(:[0-9]{1,5})?/?(\?from=[^&]+)?", url):
+        raise element.error(
+            "mail must look like smtp://USER:PASSWORD@HOST:PORT?from=ADDRESS, where only the host is needed; "
+            "in a password, write / ? # as %2F %3F %23"
+        )
     return url
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..model.plugins import LARGEST_COMMANDS_FILE
 from . import overrides
 from . import readers as read
 from .composer import compose
@@ -14,7 +15,6 @@ from .elements import Element
 from .overrides import Override
 from .profile import variables
 
-LARGEST_FILE = 4 << 20
 MOST_COPIES = 256
 
 
@@ -45,13 +45,15 @@ class Command(Struct, frozen=True, kw_only=True):
     mail_to: list[str] | None = None
     mail_from: str | None = None
     trigger: str | None = None
+    #: The texts that `${file:}` has read for it, which are secrets.
+    from_files: list[str] = []
     #: The options that it shares with every tasklet, such as its schedule. This also holds its line.
     override: Override
 
 
 def read_commands(data: bytes, file: str, root: str) -> dict[str, Command]:
     """The commands by name. `root` is the home, where `${file:PATH}` starts from. Raises `LoadError`."""
-    document = compose(data, file, root, LARGEST_FILE, is_verbatim=_is_verbatim)
+    document = compose(data, file, root, LARGEST_COMMANDS_FILE, is_verbatim=_is_verbatim)
     read.fields(document, {"commands": read.entries, **_ALL_READERS})
     defaults = dict(read.entries(document))
     commands = defaults.pop("commands", Element(None, file, 1))
@@ -93,6 +95,7 @@ def _command(entry: Element, defaults: dict[str, Element]) -> Command:
     shared = {key: item for key, item in given.items() if key not in _READERS}
     return Command(
         **read.fields(replace(entry, value=own), _READERS),
+        from_files=replace(entry, value=own).read_from_files(),
         override=overrides.read_override(replace(entry, value=shared)),
     )
 

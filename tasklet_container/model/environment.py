@@ -6,3 +6,5 @@ CODE_VARIABLE = "TASKLETS_CODE"
 JOB_VARIABLE = "TASKLETS_JOB"
 #: Marks a run's descendants, so that those whose parent has exited can still be found.
 RUN_VARIABLE = "TASKLETS_RUN"
+#: The parameter, and so the variable, that tells each copy of a service its number.
+COPY_VARIABLE = "TASKLET_COPY"

@@ -37,6 +37,8 @@ class Load(Message):
     depth_limit: int
     log_limit: int
     actor: str | None = None
+    #: `alerts.mail` of the container's settings.
+    mail_server: str | None = None
 
 
 class HandOver(Message):

@@ -4,6 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+COMMANDS_SUFFIX = ".commands.yaml"
+LARGEST_COMMANDS_FILE = 4 << 20
+
 
 class PackageSources(Struct, frozen=True):
     """Where a plugin says that its requirements come from, in uv's terms, with absolute paths."""
@@ -35,3 +38,5 @@ class Snapshot(Struct, frozen=True):
     #: Changes whenever the code or the requirements do.
     digest: str = ""
     package_sources: PackageSources | None = None
+    #: The content of a commands file. Such a plugin has no Python code, and so no `target`.
+    commands: bytes | None = None

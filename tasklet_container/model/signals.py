@@ -15,6 +15,10 @@ class Abort(Exception):
         self.result = result
 
 
+class CommandFailed(Exception):
+    """A shell command has failed. The message says how, and a traceback would add nothing."""
+
+
 class Defer(Exception):
     """Run the job again after a delay, without spending a retry."""
 

@@ -70,6 +70,15 @@ class Trigger(Struct, frozen=True):
     sync: bool = False
 
 
+class Program(Struct, frozen=True):
+    """What the container knows of a shell command, whose host starts and stops its processes."""
+
+    #: The most time that its processes get between their stop signal and SIGKILL.
+    stop_wait: float
+    #: Changes with anything in the command's definition that a running process depends on.
+    fingerprint: str
+
+
 class Tasklet(Struct, frozen=True, omit_defaults=True):
     """`name` is `plugin.function`."""
 
@@ -97,6 +106,13 @@ class Tasklet(Struct, frozen=True, omit_defaults=True):
     triggers: tuple[Trigger, ...] = ()
     events: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    at_boot: bool = False
+    #: For a service: how many run side by side, after which endings each starts again, and whether at load.
+    copies: int = 1
+    restart: Literal["always", "failure", "never"] = "always"
+    autostart: bool = True
+    #: Set for a shell command, and only for one.
+    program: Program | None = None
 
 
 class Event(Struct, frozen=True):

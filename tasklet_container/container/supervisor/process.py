@@ -9,6 +9,7 @@ from io import FileIO
 
 from ...model.environment import CODE_VARIABLE, JOB_VARIABLE, RUN_VARIABLE
 from ...model.home import Home
+from ...system.files import shared_file
 from .lifeline import start_tied
 
 MODULE = "tasklet_container.host.main"
@@ -22,7 +23,7 @@ class HostProcess:
     def __init__(self, home: Home, label: str, env: dict[str, str]) -> None:
         self.socket, theirs = (FileIO(each.detach(), "r+") for each in socketpair())
         self.output, their_output = (FileIO(*end) for end in zip(os.pipe(), "rw", strict=True))
-        self.journal = _shared_file()
+        self.journal = shared_file("journal")
         inherited = {name: value for name, value in os.environ.items() if name not in _PRIVATE}
         with theirs, their_output:
             passed = [theirs.fileno(), self.journal.fileno()]
@@ -50,17 +51,6 @@ def start_spare(home: Home) -> HostProcess | None:
     with suppress(OSError):
         return HostProcess(home, "first", {})
     return None
-
-
-def _shared_file() -> FileIO:
-    # A Python built for old C libraries, as conda-forge's is, lacks this call even on Linux.
-    if hasattr(os, "memfd_create"):
-        return FileIO(os.memfd_create("journal"), "r+")
-    import tempfile
-
-    # A file in memory costs no disk writes, and still works when the disk is full.
-    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    return tempfile.TemporaryFile(buffering=0, dir=in_memory)
 
 
 def kill_tree(pid: int, with_strays: bool) -> None:
