@@ -22,7 +22,7 @@ class Store(NamedTuple):
 
 
 @contextmanager
-def _store(bench: Bench) -> Iterator[Store]:
+def _store(bench: Bench, entrypoint: str = "noop") -> Iterator[Store]:
     import asyncpg
     import uvloop
     from pgqueuer import AsyncpgDriver, Queries
@@ -36,7 +36,7 @@ def _store(bench: Bench) -> Iterator[Store]:
         return queries
 
     def enqueue(count: int) -> object:
-        return run(queries.enqueue(["noop"] * count, [b"%d" % n for n in range(count)], [0] * count))
+        return run(queries.enqueue([entrypoint] * count, [b"%d" % n for n in range(count)], [0] * count))
 
     try:
         queries = run(installed())
@@ -46,10 +46,15 @@ def _store(bench: Bench) -> Iterator[Store]:
         loop.close()
 
 
-def running(jobs: int) -> list[Side]:
+def running(jobs: int, entrypoint: str = "noop") -> list[Side]:
     def measure(workers: int, batch_size: int, bench: Bench) -> Figures:
         count = bench.count(jobs)
-        with _store(bench) as store, scratch() as folder, Gate(folder) as gate, ExitStack() as daemons:
+        with (
+            _store(bench, entrypoint) as store,
+            scratch() as folder,
+            Gate(folder) as gate,
+            ExitStack() as daemons,
+        ):
             store.enqueue(count)
             store.value("ANALYZE")
             command = (

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..bench import Workload
-from . import growth, idle, latency, rates, schedules, wide
+from . import growth, idle, latency, rates, schedules, ways_to_run, wide
 
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
@@ -20,6 +20,8 @@ WORKLOADS = {
     "worked": Workload("speed", latency.worked),
     "run-postgres": Workload("speed", rates.run_on_postgres),
     "call-postgres": Workload("speed", latency.call_on_postgres),
+    "async-sqlite": Workload("speed", partial(ways_to_run.coroutines, False)),
+    "async-postgres": Workload("speed", partial(ways_to_run.coroutines, True)),
     "processes": Workload("scaling", rates.processes),
     "cluster": Workload("scaling", rates.cluster),
     "growth-queued": Workload("growth", partial(growth.queued, False)),

@@ -26,5 +26,5 @@ def _measure(bench: Bench) -> Figures:
 def idle(bench: Bench) -> Iterator[Row]:
     ours, peer = bench.long.alternate(Side("tasklets", _measure), bench.peer(huey.idling(WINDOW)))
     yield ours.row("memory", "Idle with one plugin: memory (PSS)", "MB", peer, within(45))
-    yield ours.row("further", "Idle: memory for each further plugin", "MB", target=within(10))
+    yield ours.row("further", "Idle: memory for each further plugin", "MB", target=within(5))
     yield ours.row("cpu", "Idle with one plugin: CPU", "% of a core", peer, within(0.1))

@@ -12,7 +12,7 @@ from tasklet_container.client.jobs import Batch
 from ..bench import Bench, require, require_results
 from ..processes import PATIENCE
 from ..product import Product, numbered, running, source
-from ..rows import Row
+from ..rows import Row, within
 from ..timing import seconds_of
 
 #: Fetches the results, once the clock has stopped.
@@ -201,5 +201,6 @@ def plugins(bench: Bench) -> Iterator[Row]:
             starts.append(seconds_of(partial(start, version)))
             product.settle()
             reloads.append(seconds_of(partial(edit, version + 1)))
-    yield Row(f"Start with {len(names)} plugins, until each has run a job", "ms", 1000 * median(starts))
+    label = f"Start with {len(names)} plugins, until each has run a job"
+    yield Row(label, "ms", 1000 * median(starts), target=within(800))
     yield Row(f"Save {len(names)} plugins, until each runs its new code", "ms", 1000 * median(reloads))

@@ -1,0 +1,55 @@
+"""Jobs that do not run on a plain thread: coroutines, and isolated runs."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from ..bench import Bench, Figures, Side, require, require_results
+from ..peers import pgqueuer, rq
+from ..processes import PATIENCE
+from ..product import numbered, run_rate, running, source
+from ..rows import Row, at_least
+
+COROUTINES, POOL = 20_000, 5_000
+ISOLATED = 2_000
+#: RQ is slow enough for fewer jobs to give its rate.
+RQ_JOBS = 500
+
+
+def _coroutines(on_postgres: bool, bench: Bench) -> Figures:
+    count, store = bench.count(COROUTINES), bench.new_database() if on_postgres else None
+    with running({name: source(name) for name in ("basic", "waiting")}, store) as product:
+        wait = product.client.tasklet("waiting.wait")
+        wait.call(0)
+        # The pool is small while it is held, because each slot is held by a thread.
+        product.hold()
+        batch = wait.submit_many(numbered(count))
+        require(batch.progress["queued"] == count, "jobs started before the clock did")
+        began = product.release()
+        product.client.request("resize", pool="on_demand", size=POOL)
+        batch.wait(PATIENCE)
+        seconds = time.perf_counter() - began
+        require_results(batch.results(), count)
+    return {"rate": count / seconds}
+
+
+def coroutines(on_postgres: bool, bench: Bench) -> Iterator[Row]:
+    ours, peer = bench.alternate(
+        Side("tasklets", partial(_coroutines, on_postgres)),
+        bench.best_peer(pgqueuer.running(COROUTINES, "wait"), "rate"),
+    )
+    jobs = f"{bench.count(COROUTINES):,} `async def` jobs that each wait 50 ms"
+    label, ratio = (f"PostgreSQL: run {jobs}", 2) if on_postgres else (f"Run {jobs}", 3)
+    yield ours.row("rate", label, "jobs/s", peer, at_least(ratio))
+
+
+def _isolated(bench: Bench) -> Figures:
+    with running({name: source(name) for name in ("basic", "isolated")}) as product:
+        pid = product.client.tasklet("isolated.pid")
+        require(pid.call() != pid.call(), "two isolated runs had the same process")
+        return {"rate": run_rate(product, bench.count(ISOLATED), "isolated.noop")}
+
+
+def isolated(bench: Bench) -> Iterator[Row]:
+    ours, peer = bench.alternate(Side("tasklets", _isolated), bench.best_peer(rq.running(RQ_JOBS), "rate"))
+    yield ours.row("rate", f"Run {bench.count(ISOLATED):,} isolated no-ops", "jobs/s", peer, at_least(4))
