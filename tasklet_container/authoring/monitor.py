@@ -8,6 +8,7 @@ from math import isfinite
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..model.context import current_run
 from ..model.durations import Duration, one_duration
 from ..model.signals import Cancelled
 from .run import Run, units
@@ -27,6 +28,11 @@ class Monitor:
 
     def __init__(self, run: Run | None = None) -> None:
         self._run = run or Run()
+
+    @staticmethod
+    def current() -> Monitor:
+        """The monitor of the run that the calling code works for. Outside any run, it is a loose one."""
+        return Monitor(current_run.get())
 
     def begin(self, name: str, total: float | None = None) -> None:
         """Start an activity of `total` units."""

@@ -8,6 +8,7 @@ import time
 from ..client import wire
 from ..model.errors import ContainerError, Unavailable
 from ..model.home import Home
+from ..system.marks import marked_job
 from . import output, quick_json
 
 TYPE_CHECKING = False
@@ -48,8 +49,10 @@ class Context:
     def request(self, method: str, within: float | None = None, **parameters: Any) -> Any:
         """Ask the container once, and wait `within` seconds. A parameter that is None keeps its default."""
         given = {name: value for name, value in parameters.items() if value is not None}
-        line = quick_json.request_line({"jsonrpc": "2.0", "id": 1, "method": method, "params": given})
         home = self.home
+        if job := marked_job(home.root):
+            given["caller"] = job
+        line = quick_json.request_line({"jsonrpc": "2.0", "id": 1, "method": method, "params": given})
         sock = wire.open_socket(home)
         try:
             sock.settimeout(within)
@@ -65,6 +68,8 @@ class Context:
         finally:
             sock.close()
         if "error" in reply:
+            if reply["error"]["data"]["kind"] == "Cancelled":
+                raise ContainerError(f"Stopped waiting, since job {job}, which ran this command, must stop")
             raise wire.error_from(reply["error"])
         return reply["result"]
 

@@ -5,8 +5,10 @@ from _socket import socket
 from contextlib import closing
 from functools import cached_property
 
+from ..model.context import current_run
 from ..model.errors import Unavailable
 from ..model.home import Home
+from ..system.marks import marked_job
 from . import wire
 
 #: A busy container can be this slow to answer, so no patience, however short, takes it for frozen sooner.
@@ -26,9 +28,16 @@ class Endpoint:
         return Home.find(self._given)
 
     @cached_property
-    def is_hosts_own(self) -> bool:
+    def _is_hosts_own(self) -> bool:
         """Whether this process is a host of that container. A run's job id means nothing to any other."""
         return os.path.realpath(self.home.root) == os.path.realpath(os.environ.get("TASKLETS_HOME", "/"))
+
+    def caller(self) -> int | None:
+        """The job of that container on whose behalf this code runs, in a host or in a process of the run."""
+        if (run := current_run.get()) is None:
+            return marked_job(self.home.root)
+        is_live = run.job_id > 0 and not getattr(run, "over", False)
+        return run.job_id if is_live and self._is_hosts_own else None
 
     def __str__(self) -> str:
         return f"The container in {self.home.root}"

@@ -30,7 +30,7 @@ class Link:
 
     def request(self, method: str, parameters: dict[str, Any]) -> Any:
         self._number += 1
-        request = Request(method, parameters, self._sender, self._number, self._endpoint.is_hosts_own)
+        request = Request(method, parameters, self._sender, self._number, self._endpoint.caller())
         while True:
             try:
                 reply = self._exchange(request)

@@ -28,7 +28,7 @@ class _Pending(NamedTuple):
 
 class Multiplexer:
     def __init__(self, endpoint: Endpoint, for_run: bool) -> None:
-        self._endpoint, self._for_run = endpoint, for_run and endpoint.is_hosts_own
+        self._endpoint, self._for_run = endpoint, for_run
         self._numbers = count(1)
         self._idle_senders: deque[str] = deque()
         #: By request number. Whoever takes an entry out is the one to settle it.
@@ -51,7 +51,8 @@ class Multiplexer:
             sender = self._idle_senders.pop()
         except IndexError:
             sender = new_sender()
-        request = Request(method, parameters, sender, next(self._numbers), self._for_run)
+        caller = self._endpoint.caller() if self._for_run else None
+        request = Request(method, parameters, sender, next(self._numbers), caller)
         answer: Future[Any] = Future()
         self._pending[request.number] = _Pending(request, answer)
         answer.add_done_callback(lambda _: self._forget(request))

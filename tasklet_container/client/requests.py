@@ -5,7 +5,6 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from ..model.context import current_run
 from ..model.encoding import encode
 from ..model.errors import Unavailable
 from .endpoint import Endpoint
@@ -28,13 +27,12 @@ class Request:
     """A resend takes effect once, provided that its sender has no other request in flight."""
 
     def __init__(
-        self, method: str, parameters: dict[str, Any], sender: str, number: int, for_run: bool
+        self, method: str, parameters: dict[str, Any], sender: str, number: int, caller: int | None
     ) -> None:
-        """`for_run` says that the request is made on behalf of the current run, if there is one."""
+        """`caller` is the job on whose behalf the request is made."""
         parameters["sender"], parameters["number"] = sender, number
-        run = current_run.get()
-        if for_run and run is not None and run.job_id > 0 and not getattr(run, "over", False):
-            parameters["caller"] = run.job_id
+        if caller:
+            parameters["caller"] = caller
         self.method, self.sender, self.number, self._parameters = method, sender, number, parameters
         self.line = request_line(number, method, parameters)
         timeout = parameters.get("timeout")

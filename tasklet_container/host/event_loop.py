@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from . import stacks
+from . import stacks, workdir
 from .runs import HostRun
 
 
@@ -17,6 +17,7 @@ class EventLoop:
         self.thread.start()
 
     def _serve(self) -> None:
+        workdir.prepare_thread()
         asyncio.set_event_loop(self._loop)
         while True:
             with suppress(BaseException):  # `sys.exit` in a stray task must not end every other run.
@@ -39,6 +40,8 @@ class EventLoop:
                 failure = error
             finally:
                 coroutine.close()
+                if run.workdir:
+                    workdir.leave(run)
                 ended.release()
 
         self._loop.call_soon_threadsafe(self._loop.create_task, body())

@@ -1,5 +1,7 @@
 """From a plugin's code to its tasklets, or to the file and line that kept it from loading."""
 
+import _thread
+import sys
 import traceback
 from typing import Any
 
@@ -11,9 +13,14 @@ from .importer import import_target
 
 def load(code: Code, settings: dict[str, Any]) -> LoadedPlugin:
     """The importer must have been installed for `code`. Raises only `LoadError`."""
+    sys.argv = sys.argv[:1]  # A script's `parse_args()` must not read this program's own arguments.
+    start_thread = _thread.start_new_thread
     try:
         extensions = {extension.name: import_target(extension) for extension in code.extensions}
-        return load_plugin(code.plugin.name, import_target(code.plugin), settings, extensions)
+        module = import_target(code.plugin)
+        if _thread.start_new_thread is not start_thread:
+            _refuse_green_threads(code)
+        return load_plugin(code.plugin.name, module, settings, extensions)
     except LoadError:
         raise
     except SyntaxError as error:
@@ -30,6 +37,18 @@ def load(code: Code, settings: dict[str, Any]) -> LoadedPlugin:
         outside = [frame for frame in frames if "tasklet_container" not in frame.filename]
         place = [(frame.filename, frame.lineno) for frame in own or outside] or [(code.plugin.origin, None)]
         raise LoadError(_cause(error), *place[-1]) from error
+
+
+def _refuse_green_threads(code: Code) -> None:
+    """Profilers and tracers also wrap the start of a thread, and those do no harm."""
+    library = getattr(_thread.start_new_thread, "__module__", "").partition(".")[0]
+    if patch := {"gevent": "patch_all()", "eventlet": "monkey_patch()"}.get(library):
+        raise LoadError(
+            f"{library}'s {patch} replaced threads during the import, and jobs need real ones. "
+            "Call it inside a tasklet that has isolated=True",
+            code.plugin.origin,
+            None,
+        )
 
 
 def _cause(error: BaseException) -> str:

@@ -16,14 +16,17 @@ from ..model.messages import Load, LogChunk, Stop
 from ..model.secrets import Masker, Secret, masker_for
 from ..model.signals import Abort, Cancelled, Defer
 from . import stacks
+from .hints import with_isolation_hint
 from .output import LogBuffer
 
 if TYPE_CHECKING:
     from asyncio import Task
+    from codecs import IncrementalDecoder
 
     from ..client.container import Container
     from .children import Children
     from .event_loop import EventLoop
+    from .workdir import Workdir
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
 
@@ -41,6 +44,11 @@ class HostRun(Run):
     stack: str | None = None
     log: LogBuffer | None = None
     children: Children | None = None
+    #: Its folder and umask, and its `sys.stdout` and `sys.stderr`, once they may differ from the plugin's.
+    workdir: Workdir | None = None
+    streams: dict[str, Any] | None = None
+    #: For the bytes that it writes to `sys.stdout.buffer`.
+    decoder: IncrementalDecoder | None = None
     task: Task[None] | None = None
     reported: object = None
     #: Where the coroutine that a `def` returned is running.
@@ -124,6 +132,7 @@ class HostRun(Run):
                     self._add_result(ending, error.result)
             else:
                 self.write(trace := self._traceback(error))
+                text = with_isolation_hint(text, error)
             ending.error = Error(
                 Outcome.FAILED, type(error).__name__, self.clean(text)[:_LONGEST_MESSAGE], trace
             )
@@ -140,7 +149,14 @@ class HostRun(Run):
     def _was_cut_short(self, stop: Stop) -> bool:
         """A run that returns in time, and never learnt of the stop, has done all of its work."""
         task_was_cancelled = self.task is not None and self.task.cancelling() > 0
-        return self.saw_cancel or task_was_cancelled or stop.force or stop.outcome is Outcome.HUNG
+        lost_processes = self.children is not None and self.children.were_signalled
+        return (
+            self.saw_cancel
+            or task_was_cancelled
+            or lost_processes
+            or stop.force
+            or stop.outcome is Outcome.HUNG
+        )
 
     def _add_result(self, ending: Ending, value: object) -> None:
         try:

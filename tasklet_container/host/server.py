@@ -138,7 +138,7 @@ class Host:
         except LoadError as error:
             self._send(m.LoadFailed(_cleaned(error.cause)[:4000], error.file, error.line))
             return
-        capture.catch_logging()
+        capture.set_baseline()
         if any(runnable.is_async for runnable in self.runnables.values()):
             from .event_loop import EventLoop
 
@@ -257,8 +257,8 @@ class Host:
                 self.event_loop.cancel(run)
             if stop.force:
                 answer.forced = self._force_async(run, answer) if is_async else self._force(worker, run)
-                if run.children:
-                    run.children.kill_soon()
+            if run.children and (is_first or stop.force):
+                run.children.stop_soon(stop.force)
             answer.stack = run.stack and run.clean(run.stack)
             self._report_progress({worker: run})
         self._send(answer)

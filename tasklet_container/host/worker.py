@@ -7,17 +7,21 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterable
+from contextvars import Context
+from math import inf
 from time import monotonic, sleep, time
 from typing import TYPE_CHECKING, NoReturn
 
 from ..model.context import current_run
 from ..model.jobs import ClaimedRun, Ending, Outcome
 from ..model.journal import Page
-from ..model.messages import HandOver, LogChunk, News
+from ..model.messages import HandOver, LogChunk, News, Stop
 from ..model.signals import Cancelled
+from . import streams, workdir
 from .runs import HostRun
 
 if TYPE_CHECKING:
+    from .children import Children
     from .server import Host
 
 IDLE_SECONDS = 60.0
@@ -25,6 +29,8 @@ IDLE_SECONDS = 60.0
 BUDGET = 0.02
 #: The container may send a scheduled job a little ahead of its slot, so that it starts on time.
 _FURTHEST_AHEAD = 0.3
+#: What a cancelled run's processes get between SIGTERM and SIGKILL, unless its tasklet names a grace.
+_GRACE = 5.0
 _is_fork = False
 
 
@@ -52,7 +58,7 @@ class Worker(threading.Thread):
         self.tickets: deque[ClaimedRun] = deque()
         self._endings: list[Ending] = []
         self._logs: list[LogChunk] = []
-        self._raised_in = False
+        self._raised_in = self._only_children_left = False
         self._wake = threading.Lock()
         self._wake.acquire()
 
@@ -62,11 +68,11 @@ class Worker(threading.Thread):
         self._wake.release()
 
     def run(self) -> None:
+        workdir.prepare_thread()
         while True:
             if self._wake.acquire(timeout=IDLE_SECONDS):
                 self.page.open(self._id, threading.get_ident())
                 self._work(self._lanes)
-                current_run.set(None)
                 self.host.report(self, self._id)
                 self.page.rest()
             elif self.host.let_go(self):
@@ -92,19 +98,17 @@ class Worker(threading.Thread):
                 continue
             if slot:
                 run.scheduled_for, run.zone = slot, claimed.zone
-            current_run.set(run)
+            context = Context()
+            context.run(current_run.set, run)
             started = time()
             try:
                 try:
                     page.start(claimed.job, since)
                     runnable = runnables[name]
-                    value = (
-                        runnable.call_with_first(claimed.arguments, run)
-                        if is_payload
-                        else runnable.call(claimed.arguments, run)
-                    )
+                    call = runnable.call_with_first if is_payload else runnable.call
+                    value = context.run(call, claimed.arguments, run)
                     if runnable.is_async:
-                        value = self.host.event_loop.wait_for(value, run)
+                        value = context.run(self.host.event_loop.wait_for, value, run)
                 finally:
                     self._leave_body()
                 took = monotonic() - since
@@ -115,9 +119,11 @@ class Worker(threading.Thread):
                 ending = run.raised(error, started, started + took)
             spent += took
             value = None
-            if run.children or run.log:
-                self._close_output(run)
+            if run.children or run.log or run.streams:
+                context.run(self._close_output, run)
             run.over = True
+            if run.workdir:
+                workdir.leave(run)
             self._endings.append(ending)
             if not tickets:
                 return
@@ -130,26 +136,40 @@ class Worker(threading.Thread):
         if _is_fork:
             _end_fork()
         with self.guard:
-            self.current = None
+            run, self.current = self.current, None
             if self._raised_in:
                 self._raised_in = False
                 raise_in(self.ident, None)
+        if run and run.stop and run.children:
+            self._outlast_children(run, run.children, run.stop)
 
     def _close_output(self, run: HostRun) -> None:
+        if run.streams:
+            streams.flush(run)
         if run.children:
-            if run.stop and run.stop.with_stack:
-                run.children.kill()
-            run.children.finish()
+            run.children.close_output()
         with self.reporting:
             self._logs += run.drain(last=True)
+
+    def _outlast_children(self, run: HostRun, children: Children, stop: Stop) -> None:
+        """The run is current again meanwhile, so that its log flows and a forced stop finds it."""
+        limit = self.host.runnables[run.tasklet].description.hung_after
+        # The container forces an overdue run when its grace is over. No force follows a plain cancel.
+        grace = 0 if stop.force else inf if stop.with_stack else limit.grace if limit else _GRACE
+        with self.guard:
+            self.current, self._only_children_left = run, True
+        children.end(grace)
+        with self.guard:
+            self.current, self._only_children_left = None, False
 
     def force(self, run: HostRun, exception: type[BaseException]) -> bool:
         """False where the run has ended meanwhile."""
         with self.guard:
-            if self.current is run:
+            in_body = self.current is run and not self._only_children_left
+            if in_body:
                 self._raised_in = True
                 raise_in(self.ident, exception)
-            return self.current is run
+            return in_body
 
     def has_news(self) -> bool:
         return bool(self.tickets or self._endings)

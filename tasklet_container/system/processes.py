@@ -62,26 +62,37 @@ def _read_entry(pid: int) -> Entry | None:
     return Entry(process, parent, None)
 
 
-_reading = threading.Lock()
-_latest: ProcessTable | None = None
-
-
-def read_table() -> ProcessTable:
+class _SharedReader:
     """Threads that ask at once share one reading, so that stopping many runs costs little more than one."""
-    global _latest
-    asked_at = monotonic()
-    with _reading:
-        if _latest is None or _latest.read_at < asked_at:
-            _latest = ProcessTable()
-        return _latest
+
+    def __init__(self) -> None:
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self._changed, self._is_reading = threading.Condition(), False
+        self._latest: ProcessTable | None = None
+
+    def read(self) -> ProcessTable:
+        asked_at = monotonic()
+        with self._changed:
+            while self._latest is None or self._latest.read_at < asked_at:
+                if not self._is_reading:
+                    self._is_reading = True
+                    break
+                self._changed.wait()
+            else:
+                return self._latest
+        try:
+            self._latest = table = ProcessTable()
+            return table
+        finally:
+            with self._changed:
+                self._is_reading = False
+                self._changed.notify_all()
 
 
-def _after_fork() -> None:
-    global _reading
-    _reading = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+read_table = _SharedReader().read
 
 
 class ProcessTree:

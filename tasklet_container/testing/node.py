@@ -4,6 +4,7 @@ The control socket's commands take it for their node, their profile and their pl
 attributes that they read.
 """
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext
@@ -61,6 +62,7 @@ class Node:
         self.accepting = self.stopping = self.runs_services = False
         with ExitStack() as cleanup:
             cleanup.enter_context(importable(code))
+            cleanup.callback(setattr, sys, "argv", sys.argv)
             self._runnables = loading.load(code, own).tasklets
             self.module = importer.import_target(code.plugin)
             declared = [runnable.description for runnable in self._runnables.values()]

@@ -60,7 +60,7 @@ def test_a_stopped_run_takes_its_shell_and_the_sleepers_with_it(bare_rig, how):
 
         @hung_after("1s", grace=0.1, without_progress=True)
         def spawn(monitor):
-            script = "sleep 3600 & a=$!; sleep 3600 & echo $$ $a $! > pids; wait"
+            script = "trap '' TERM; sleep 3600 & a=$!; sleep 3600 & echo $$ $a $! > pids; wait"
             shell = subprocess.Popen(script, shell=True)
             while not Path("gate").exists():
                 monitor.worked()

@@ -257,3 +257,17 @@ def test_a_plugin_is_named_by_path_entry_point_or_module(tmp_path, monkeypatch):
         with Sandbox(source) as box:
             assert box.call("say") == "patched"
     del sys.modules["greeter"]
+
+
+def test_a_run_finds_its_monitor_and_sees_no_arguments_of_the_tests(sandbox_of):
+    sandbox = sandbox_of(
+        """
+        import sys
+
+        @tasklet
+        async def own_job():
+            return [Monitor.current().job_id, sys.argv[1:]]
+        """
+    )
+    job = sandbox.tasklet("own_job").submit()
+    assert job.result() == [job.id, []]

@@ -92,7 +92,7 @@ async def follow(
         if (
             not (page["text"] or page["more"] or job.finished_at)
             and _mark(job) == seen
-            and await within(future, timeout)
+            and await outwait(call, future, timeout)
         ):
             [job] = await explained(call, look)
     done = bool(job.finished_at) and not page["more"]
