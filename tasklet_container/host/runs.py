@@ -172,7 +172,12 @@ class HostRun(Run):
             ending.result_secrets = self._masker().found_in(searchable(ending.result))
 
     def _traceback(self, error: BaseException) -> str:
-        return self.clean(stacks.of_error(error))[-_LONGEST_TRACEBACK:]
+        """Long messages are shortened first, or one of them would push the whole stack out."""
+        parts = (
+            part if len(part) <= _LONGEST_MESSAGE else f"{part[:_LONGEST_MESSAGE]}... (shortened)\n"
+            for part in map(self.clean, stacks.of_error(error))
+        )
+        return "".join(parts)[-_LONGEST_TRACEBACK:]
 
     def _masker(self) -> Masker:
         return masker_for((*self.setup.secrets, *Secret.outside_runs.copy().values(), *self.secrets))

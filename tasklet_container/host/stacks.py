@@ -19,11 +19,12 @@ def _without_machinery(stack: StackSummary) -> StackSummary:
     return StackSummary.from_list(kept) if kept else stack
 
 
-def of_error(error: BaseException) -> str:
+def of_error(error: BaseException) -> Iterator[str]:
+    """The traceback in parts: each frame is one, and so is each message."""
     own = error.__traceback__
     while own and own.tb_frame.f_code.co_filename.startswith(_MACHINERY):
         own = own.tb_next
-    return "".join(TracebackException(type(error), error, own or error.__traceback__).format())
+    return TracebackException(type(error), error, own or error.__traceback__).format()
 
 
 def of_thread(thread: int | None) -> str:

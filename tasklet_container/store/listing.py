@@ -6,10 +6,9 @@ from fnmatch import fnmatchcase
 from heapq import nlargest, nsmallest
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from ..model.jobs import STATES, JobState
-from . import views
 from .catalog import Lane
 from .claims import ANY_PRIORITY
 from .database import Database, Row
@@ -17,8 +16,6 @@ from .schema import BLOCKED
 from .transaction import TALLY
 
 NEWEST = 1 << 62
-#: A text search reads this many jobs, and says where to go on.
-SEARCHED_AT_ONCE = 2000
 #: Up to this many jobs are sifted for an actor's. Past it, the actor's own are sifted for their state.
 _SIFTED = 5000
 #: A part of the index `jobs_by_state`, as a row of `r`.
@@ -169,33 +166,6 @@ def _ranks(db: Database, state: int, lane: int) -> list[int]:
         f" SELECT ({following} n) FROM p WHERE n IS NOT NULL) SELECT n FROM p WHERE n IS NOT NULL",
         state, lane, state, lane,
     )  # fmt: skip
-
-
-def search(
-    db: Database, selection: Selection, text: str, limit: int, before: int
-) -> tuple[list[int], int | None]:
-    """Jobs that mention the text, and where to go on. Values are searched as they are shown: masked."""
-    page, needle, found = find(db, selection, SEARCHED_AT_ONCE, before), text.lower().encode(), []
-    small = "CASE WHEN octet_length({0}) < 4096 THEN {0} END".format
-    for job, tasklet, unique, asked_by, label, report, result, arguments in db.run(
-        f"SELECT j.id, tasklet, unique_key, asked_by, label, report, {small('result')}, {small('arguments')}"
-        " FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC",
-        db.ids(page),
-    ):
-        plain = f"{tasklet}\n{unique or ''}\n{asked_by}\n".encode() + (label or b"")
-        if needle in plain.lower() or (
-            any(needle in part.lower() for part in (report, result, arguments) if part)
-            and needle in _as_shown(db, job).lower()
-        ):
-            found.append(job)
-            if len(found) == limit:
-                return found, job
-    return found, page[-1] if len(page) == SEARCHED_AT_ONCE else None
-
-
-def _as_shown(db: Database, job: int) -> bytes:
-    views_of = views.jobs(db, [job], 0)
-    return json.encode([(v.arguments, v.payload, v.result, v.error, v.warnings, v.message) for v in views_of])
 
 
 def batches(db: Database, limit: int, before: int) -> list[int]:

@@ -10,7 +10,7 @@ from msgspec import json
 
 from ..model.jobs import STATES, Report
 from ..model.secrets import mask
-from . import listing
+from . import listing, views
 from .catalog import Lane
 from .database import Database
 from .schema import WHOLE_ARGUMENTS
@@ -91,6 +91,17 @@ def _told(stored: bytes) -> str:
     return "\n".join(lines)
 
 
+def _shows(
+    query: _Query, label: bytes | None, report: bytes | None, arguments: bytes | None, result: bytes | None
+) -> bool:
+    if report and query.is_in_text(_told(report)):
+        return True
+    given = json.decode(arguments or b"{}")
+    if result:
+        result = views.masked_result(result, json.decode(report or b"{}", type=Report), given) or result
+    return query.is_in_value([given, *(json.decode(each) for each in (label, result) if each)])
+
+
 def page(
     db: Database,
     selection: listing.Selection,
@@ -148,13 +159,9 @@ def _search(db: Database, jobs: Sequence[int], text: str, limit: int, most_bytes
     for job, report in db.run("SELECT job, report FROM runs WHERE job IN [?]", db.ids(taken)):
         if report and query.may_be_in(report) and query.is_in_text(_told(report)):
             found.add(job)
-    for job, names, label, report, arguments, result in db.run(_CONTENTS, db.ids(taken)):
-        values = [each for each in (label, arguments, result) if each]
+    for job, names, *parts in db.run(_CONTENTS, db.ids(taken)):
         if query.is_in_text(names) or (
-            query.may_be_in(b" ".join((report or b"", *values)))
-            and (
-                query.is_in_value([*map(json.decode, values)]) or (report and query.is_in_text(_told(report)))
-            )
+            query.may_be_in(b" ".join(filter(None, parts))) and _shows(query, *parts)
         ):
             found.add(job)
     ids = sorted(found, reverse=True)[:limit]

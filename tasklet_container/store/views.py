@@ -116,14 +116,14 @@ def _view(row: Row, whole_result: bool, whole_payload: bool = False) -> JobView:
         view.payload = (Raw(arguments) if arguments else None) if whole_payload else mask(value)
     else:
         view.arguments = mask(value)
-    if result and not whole_result and (masked := _masked_result(result, report, value)):
+    if result and not whole_result and (masked := masked_result(result, report, value)):
         view.result, view.result_hidden = Raw(masked), True
     if label:
         view.name, view.note = json.decode(label)
     return view
 
 
-def _masked_result(result: bytes, report: Report, arguments: Any) -> bytes | None:
+def masked_result(result: bytes, report: Report, arguments: Any) -> bytes | None:
     """The result as listings and pages show it, or None where there is nothing to mask."""
     secrets = [*report.result_secrets, *secrets_in(arguments)]
     if not (secrets or b"://" in result or may_name_a_secret(result.decode())):

@@ -93,10 +93,11 @@ def fields_of(tasklet: dict[str, Any]) -> list[Field]:
     for parameter in _parameters(tasklet):
         name, shape, blanks = parameter.name, whole_shape(parameter), _blanks(parameter)
         control, choices = _CONTROLS.get(shape.kind, "text"), _choices(shape)
+        is_hidden = is_secret(name) or () in parameter.secrets
         default = "" if parameter.default is None else _text(mask({name: parameter.default})[name])
         fields.append(
             Field(
-                name, "password" if is_secret(name) and shape.kind != "bool" else control,
+                name, "password" if is_hidden and shape.kind != "bool" else control,
                 "" if shape.kind == "choice" else shape_words(shape), blanks[0] == "not given",
                 choices.get(default, default), choices, blanks, parameter.help or _HINTS.get(shape.kind, ""),
             )
@@ -115,10 +116,10 @@ def read_run_form(tasklet: dict[str, Any], form: FormData) -> tuple[dict[str, An
         blank = typed.pop(f"blank.{name}", _blanks(parameter)[0])
         with noting(errors, f"arg.{name}"):
             if text:
-                value = apply_at(name, make_check(whole_shape(parameter)), text, None)
+                value = _checked(parameter, text)
                 if zone and whole_shape(parameter).kind == "datetime":
-                    value = _in_zone(value, zone)
-                arguments |= value if parameter.passing == "**" else {name: value}
+                    text = _in_zone(value, zone)
+                arguments |= value if parameter.passing == "**" else {name: text}
             elif blank in _BLANKS:
                 arguments[name] = _BLANKS[blank]
             elif _must_be_given(parameter):
@@ -130,6 +131,15 @@ def read_run_form(tasklet: dict[str, Any], form: FormData) -> tuple[dict[str, An
     with noting(errors, "delay"):
         to_seconds((delay := typed.get("delay", "").strip()) or 0)
     return {"kwargs": arguments, "options": {"delay": delay or None}}, errors
+
+
+def _checked(parameter: Parameter, text: str) -> Any:
+    try:
+        return apply_at(parameter.name, make_check(whole_shape(parameter)), text, None)
+    except Misfit as misfit:
+        if parameter.secrets:
+            misfit.got = ()
+        raise
 
 
 def _in_zone(text: str, zone: str) -> str:

@@ -35,7 +35,7 @@ Level = IntEnum("Level", "LOW HIGH")
 @tasklet
 def typed(
     count: int | None = 5, size: int = 1, title: str = "untitled", body: str = "", level: Level = Level.LOW,
-    at: datetime | None = None, password: str = "default-password",
+    at: datetime | None = None, password: str = "default-password", pin: Secret = "",
 ):
     return [count, size, title, body, level.name, at, password[::-1]]
 
@@ -62,7 +62,7 @@ def steps(name: str, count: int = 1, *, monitor: Monitor):
 @tasklet
 def login(password: str):
     print("using", password)
-    return {"token": "issued-token-1"}
+    return {"token": "issued-token-1", "echo": password}
 
 @run_cron("30 2 * * *")
 def nightly():

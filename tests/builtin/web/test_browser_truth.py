@@ -20,10 +20,11 @@ def test_what_has_gone_leaves_the_page_even_while_it_is_focused_or_selected(page
     web.rig.plugin("mended", "@tasklet\ndef works(): pass")
     expect(error).not_to_be_attached()
 
-    job = web.submit("fail", "bell\a escape\x1b turn\u202e").wait()
+    job = web.submit("fail", "bell\a escape\x1b turn\u202e" + "x" * 24_000).wait()
     visit(page, f"/jobs/{job.id}")
     for part in ("#error", ".alert.warning", "#progress"):
         expect(page.locator(part)).to_contain_text(r"bell\x07 escape\x1b turn\u202e")
+    expect(page.locator("#traceback")).to_contain_text('work.py", line')
     web.container.request("delete", ids=[job.id])
     expect(page.locator("#refusal")).to_contain_text(f"There is no job {job.id}")
 

@@ -43,6 +43,7 @@ def test_secrets_are_masked_and_cannot_be_searched_for(web):
     for path in (f"/jobs/{job.id}", f"/jobs/{job.id}/log.txt", "/jobs", "/tasklets/default/work.export"):
         assert not re.search("hunter2-pw|issued-token-1|default-key-1", web.page(path)), path
     assert listed(web.page("/jobs?q=hunter2")) == listed(web.page("/jobs?q=issued-token")) == []
+    assert re.search('name="arg.pin"[^>]* type="password"', web.page("/tasklets/default/work.typed"))
     refused = web.act("run", profile="default", tasklet="export", **{"arg.api_key": "typed-key-1"})
     assert refused.status == 400 and "typed-key-1" not in refused.text
 
