@@ -4,10 +4,14 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 
 from tasklet_container import Abort, Container, Monitor, hung_after, run_every
+
+#: Finding the expired jobs can read the whole store, so many are listed at once, and deleted in steps.
+_LISTED_AT_ONCE, _STEP = 100_000, 1000
 
 
 @dataclass
@@ -18,33 +22,49 @@ class Settings:
 @run_every(minutes=10)
 @hung_after(minutes=10, without_progress=True)
 def prune(monitor: Monitor, settings: Settings) -> dict[str, int]:
-    """Delete finished jobs past their age or count, in small steps, and give the space back."""
+    """Delete finished jobs past their age, count or size, in small steps, and give the space back."""
     container, pruned = monitor.container, 0
     monitor.begin("Pruning")
-    while ids := container.request("expired"):
-        monitor.check()
-        if settings.archive:
-            ids = _archive(container, ids, settings.archive)
-        deleted = container.request("prune", ids=ids)
+    while True:
+        deleted = _prune_expired(monitor, settings)
         pruned += deleted
-        monitor.worked(deleted)
-    container.request("tidy")
+        container.request("tidy")
+        # Under load more jobs are always expiring. A handful of them can wait for the next prune.
+        if deleted < _STEP:
+            break
     while container.request("reclaim"):
         monitor.check()
         monitor.status("Giving space back")
     return {"pruned": pruned}
 
 
+def _prune_expired(monitor: Monitor, settings: Settings) -> int:
+    container, listed_at, pruned = monitor.container, monotonic(), 0
+    expired = container.request("expired", limit=_LISTED_AT_ONCE)
+    while ids := expired[:_STEP]:
+        monitor.check()
+        if settings.archive:
+            ids = _archive(container, ids, settings.archive)
+        del expired[: len(ids)]
+        # A job that has been retried since it was listed has a new result, and must stay.
+        deleted = container.request("prune", ids=ids, finished_for=monotonic() - listed_at)
+        pruned += deleted
+        monitor.worked(deleted)
+    return pruned
+
+
 def _archive(container: Container, ids: list[int], folder: Path) -> list[int]:
-    """Returns the jobs that are now safe on disk."""
+    """Returns the first of the ids, as far as their jobs are now safe on disk."""
     jobs = container.request("export", ids=ids)
+    if not jobs:  # Someone has deleted them meanwhile.
+        return ids
     try:
         _append(jobs, folder.expanduser())
     except OSError as error:
         raise Abort(
             f"Pruning has stopped, as keep.archive ({folder}) cannot be written: {error.strerror}"
         ) from None
-    return [job["id"] for job in jobs]
+    return ids[: ids.index(jobs[-1]["id"]) + 1]
 
 
 def _append(jobs: list[object], folder: Path) -> None:

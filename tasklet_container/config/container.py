@@ -35,6 +35,7 @@ class KeepSettings(Struct, frozen=True):
     succeeded: float = 7 * _DAY
     failed: float = 30 * _DAY
     jobs: int = 1_000_000
+    bytes: int = 5 * 1024 * _MB
     #: A folder for JSON Lines, as written: it may be relative to the home.
     archive: str | None = None
 
@@ -160,6 +161,7 @@ def _keep(element: Element) -> KeepSettings:
         "succeeded": read.duration,
         "failed": read.duration,
         "jobs": read.whole(0),
+        "bytes": read.size,
         "archive": read.text,
     }
     return KeepSettings(**read.fields(element, readers))

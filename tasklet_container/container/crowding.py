@@ -1,5 +1,6 @@
 """Pruning ahead of its schedule, when jobs finish so fast that ten minutes' worth would fill the disk."""
 
+from ..config.container import KeepSettings
 from ..store import intake, retention
 from ..store.catalog import Lane
 from ..store.transaction import Transaction
@@ -10,7 +11,11 @@ _PRUNE = Lane(PROFILE, "housekeeping.prune", "demand")
 _AT_MOST_EVERY = 10.0
 
 
-def prune_if_crowded(tx: Transaction, most: int) -> None:
-    if retention.is_crowded(tx.db, most) and not tx.catalog.is_suspended(_PRUNE[:2]):
-        job = intake.NewJob(_PRUNE, b"{}", unique="housekeeping.prune", unique_for=_AT_MOST_EVERY)
-        intake.add(tx, [job], "keep.jobs")
+def prune_if_crowded(tx: Transaction, keep: KeepSettings) -> None:
+    if not tx.catalog.is_suspended(_PRUNE[:2]) and (setting := retention.limit_passed(tx, keep)):
+        # After the delay, the batches that have just crowded the store may go too.
+        job = intake.NewJob(
+            _PRUNE, b"{}", delay=retention.TIME_TO_FETCH, unique="early", unique_for=_AT_MOST_EVERY
+        )
+        if not intake.add(tx, [job], setting).borrowed:
+            tx.memory.bytes_added = 0

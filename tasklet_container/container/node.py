@@ -86,7 +86,7 @@ class Node:
             self.engine.poke()
         elif self.engine.writer.measures and self.engine.round_age < self._pace:
             self.engine.insist(self.engine.writer.measures.save)
-            self.engine.insist(lambda tx: prune_if_crowded(tx, self.settings.keep.jobs))
+            self.engine.insist(lambda tx: prune_if_crowded(tx, self.settings.keep))
         if monotonic() > self._clean_at:
             self._clean_at = monotonic() + CLEAN_INSTALLS_EVERY
             from .discovery.requirements import remove_unused

@@ -8,13 +8,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct, json
 
-from ..model.errors import NotFound
+from ..model.errors import InvalidInput, NotFound
+from . import causes
 from .database import Database
-from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
+from .schema import BLOCKED, DOOMED, PENDING, READY, RUNNING
 from .transaction import Transaction
 
 WAKES_AT_ONCE = 5000
-_ENDED_AS = {FAILED: "failed", CANCELLED: "was cancelled"}
+#: Each pair of a job and a cause is a row, so many jobs after many causes would hold up the store.
+MOST_PAIRS = 1_000_000
 
 
 class Ties(Struct, frozen=True, omit_defaults=True):
@@ -112,76 +114,39 @@ def leave_locks(tx: Transaction, turns: Sequence[tuple[str, int]]) -> None:
     shift(tx, ((job, -n) for job, n in promoted.items()))
 
 
-def standing(tx: Transaction, cause: int) -> dict[int, str | bool]:
-    """For a job, or a batch and those it borrowed: False if unfinished, True if succeeded, else why not."""
-    db = tx.db
-    if (state := db.value("SELECT state FROM jobs WHERE id = ?", cause)) is not None:
-        if state < SUCCEEDED:
-            db.run("UPDATE jobs SET awaited = 1 WHERE id = ?", cause)
-        return {cause: job_verdict(cause, state)}
-    if (borrowed := db.value("SELECT borrowed FROM batches WHERE id = ?", cause)) is None:
-        raise NotFound(f"There is no job or batch {cause} to wait for")
-    found = {cause: batch_verdict(tx, cause)}
-    for job in set(json.decode(borrowed).values()):
-        if not cause < job <= db.value("SELECT last_job FROM batches WHERE id = ?", cause):
-            found |= standing(tx, job) if db.run("SELECT 1 FROM jobs WHERE id = ?", job) else {}
-    return found
-
-
-def job_verdict(job: int, state: int) -> str | bool:
-    return f"job {job} {_ENDED_AS[state]}" if state in _ENDED_AS else state == SUCCEEDED
-
-
-def batch_verdict(tx: Transaction, batch: int) -> str | bool:
-    tx.flush()
-    rows = tx.db.run("SELECT queued + running, failed + cancelled FROM tallies WHERE scope = ?", -batch)
-    unfinished, unsuccessful = rows[0] if rows else (0, 0)
-    if unfinished:
-        return False
-    return f"{unsuccessful} of the jobs of batch {batch} did not succeed" if unsuccessful else True
-
-
 def tie(
     tx: Transaction, tied: Sequence[tuple[int, Ties]], returning: bool = False
 ) -> tuple[Counter[int], dict[int, str]]:
     """Enter jobs in their locks and waits. Returns their blockers, and those whose cause has failed."""
+    verdicts = _verdicts_on_causes(tx, [ties for _, ties in tied], returning)
     turns = [(name, job) for job, ties in tied for name in ties.locks]
     blockers = join_locks(tx, turns, returning) if turns else Counter()
-    known: dict[int, dict[int, str | bool]] = {}
-    waits: dict[tuple[int, int], int] = {}
+    waits: list[causes.Wait] = []
     doomed: dict[int, str] = {}
-    for job, ties in tied:
-        for needs_success, named in enumerate((ties.after_finished, ties.after)):
-            for name in named:
-                if name not in known:
-                    known[name] = _standing_or_gone(tx, name) if returning else standing(tx, name)
-                for cause, verdict in known[name].items():
-                    if verdict is False:
-                        waits[cause, job] = needs_success
-                    elif needs_success and isinstance(verdict, str):
-                        doomed[job] = verdict
-    if waits:
-        rows = [(*pair, needs_success) for pair, needs_success in waits.items()]
-        tx.db.each(
-            "cause INT, job INT, needs INT",
-            rows,
-            "INSERT INTO waits SELECT * FROM r WHERE true ON CONFLICT DO NOTHING",
-        )
-        blockers.update(job for _, job in waits)
+    for job, ties in tied if verdicts else ():
+        needed = dict.fromkeys(ties.after_finished, False) | dict.fromkeys(ties.after, True)
+        for cause, needs_success in needed.items():
+            if cause not in verdicts:
+                continue
+            waits.append(wait := causes.Wait.on(cause, verdicts[cause], job, needs_success))
+            if wait.outcome == PENDING:
+                blockers[job] += 1
+            elif wait.outcome == DOOMED:
+                doomed[job] = str(verdicts[cause])
+    causes.record(tx, waits)
     return blockers, doomed
 
 
-def _standing_or_gone(tx: Transaction, cause: int) -> dict[int, str | bool]:
-    try:
-        return standing(tx, cause)
-    except NotFound:
-        return {}
-
-
-def release_waits(tx: Transaction, verdicts: dict[int, str | bool]) -> dict[int, str]:
-    """Unblock what waited for these finished causes. Returns the jobs to cancel instead, with why."""
-    rows = tx.db.run(
-        "DELETE FROM waits WHERE cause IN [?] RETURNING cause, job, needs_success", tx.db.ids(list(verdicts))
-    )
-    shift(tx, ((job, -n) for job, n in Counter(row[1] for row in rows).items()))
-    return {job: why for cause, job, needs in rows if needs and isinstance(why := verdicts[cause], str)}
+def _verdicts_on_causes(tx: Transaction, all_ties: list[Ties], returning: bool) -> dict[int, causes.Verdict]:
+    """A new job is refused if a cause is gone. For a returning one, `retry` has judged that."""
+    pairs = sum(len(ties.after) + len(ties.after_finished) for ties in all_ties)
+    if not returning and pairs > max(MOST_PAIRS, 10 * len(all_ties)):
+        raise InvalidInput(
+            f"These jobs would follow others in {pairs:,} pairs, and the limit is {MOST_PAIRS:,}. "
+            "Submit the earlier jobs as a batch, and follow that."
+        )
+    named = {cause for ties in all_ties for cause in (*ties.after, *ties.after_finished)}
+    verdicts = causes.watch(tx, named) if named else {}
+    if not returning and (gone := named - verdicts.keys()):
+        raise NotFound(f"There is no job or batch {min(gone)} to wait for")
+    return verdicts

@@ -1,6 +1,6 @@
 """The writer's copy of what rarely changes: lanes, queues, listeners and operators' controls."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -34,14 +34,20 @@ class Catalog:
         self.lanes: dict[int, Lane] = {}
         self.lane_ids: dict[Lane, int] = {}
         self.by_tasklet: dict[TaskletKey, list[int]] = defaultdict(list)
+        #: How many topics each queue has.
+        self.topics: Counter[str] = Counter()
+        self._newest_lane = 0
         #: Every queue, and whether it is suspended.
         self.queues: dict[str, bool] = {}
         self.listeners: dict[str, list[tuple[str, Tasklet]]] = {}
         self.controls: dict[TaskletKey, Control] = {}
 
-    def refresh(self, db: Database, epoch: int) -> None:
+    def refresh(self, db: Database, epoch: int) -> bool:
+        """True if lanes have been freed since the last time."""
+        if were_freed := bool(self.lanes) and db.value("SELECT lanes_freed FROM meta") > self.epoch:
+            self._keep_only(db.column("SELECT id FROM lanes"))
         self.epoch = epoch
-        for lane_id, *fields in db.run("SELECT * FROM lanes WHERE id > ? ORDER BY id", len(self.lanes)):
+        for lane_id, *fields in db.run("SELECT * FROM lanes WHERE id > ? ORDER BY id", self._newest_lane):
             self.add_lane(lane_id, Lane(*fields))
         self.queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
         self.controls = {
@@ -55,6 +61,15 @@ class Catalog:
             tasklet = msgspec.json.decode(stored, type=Tasklet)
             for event in set(tasklet.events):
                 self.listeners.setdefault(event, []).append((profile, tasklet))
+        return were_freed
+
+    def _keep_only(self, lane_ids: list[int]) -> None:
+        """The tables are replaced and not edited, as the event loop may be reading them."""
+        left = Catalog()
+        for lane_id in sorted(self.lanes.keys() & lane_ids):
+            left.add_lane(lane_id, self.lanes[lane_id])
+        self.lanes, self.lane_ids = left.lanes, left.lane_ids
+        self.by_tasklet, self.topics = left.by_tasklet, left.topics
 
     def is_suspended(self, key: TaskletKey) -> bool:
         return key in self.controls and self.controls[key].suspended
@@ -62,3 +77,6 @@ class Catalog:
     def add_lane(self, lane_id: int, lane: Lane) -> None:
         self.lanes[lane_id], self.lane_ids[lane] = lane, lane_id
         self.by_tasklet[lane.profile, lane.tasklet].append(lane_id)
+        self._newest_lane = lane_id
+        if lane.topic and not lane.tasklet:
+            self.topics[lane.queue] += 1

@@ -11,7 +11,7 @@ from msgspec import json, structs
 
 from ..model.jobs import Ending, Error, Outcome, Report
 from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
-from . import blocking, events
+from . import blocking, causes, events
 from .catalog import Lane
 from .claims import NO_POLICY
 from .database import Row
@@ -19,6 +19,8 @@ from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
 from .transaction import Runs, Transaction
 
 ASKED, FORCED = 1, 2  # The stored cancel request.
+#: How many of its earlier runs a job keeps. One that defers itself can have any number.
+RUNS_KEPT = 100
 _STORED = {"succeeded": SUCCEEDED, "failed": FAILED, "cancelled": CANCELLED}
 _EVENTS = {SUCCEEDED: "job.succeeded", FAILED: "job.failed"}
 _read_policy = json.Decoder(Policy).decode
@@ -76,6 +78,7 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
         for it in endings
     ]  # fmt: skip
     recorded = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))  # By kind, then by job.
+    tx.memory.bytes_added += sum(len(it.result) for it in endings if it.result)
     groups: list[_Group] = []
     unjudged: list[Row] = []
     for (state, _, _, quiet), rows in groupby(recorded, _kind_of):
@@ -173,11 +176,20 @@ def _as_recorded(ending: Ending, policy: Policy, verdict: Verdict) -> Ending:
 
 
 def archive_runs(tx: Transaction, jobs: Collection[int]) -> None:
-    tx.db.run(
+    """Put each job's latest run among its earlier ones, of which the oldest go."""
+    archived = tx.db.run(
         "INSERT INTO runs SELECT id, attempts, started_at, finished_at, run_by, progress, report FROM jobs"
-        " WHERE id IN [?] AND attempts > 0 ON CONFLICT DO NOTHING",
+        " WHERE id IN [?] AND attempts > 0 ON CONFLICT DO NOTHING RETURNING job, attempt",
         tx.db.ids(jobs),
     )
+    too_old = [(job, attempt - RUNS_KEPT) for job, attempt in archived if attempt > RUNS_KEPT]
+    for table in ("runs", "logs"):
+        tx.db.each(
+            "which INT, upto INT",
+            too_old,
+            f"DELETE FROM {table} WHERE (job, attempt) IN"
+            f" (SELECT job, attempt FROM r CROSS JOIN {table} WHERE job = which AND attempt <= upto)",
+        )
 
 
 def waiting_lane(tx: Transaction, lane_id: int) -> int:
@@ -213,12 +225,10 @@ def conclude(tx: Transaction, finished: Sequence[Finished], batches: Collection[
     """Pass locks on and release what waited. Returns the jobs whose cause did not succeed, with why."""
     if turns := [(name, it.job) for it in finished if it.ties for name in blocking.read_ties(it.ties).locks]:
         blocking.leave_locks(tx, turns)
-    verdicts = {it.job: blocking.job_verdict(it.job, it.state) for it in finished if it.awaited}
-    for batch in batches:
-        if verdict := blocking.batch_verdict(tx, batch):
-            verdicts[batch] = verdict
-            tx.finished.append(batch)
-    return blocking.release_waits(tx, verdicts) if verdicts else {}
+    verdicts = {it.job: causes.job_verdict(it.job, it.state) for it in finished if it.awaited}
+    unblocked, doomed = causes.release(tx, verdicts, batches)
+    blocking.shift(tx, ((job, -n) for job, n in unblocked.items()))
+    return doomed
 
 
 def cancel_queued(tx: Transaction, reasons: dict[int, str]) -> None:

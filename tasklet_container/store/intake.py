@@ -9,10 +9,11 @@ from msgspec import Struct, json
 
 from ..model.errors import Unavailable
 from ..model.tasklets import DEFAULT_PRIORITY, Tasklet
-from . import blocking
+from . import blocking, causes, keys
 from .blocking import Ties
 from .catalog import Lane
-from .schema import BLOCKED, LARGEST_IN_ROW, READY, SUCCEEDED
+from .keys import Holder, Key
+from .schema import BLOCKED, LARGEST_IN_ROW, READY
 from .transaction import Transaction
 
 _COLUMNS = (
@@ -95,6 +96,7 @@ def add(
         if state == READY:
             tx.made_ready(lane_id)
     tx.memory.queued += len(rows)
+    tx.memory.bytes_added += sum(len(job.arguments) for job in jobs)
     tx.db.gather(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
     if large:
         tx.db.each("job INT, data BLOB", large, "INSERT INTO large_arguments SELECT * FROM r")
@@ -105,17 +107,25 @@ def _number(tx: Transaction, jobs: Sequence[NewJob]) -> Added:
     """Give each job a new id, or that of the job which holds its unique key."""
     ids: list[int] = []
     borrowed: dict[int, int] = {}
-    keys = {job.unique: job.unique_for for job in jobs if job.unique is not None}
-    taken = _taken_keys(tx, keys) if keys else {}
-    for job in jobs:
-        if job.unique in taken:
-            borrowed[len(ids)] = taken[job.unique]
-            ids.append(taken[job.unique])
+    wanted = {item: Key.of(job.unique, job.lane, job.actor) for item, job in enumerate(jobs) if job.unique}
+    if not wanted:
+        first, tx.last_id = tx.last_id + 1, tx.last_id + len(jobs)
+        return Added(list(range(first, tx.last_id + 1)), borrowed, {})
+    stored = keys.holders(tx.db, set(wanted.values()))
+    holders = dict(stored)
+    for item, job in enumerate(jobs):
+        key, unique_for = wanted.get(item), job.unique_for or 0
+        holder = holders.get(key) if key else None
+        kept_for = max(unique_for, holder.kept_for) if holder else unique_for
+        if holder and holder.turns_away(unique_for, tx.now):
+            borrowed[item] = holder.job
         else:
             tx.last_id += 1
-            ids.append(tx.last_id)
-            if job.unique is not None:
-                taken[job.unique] = tx.last_id
+            holder = Holder(tx.last_id, None, kept_for)
+        ids.append(holder.job)
+        if key:
+            holders[key] = Holder(holder.job, holder.finished_at, kept_for)
+    keys.give(tx, {key: holder for key, holder in holders.items() if holder != stored.get(key)})
     return Added(ids, borrowed, {})
 
 
@@ -125,10 +135,14 @@ def add_batch(
     batch = tx.last_id = tx.last_id + 1
     added = add(tx, jobs, asked_by, quiet, batch)
     tx.db.run(
-        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, NULL)",
         batch, tx.last_id, lane.profile, lane.tasklet, tx.now, json.encode(added.borrowed),
     )  # fmt: skip
     tx.pin_last_id()
+    if shared := {job for job in added.borrowed.values() if job < batch}:
+        causes.share(tx, batch, shared)
+    if tx.last_id == batch:  # It has no job of its own whose end would finish it.
+        causes.finish_batches(tx, [batch])
     return batch, added
 
 
@@ -141,16 +155,3 @@ def check_room(tx: Transaction, n: int) -> None:
                 f"{tx.memory.queued:,} jobs are queued, and {n:,} more would pass the limit of "
                 f"{tx.most_queued:,} (limits.queued)"
             )
-
-
-def _taken_keys(tx: Transaction, keys: dict[str, float | None]) -> dict[str | None, int]:
-    """`keys` tells for how long after its end a job still holds each."""
-    # Only the newest job with a key can be unfinished: `retry` leaves older ones alone.
-    rows = tx.db.each(
-        "name TEXT, since REAL",
-        [(key, tx.now - span if span else None) for key, span in keys.items()],
-        "SELECT r.name, id FROM r CROSS JOIN jobs WHERE id ="
-        " (SELECT max(id) FROM jobs WHERE unique_key = r.name AND unique_key IS NOT NULL)"
-        f" AND (state + 0 < {SUCCEEDED} OR finished_at > r.since)",
-    )
-    return dict(rows)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
-from . import blocking, endings, views
-from .database import Row
+from . import blocking, causes, endings, keys, views
+from .keys import Holder, Key
 from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
 from .transaction import Transaction
 
@@ -31,68 +32,111 @@ def cancel_requests(tx: Transaction, owner: int) -> dict[int, bool]:
     return {job: level == endings.FORCED for job, level in rows}
 
 
-def _candidates(tx: Transaction, jobs: Collection[int]) -> list[tuple[Row, str | None]]:
-    """The id, lane, batch, state and ties of each job, oldest first, and why it cannot be retried."""
+class _Candidate(NamedTuple):
+    """A job that someone has asked to retry."""
+
+    id: int
+    lane: int
+    batch: int | None
+    state: int
+    attempts: int
+    stored_ties: bytes | None
+    unique: str | None
+    actor: str | None
+    #: The profile and plugin of its actor, if that is alive.
+    actors_plugin: str | None
+
+
+def _candidates(tx: Transaction, jobs: Collection[int]) -> list[_Candidate]:
     rows = tx.db.run(
-        "SELECT id, lane, batch, state, ties, actor,"
-        " (SELECT profile || '/' || plugin FROM actors a WHERE a.id = j.actor AND stopping = 0),"
-        " (SELECT max(id) FROM jobs n WHERE n.unique_key = j.unique_key AND n.unique_key IS NOT NULL)"
+        "SELECT id, lane, batch, state, attempts, ties, unique_key, actor,"
+        " (SELECT profile || '/' || plugin FROM actors a WHERE a.id = j.actor AND stopping = 0)"
         " FROM jobs j WHERE id IN [?] ORDER BY id",
         tx.db.ids(jobs),
     )
-    return [(row[:5], _bar_to_retry(tx, row)) for row in rows]
+    return [_Candidate(*row) for row in rows]
 
 
-def _bar_to_retry(tx: Transaction, row: Row) -> str | None:
-    job, lane_id, _, state, _, actor, actors_plugin, newest_with_key = row
-    lane = tx.catalog.lanes[lane_id]
-    if state < FAILED:
-        return "it has succeeded" if state == SUCCEEDED else "it has not finished"
+def _own_bar(tx: Transaction, job: _Candidate) -> str | None:
+    lane = tx.catalog.lanes[job.lane]
+    if job.state < FAILED:
+        return "it has succeeded" if job.state == SUCCEEDED else "it has not finished"
     if lane.origin == "pinned":
         return "it belonged to one host's start, stop or service; reload its plugin instead"
-    if actor is not None and actors_plugin != f"{lane.profile}/{lane.tasklet.partition('.')[0]}":
-        return f"its actor {actor} has been stopped"
+    if job.actor is not None and job.actors_plugin != f"{lane.profile}/{lane.tasklet.partition('.')[0]}":
+        return f"its actor {job.actor} has been stopped"
     if lane.queue and lane.queue not in tx.catalog.queues:
         return f"its queue {lane.queue} has been deleted"
-    if newest_with_key not in (None, job):
-        return f"the newer job {newest_with_key} has its unique key"
     return None
 
 
+def _bars(tx: Transaction, jobs: list[_Candidate]) -> tuple[dict[int, str], dict[Key, Holder]]:
+    """Why each job that cannot be retried cannot, and the free keys that the others would take."""
+    bars = {job.id: bar for job in jobs if (bar := _own_bar(tx, job))}
+    # A job that has ever run saw all its causes succeed.
+    followers = {
+        job.id: blocking.read_ties(job.stored_ties).after
+        for job in jobs
+        if job.stored_ties and not job.attempts and job.id not in bars
+    }
+    for follower, cause in causes.lost(tx, followers).items():
+        bars[follower] = f"job or batch {cause}, which it must follow, is gone and was not seen to succeed"
+    wanted = {
+        job.id: Key.of(job.unique, tx.catalog.lanes[job.lane], job.actor)
+        for job in reversed(jobs)
+        if job.unique and job.id not in bars
+    }
+    holders = keys.holders(tx.db, set(wanted.values()))
+    taken: dict[Key, Holder] = {}
+    for job_id, key in wanted.items():
+        holder = holders.get(key) or taken.setdefault(key, Holder(job_id, None, 0))
+        if holder.job != job_id:
+            bars[job_id] = f"job {holder.job} has since taken its unique key"
+    return bars, taken
+
+
 def why_not_retried(tx: Transaction, job: int) -> str:
-    [(_, bar)] = _candidates(tx, [job])
-    return bar or "what it must follow has not succeeded; retry that first"
+    bars, _ = _bars(tx, _candidates(tx, [job]))
+    return bars.get(job, "what it must follow has not succeeded; retry that first")
 
 
-def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False) -> list[int]:
+def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers: bool = False) -> list[int]:
     """Queue failed or cancelled jobs again, with their retries unspent. Returns those that now are queued.
 
     A `quiet` retry emits no `job.*` events, so a handler that retries failed jobs does so once.
+    `followers` adds the jobs that were cancelled for following those that now are queued.
     """
     db = tx.db
-    rows = [row for row, bar in _candidates(tx, jobs) if not bar]
-    again = [row[0] for row in rows]
+    candidates = _candidates(tx, jobs)
+    bars, taken_keys = _bars(tx, candidates)
+    keys.give(tx, taken_keys)
+    returning = [job for job in candidates if job.id not in bars]
+    again = [job.id for job in returning]
     endings.archive_runs(tx, again)
-    homes = {lane: endings.waiting_lane(tx, lane) for lane in {row[1] for row in rows}}
+    homes = {lane: endings.waiting_lane(tx, lane) for lane in {job.lane for job in returning}}
     db.each(
         "job INT, home INT",
-        [(row[0], homes[row[1]]) for row in rows],
+        [(job.id, homes[job.lane]) for job in returning],
         f"UPDATE jobs SET state = {BLOCKED}, blockers = 1, lane = r.home, rank = priority, held = 0,"
         " cancel = 0, failures = 0, crashes = 0, abandoned = 0, started_at = NULL, finished_at = NULL,"
         " progress = NULL, report = NULL, result = NULL, quiet = CASE WHEN quiet = 1 THEN 1 ELSE ? END"
         " FROM r WHERE id = r.job",
         _QUIET_UNTIL_RETRIED if quiet else 0,
     )
-    for (lane, batch, state), n in Counter(row[1:4] for row in rows).items():
+    for (lane, batch, state), n in Counter((job.lane, job.batch, job.state) for job in returning).items():
         tx.count(lane, batch, state, -n)
         tx.count(homes[lane], batch, READY, n)
-    tx.memory.queued += len(rows)
-    tied = [(row[0], blocking.read_ties(row[4])) for row in rows if row[4]]
+    tx.memory.queued += len(again)
+    causes.reopen_batches(tx, again, {job.batch for job in returning if job.batch})
+    tied = [(job.id, blocking.read_ties(job.stored_ties)) for job in returning if job.stored_ties]
     blockers, doomed = blocking.tie(tx, tied, returning=True)
     blocking.shift(tx, [(job, blockers[job] - 1) for job in again])
     endings.cancel_queued(tx, doomed)
     tx.moved += again
-    return sorted(views.unfinished(db, again)) if doomed else again
+    queued = sorted(views.unfinished(db, again)) if doomed else again
+    if followers and (cancelled := causes.doomed_by(db, queued)):
+        queued = sorted(queued + retry(tx, cancelled, quiet))
+    return queued
 
 
 def hold(tx: Transaction, job: int, held: bool) -> None:
@@ -107,7 +151,7 @@ def hold(tx: Transaction, job: int, held: bool) -> None:
 
 
 def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
-    """Remove jobs with their runs and logs. Queued ones are cancelled first; running ones stay."""
+    """Remove jobs with their runs, logs and keys. Queued ones are cancelled first; running ones stay."""
     db, listed = tx.db, tx.db.ids(jobs)
     queued = db.column(f"SELECT id FROM jobs WHERE id IN [?] AND state + 0 <= {BLOCKED}", listed)
     endings.cancel_queued(tx, dict.fromkeys(queued, "deleted"))
@@ -117,8 +161,11 @@ def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
         " RETURNING id, lane, state",
         listed,
     )
-    for table in ("runs", "logs", "large_arguments"):
-        db.run(f"DELETE FROM {table} WHERE job IN [?]", db.ids([row[0] for row in rows]))
-    for (lane, state), n in Counter(row[1:] for row in rows).items():
+    deleted = [job for job, _, _ in rows]
+    listed = db.ids(deleted)
+    for table in ("runs", "logs", "large_arguments", "waits"):
+        db.run(f"DELETE FROM {table} WHERE job IN [?]", listed)
+    keys.free(tx, deleted)
+    for (lane, state), n in Counter((lane, state) for _, lane, state in rows).items():
         tx.count(lane, None, state, -n)  # A batch keeps the counts that it ended with.
-    return [row[0] for row in rows]
+    return deleted

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from heapq import nlargest, nsmallest
+from heapq import nlargest
 from typing import Any
 
 from msgspec import Struct
 
+from ..model.errors import InvalidInput, NotFound
 from ..model.jobs import STATES, JobState
+from . import keys
 from .catalog import Lane
 from .claims import ANY_PRIORITY
 from .database import Database, Row
@@ -52,11 +54,13 @@ def matches(tasklet: str, pattern: str) -> bool:
     )
 
 
-def tallies(db: Database) -> list[tuple[int, Lane, list[int]]]:
-    rows = db.run(
+def tallies(db: Database, queue: str | None = None) -> list[tuple[int, Lane, list[int]]]:
+    """Each lane, or each of one queue, with its counts."""
+    sql = (
         "SELECT l.*, queued, running, succeeded, failed, cancelled FROM lanes l CROSS JOIN tallies"
         " WHERE scope = l.id"
     )
+    rows = db.run(sql) if queue is None else db.run(f"{sql} AND queue = ?", queue)
     return [(row[0], Lane(*row[1:6]), list(row[6:])) for row in rows]
 
 
@@ -67,7 +71,9 @@ def total(counts: Iterable[list[int]]) -> dict[str, int]:
 def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -> list[int]:
     """The newest jobs below `before`."""
     states = [state for state, at in enumerate(TALLY) if STATES[at] in selection.states]
-    lanes = {lane_id: counts for lane_id, lane, counts in tallies(db) if selection.covers(lane)}
+    lanes = {
+        lane_id: counts for lane_id, lane, counts in tallies(db, selection.queue) if selection.covers(lane)
+    }
     filled = [(state, lane) for lane, counts in lanes.items() for state in states if counts[TALLY[state]]]
     if not filled:
         return []
@@ -89,7 +95,7 @@ def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -
     return _merge(db, filled, limit, above, before)
 
 
-def _stretch(db: Database, key: str, direction: str) -> str:
+def _stretch(db: Database, key: str) -> str:
     """SQL that picks and orders the ids between `r.above` and `r.below` under one key of an index.
 
     Given `=`, PostgreSQL may walk the primary key through every job for its order. Given pairs, SQLite
@@ -97,15 +103,15 @@ def _stretch(db: Database, key: str, direction: str) -> str:
     """
     if db.shared:
         between = f"({key}, id) > (r.{key}, r.above) AND ({key}, id) < (r.{key}, r.below)"
-        return f"{between} ORDER BY {key} {direction}, id {direction}"
-    return f"{key} = r.{key} AND id > r.above AND id < r.below ORDER BY id {direction}"
+        return f"{between} ORDER BY {key} DESC, id DESC"
+    return f"{key} = r.{key} AND id > r.above AND id < r.below ORDER BY id DESC"
 
 
-def first_in_part(db: Database, columns: str, direction: str, condition: str = "true") -> str:
-    """A query for the first few jobs of each `PART`. In `condition` the job is `o`."""
+def _newest_in_part(db: Database, columns: str) -> str:
+    """A query for the newest few jobs of each `PART`."""
     return (
-        f"SELECT {columns} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs o WHERE {condition}"
-        f" AND state = r.state AND lane = r.lane AND {_stretch(db, 'rank', direction)} LIMIT ?]"
+        f"SELECT {columns} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs"
+        f" WHERE state = r.state AND lane = r.lane AND {_stretch(db, 'rank')} LIMIT ?]"
     )
 
 
@@ -126,7 +132,7 @@ def _of_actor(db: Database, stretch: Row, filled: list[tuple[int, int]], limit: 
         [stretch],
         "SELECT j.id FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE actor IS NOT NULL"
         f" AND state + 0 IN ({states}) AND lane + 0 IN ({lanes})"
-        f" AND {_stretch(db, 'actor', 'DESC')} LIMIT ?]",
+        f" AND {_stretch(db, 'actor')} LIMIT ?]",
         limit,
     )
     return sorted((row[0] for row in rows), reverse=True)
@@ -134,22 +140,20 @@ def _of_actor(db: Database, stretch: Row, filled: list[tuple[int, int]], limit: 
 
 def _merge(db: Database, filled: list[tuple[int, int]], limit: int, above: int, below: int) -> list[int]:
     parts = [(state, lane, rank, above, below) for state, lane in filled for rank in _ranks(db, state, lane)]
-    sql = first_in_part(db, "j.id, r.*", "DESC")
-    return merged(lambda some, each: db.each(PART, some, sql, each), parts, limit, newest=True)
+    sql = _newest_in_part(db, "j.id, r.*")
+    return merged(lambda some, each: db.each(PART, some, sql, each), parts, limit)
 
 
-def merged(
-    read: Callable[[list[Row], int], list[Row]], parts: Sequence[Row], limit: int, newest: bool
-) -> list[int]:
-    """The newest or oldest ids of several parts of the index, without reading `limit` from each.
+def merged(read: Callable[[list[Row], int], list[Row]], parts: Sequence[Row], limit: int) -> list[int]:
+    """The newest ids of several parts of the index, without reading `limit` from each.
 
     `read` gives up to so many from each of some parts, as rows of the id and then its part.
     """
-    best, wanted = nlargest if newest else nsmallest, list(parts)
+    wanted = list(parts)
     each, found = min(limit // max(len(parts), 1) + 5, limit), set[int]()
     while True:
         rows = read(wanted, each)
-        found = set(chosen := best(limit, found.union(row[0] for row in rows)))
+        found = set(chosen := nlargest(limit, found.union(row[0] for row in rows)))
         # Only a part whose every row made it can have more that would.
         taken = Counter(row[1:] for row in rows if row[0] in found)
         if each == limit or not (wanted := [part for part, n in taken.items() if n == each]):
@@ -172,10 +176,24 @@ def batches(db: Database, limit: int, before: int) -> list[int]:
     return db.column("SELECT id FROM batches WHERE id < ? ORDER BY id DESC LIMIT ?", before, limit)
 
 
-def newest_with_key(db: Database, key: str) -> int | None:
-    job: int | None = db.value(
-        "SELECT max(id) FROM jobs WHERE unique_key = ? AND unique_key IS NOT NULL", key
-    )
+def newest_with_key(db: Database, name: str, among: Selection) -> int:
+    """Refuses to guess between the jobs of several tasklets or queues."""
+    found = {
+        key.owner: job
+        for key, job in keys.named(db, name).items()
+        if among.profile in (None, key.profile)
+        and among.queue in (None, key.queue)
+        and among.actor in (None, key.actor)
+        and (among.tasklet is None or matches(key.tasklet, among.tasklet))
+    }
+    if not found:
+        raise NotFound(f"No job has the unique key {name!r:.100}")
+    if len(found) > 1:
+        raise InvalidInput(
+            f"The unique key {name!r:.100} is used by {' and '.join(sorted(found)[:5])}; "
+            "say which with tasklet, profile, actor or queue"
+        )
+    [job] = found.values()
     return job
 
 
@@ -184,7 +202,7 @@ def recent_runs(db: Database, lanes: list[tuple[int, list[int]]], limit: int) ->
     parts = [
         (state, lane, 0, 0, NEWEST) for lane, counts in lanes for state in range(2, 6) if counts[TALLY[state]]
     ]
-    sql = first_in_part(db, "j.lane, j.id, j.state, j.started_at, j.finished_at", "DESC")
+    sql = _newest_in_part(db, "j.lane, j.id, j.state, j.started_at, j.finished_at")
     found: dict[int, list[Any]] = {}
     for row in db.each(PART, parts, sql, limit):
         found.setdefault(row[0], []).append(row[1:])

@@ -1,6 +1,8 @@
 """Runs' logs and progress."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec import json
@@ -8,13 +10,18 @@ from msgspec import json
 from ..model.messages import Beat, LogChunk
 from ..model.text import format_size
 from .database import Database
+from .schema import SUCCEEDED
 from .transaction import Transaction
 
 PAGE = 1 << 20
+#: A log no larger than this is not worth replacing by a note that it was dropped.
+LARGEST_NOTE = 100
 
 
 def append(tx: Transaction, owner: int, chunks: Sequence[LogChunk], limit: int) -> None:
-    """Past the limit, a log keeps its start and its end."""
+    """Past the limit, a log keeps its start and its end. A job's earlier logs share one such limit."""
+    if repeated := {chunk.job for chunk in chunks if chunk.position == 0 and chunk.claim > 1}:
+        _trim_earlier(tx, repeated, limit)
     tx.db.each(
         "job INT, claim INT, pos INT, data BLOB",
         [(chunk.job, chunk.claim, chunk.position, chunk.data) for chunk in chunks],
@@ -30,7 +37,42 @@ def append(tx: Transaction, owner: int, chunks: Sequence[LogChunk], limit: int) 
             job, job, limit // 2, end - limit // 2,
         )  # fmt: skip
     tx.moved += [chunk.job for chunk in chunks]
+    tx.memory.bytes_added += sum(len(chunk.data) for chunk in chunks)
     tx.newsworthy = True
+
+
+def _trim_earlier(tx: Transaction, jobs: Collection[int], limit: int) -> None:
+    """Each job keeps the log of its previous attempt, and as many before that as fit."""
+    totals: Counter[int] = Counter()
+    dropped = []
+    for job, attempt, size in _sizes(tx.db, jobs):
+        if totals[job] and totals[job] + size > limit and size > LARGEST_NOTE:
+            dropped.append((job, attempt))
+        totals[job] += size
+    _replace_by_note(tx, dropped, "limits.log")
+
+
+def drop(tx: Transaction, jobs: Collection[int]) -> None:
+    """Drop the logs of finished jobs which must stay, for the sake of `keep.bytes`."""
+    finished = tx.db.column(
+        f"SELECT id FROM jobs WHERE id IN [?] AND state + 0 >= {SUCCEEDED}", tx.db.ids(jobs)
+    )
+    large = [(job, attempt) for job, attempt, size in _sizes(tx.db, finished) if size > LARGEST_NOTE]
+    _replace_by_note(tx, large, "keep.bytes")
+
+
+def _sizes(db: Database, jobs: Collection[int]) -> list[tuple[int, int, int]]:
+    """The job, attempt and size of each log, newest first."""
+    rows = db.run(
+        "SELECT job, attempt, sum(octet_length(data)) FROM logs WHERE job IN [?] GROUP BY 1, 2", db.ids(jobs)
+    )
+    return sorted(rows, reverse=True)
+
+
+def _replace_by_note(tx: Transaction, runs: list[tuple[int, int]], setting: str) -> None:
+    columns, note = "which INT, number INT", f"[The log of this run was dropped ({setting})]\n"
+    tx.db.each(columns, runs, "DELETE FROM logs WHERE (job, attempt) IN (SELECT which, number FROM r)")
+    tx.db.each(columns, runs, "INSERT INTO logs SELECT which, number, 0, ? FROM r", note.encode())
 
 
 def add_note(tx: Transaction, owner: int, job: int, claim: int, text: str, limit: int) -> None:
@@ -56,10 +98,15 @@ def set_progress(tx: Transaction, owner: int, beats: Sequence[Beat]) -> None:
 
 
 def whole(db: Database, job: int, attempt: int) -> str:
-    pages = [read(db, job, attempt, 0)]
-    while pages[-1]["more"]:
-        pages.append(read(db, job, attempt, pages[-1]["position"]))
-    return "".join(page["text"] for page in pages)
+    rows = db.run("SELECT pos, data FROM logs WHERE job = ? AND attempt = ? ORDER BY pos", job, attempt)
+    return _text(rows, 0)[0]
+
+
+def whole_of(db: Database, jobs: Collection[int]) -> dict[tuple[int, int], str]:
+    """Every log of the jobs, by job and attempt."""
+    rows = db.run("SELECT job, attempt, pos, data FROM logs WHERE job IN [?] ORDER BY 1, 2, 3", db.ids(jobs))
+    by_run = groupby(rows, lambda row: row[:2])
+    return {run: _text((row[2:] for row in chunks), 0)[0] for run, chunks in by_run}
 
 
 def read(db: Database, job: int, attempt: int, position: int) -> dict[str, Any]:
@@ -72,17 +119,20 @@ def read(db: Database, job: int, attempt: int, position: int) -> dict[str, Any]:
     count = total = 0
     while count < min(len(sizes), 5000) and total < PAGE:
         count, total = count + 1, total + sizes[count][1]
-    parts = []
-    for start, data in db.run(
+    rows = db.run(
         "SELECT pos, data FROM logs WHERE job = ? AND attempt = ? AND pos >= ? ORDER BY pos LIMIT ?",
         job, attempt, position, count,
-    ):  # fmt: skip
+    )  # fmt: skip
+    text, position = _text(rows, position)
+    return {"text": text, "position": position, "more": count < len(sizes)}
+
+
+def _text(chunks: Iterable[tuple[int, bytes]], position: int) -> tuple[str, int]:
+    """The chunks from a position on, with a note in each gap, and the position of their end."""
+    parts = []
+    for start, data in chunks:
         if start > position:
             parts.append(f"\n[{format_size(start - position)} of the log left out (limits.log)]\n".encode())
         parts.append(data)
         position = start + len(data)
-    return {
-        "text": b"".join(parts).decode(errors="replace"),
-        "position": position,
-        "more": count < len(sizes),
-    }
+    return b"".join(parts).decode(errors="replace"), position

@@ -48,7 +48,8 @@ class Measures:
         for (lane, outcome, bucket), n in self._runs.items():
             sums[lane, f"outcome {outcome}"] += n
             sums[lane, f"bucket {bucket}"] += n
-            history[tx.catalog.lanes[lane].profile, outcome] += n
+            if lane in tx.catalog.lanes:  # A topic's lane may have been freed since its last run.
+                history[tx.catalog.lanes[lane].profile, outcome] += n
         sums.update({(lane, "seconds"): max(seconds, 0) for lane, seconds in self._seconds.items()})
         for values, merged in ((sums, "measures.value + excluded.value"), (self._latest, "excluded.value")):
             tx.db.each(
@@ -64,6 +65,19 @@ class Measures:
         )
         for gathered in (self._runs, self._seconds, self._latest):
             gathered.clear()
+
+
+def move(tx: Transaction, heirs: dict[int, int]) -> None:
+    """Add the figures of lanes that are being freed to those of the lanes that `heirs` maps them to."""
+    moved: dict[tuple[int, str], float] = defaultdict(float)
+    for lane, name, value in tx.db.run(
+        "DELETE FROM measures WHERE lane IN [?] RETURNING lane, name, value",
+        tx.db.ids({*heirs, *heirs.values()}),
+    ):
+        key: tuple[int, str] = heirs.get(lane) or lane, name
+        moved[key] = max(moved[key], value) if name in ("last_success", "lateness") else moved[key] + value
+    rows = [(*key, value) for key, value in moved.items()]
+    tx.db.each("lane INT, name TEXT, value REAL", rows, "INSERT INTO measures SELECT * FROM r")
 
 
 def by_tasklet(db: Database) -> list[dict[str, Any]]:

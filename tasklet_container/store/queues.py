@@ -1,16 +1,17 @@
 """Named queues, and claims on them by outside programs."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from ..model.errors import InvalidInput, NotFound, did_you_mean
 from ..model.jobs import ClaimedRun
-from . import claims, intake, job_control, listing
+from . import claims, intake, job_control, listing, measures
 from .catalog import Lane
 from .database import Database
 from .transaction import Transaction
 
-#: Each topic is a lane, and lanes are kept for good.
+#: For one queue. Each topic is a lane, and every node holds all lanes in memory.
 MOST_TOPICS = 10_000
 
 
@@ -28,10 +29,29 @@ def require(tx: Transaction, name: str) -> None:
 def admit(tx: Transaction, lane: Lane, n: int) -> None:
     require(tx, lane.queue)
     intake.check_room(tx, n)
-    if lane not in tx.catalog.lane_ids and len(tx.catalog.by_tasklet["", ""]) >= MOST_TOPICS:
-        raise InvalidInput(
-            f"The queues have {MOST_TOPICS:,} topics, which is the limit; put ids in the payload"
-        )
+    if lane.topic and lane not in tx.catalog.lane_ids and tx.catalog.topics[lane.queue] >= MOST_TOPICS:
+        free_topics(tx)
+        if tx.catalog.topics[lane.queue] >= MOST_TOPICS:
+            raise InvalidInput(
+                f"Queue {lane.queue} has jobs of {MOST_TOPICS:,} topics on record, which is the limit. "
+                "A topic is freed once its jobs have been pruned or deleted. Put ids in the payload."
+            )
+
+
+def free_topics(tx: Transaction) -> None:
+    """Delete the lanes of topics that have no job. Their metrics pass to the lanes without a topic."""
+    tx.flush()
+    db = tx.db
+    empty = db.column(
+        "DELETE FROM lanes WHERE topic <> '' AND (queue, topic) NOT IN (SELECT queue, topic FROM lanes l"
+        " CROSS JOIN tallies WHERE scope = l.id AND queued + running + succeeded + failed + cancelled > 0)"
+        " RETURNING id"
+    )
+    if empty:
+        measures.move(tx, {lane: tx.lane(tx.catalog.lanes[lane]._replace(topic="")) for lane in empty})
+        db.run("DELETE FROM tallies WHERE scope IN [?]", db.ids(empty))
+        db.run("UPDATE meta SET lanes_freed = epoch + 1")
+        tx.catalog_changed()
 
 
 def suspended(db: Database) -> set[str]:
@@ -76,13 +96,22 @@ def claim(
     return run
 
 
-def describe(db: Database) -> list[dict[str, Any]]:
-    lanes = listing.tallies(db)
+def describe(db: Database, only: str | None = None) -> list[dict[str, Any]]:
+    """Each queue, or `only` the one, with its counts."""
+    counts: dict[str, list[list[int]]] = defaultdict(list)
+    for _, lane, tally in listing.tallies(db, only):
+        counts[lane.queue].append(tally)
+    if only is None:
+        rows = db.run("SELECT name, suspended FROM queues ORDER BY name")
+    else:
+        rows = db.run("SELECT name, suspended FROM queues WHERE name = ?", only)
     return [
-        {
-            "name": name,
-            "suspended": bool(suspended),
-            **listing.total(n for _, lane, n in lanes if lane.queue == name),
-        }
-        for name, suspended in db.run("SELECT name, suspended FROM queues ORDER BY name")
+        {"name": name, "suspended": bool(suspended), **listing.total(counts[name])}
+        for name, suspended in rows
     ]
+
+
+def describe_one(db: Database, name: str) -> dict[str, Any]:
+    for found in describe(db, name):
+        return found
+    raise unknown(name, db.column("SELECT name FROM queues"))

@@ -1,151 +1,217 @@
-"""Choosing old jobs to prune, and tidying what no job needs any more."""
+"""Choosing the finished jobs to prune, and deleting them.
 
-from bisect import bisect_left
-from collections.abc import Collection
-from contextlib import closing
-from heapq import nsmallest
-from itertools import chain
-from math import inf
-from typing import Any
+Jobs go in the order in which they finished, and a batch goes whole, at the time of its last job. Nothing
+awaited goes: `causes.is_awaited` is that one rule, so whatever must keep a job adds a row to `waits`.
+"""
 
-from msgspec import json, structs
+from collections.abc import Collection, Iterator
+from heapq import merge
+from itertools import chain, takewhile
+from typing import NamedTuple
 
-from . import listing, logs, measures, receipts, views
-from .catalog import Lane
-from .database import Database, open_database
-from .listing import NEWEST
-from .schema import CANCELLED, FAILED, SUCCEEDED
+from ..config.container import KeepSettings
+from . import causes, job_control, keys, listing
+from .database import Database
+from .logs import LARGEST_NOTE
+from .schema import BEING_PRUNED, CANCELLED, FAILED, SUCCEEDED
 from .transaction import TALLY, Transaction
 
-_EXPORTED_AT_ONCE = 8 << 20
-#: A batch under way is stepped over whole once it has this many finished jobs, and else job by job.
-_LARGE_BATCH = 1000
+#: Whoever waited for a batch asks for its results next, so it counts as awaited for this long after its end.
+TIME_TO_FETCH = 2.0
+#: A batch that lies only partly over a limit, as one does that is larger than the limit, stays this long.
+TIME_TO_USE = 600.0
+_FIRST_PAGE, _LARGEST_PAGE = 8, 8192
+_ENDINGS = SUCCEEDED, FAILED, CANCELLED
 _FINISHED = "succeeded + failed + cancelled"
-_UNDER_WAY = "scope < 0 AND queued + running > 0"
-_PRUNABLE = (
-    "finished_at < ? AND NOT EXISTS (SELECT 1 FROM tallies WHERE scope = -o.batch AND queued + running > 0)"
-)
+_UNDER_WAY = "SELECT id FROM batches WHERE finished_at IS NULL"
+_LOG_SIZE = "coalesce((SELECT sum(octet_length(data)) FROM logs WHERE job = j.id), 0)"
+#: About what the job `j` takes in the store. The first number stands for its small columns and its indexes.
+SIZE = f"""200 + {_LOG_SIZE} + coalesce(octet_length(result), 0) + coalesce(octet_length(report), 0)
+    + coalesce(octet_length(arguments), (SELECT octet_length(data) FROM large_arguments WHERE job = j.id), 0)
+    + coalesce(octet_length(label), 0) + coalesce(octet_length(ties), 0)
+    + coalesce((SELECT sum(100 + coalesce(octet_length(report), 0)) FROM runs WHERE job = j.id), 0)"""
 
 
-def _excess(db: Database, most: int) -> int:
-    """Jobs of a batch under way cannot be pruned, so they must not push all others out."""
-    finished = db.value(
-        f"SELECT sum(CASE WHEN scope > 0 THEN {_FINISHED} ELSE -({_FINISHED}) END) FROM tallies"
-        f" WHERE scope > 0 OR {_UNDER_WAY}"
+class _Unit(NamedTuple):
+    """What is pruned as one: a job that is in no batch, or a batch."""
+
+    finished_at: float
+    id: int
+    is_awaited: bool
+    #: A job's size. A batch's jobs are measured one by one.
+    size: int
+    #: None for a job.
+    last_job: int | None = None
+    succeeded: int = 0
+    unsuccessful: int = 0
+
+    def sizes(self, db: Database, size: str) -> dict[int, int]:
+        """Its jobs, each with its size."""
+        if self.last_job is None:
+            return {self.id: self.size}
+        sql = f"SELECT id, {size} FROM jobs j WHERE id > ? AND id <= ? ORDER BY id"
+        return dict(db.run(sql, self.id, self.last_job))
+
+
+def limit_passed(tx: Transaction, keep: KeepSettings) -> str | None:
+    """The setting that the store is so far past that a prune should not wait for its schedule."""
+    db = tx.db
+    if tx.memory.bytes_added > keep.bytes / 10 and db.size() > keep.bytes:
+        return "keep.bytes"
+    slack = max(keep.jobs // 10, 1000) + len(tx.catalog.by_tasklet)  # Each tasklet keeps its last job.
+    return "keep.jobs" if _finished_jobs(db) > keep.jobs + slack else None
+
+
+def _finished_jobs(db: Database) -> int:
+    """Those of a batch under way are left out. They cannot be pruned, and must not push all others out."""
+    total = f"coalesce((SELECT sum({_FINISHED}) FROM tallies WHERE {{}}), 0)".format
+    under_way = "scope IN [SELECT -id FROM batches WHERE finished_at IS NULL]"
+    return int(db.value(f"SELECT {total('scope > 0')} - {total(under_way)}"))
+
+
+def _bytes_over(db: Database, most: int, counting: str) -> int:
+    """By how much the finished jobs that meet a condition pass the limit."""
+    if db.size() <= most:  # Measuring reads every job.
+        return 0
+    total = db.value(f"SELECT sum({SIZE}) FROM jobs j WHERE state + 0 >= {SUCCEEDED} AND {counting}")
+    return int(total or 0) - most
+
+
+def expired(db: Database, now: float, keep: KeepSettings, limit: int) -> list[int]:
+    """Jobs that `keep` no longer covers. Each tasklet's last job stays."""
+    last_jobs = _last_jobs(db)
+    chosen: dict[int, None] = {}
+    for unit in chain(_over_the_limits(db, now, keep), _past_their_age(db, now, keep)):
+        if not unit.is_awaited:
+            chosen |= {job: None for job in unit.sizes(db, "0") if job not in last_jobs}
+        if len(chosen) >= limit:
+            break
+    return list(chosen)[:limit]
+
+
+def _over_the_limits(db: Database, now: float, keep: KeepSettings) -> Iterator[_Unit]:
+    """All but the newest that fit. An awaited job among them stays, and no newer one goes in its place."""
+    jobs_over = _finished_jobs(db) - keep.jobs
+    bytes_over = _bytes_over(db, keep.bytes, f"(batch IS NULL OR batch NOT IN ({_UNDER_WAY}))")
+    size = SIZE if bytes_over > 0 else "0"
+    for unit in merge(_batches(db, now), *(_single_jobs(db, state, size) for state in _ENDINGS)):
+        if jobs_over <= 0 and bytes_over <= 0:
+            return
+        sizes = unit.sizes(db, size)
+        jobs_over -= len(sizes)
+        bytes_over -= sum(sizes.values())
+        is_wholly_over = jobs_over >= 0 or (size == SIZE and bytes_over >= 0)
+        if is_wholly_over or unit.last_job is None or unit.finished_at < now - TIME_TO_USE:
+            yield unit
+
+
+def _past_their_age(db: Database, now: float, keep: KeepSettings) -> Iterator[_Unit]:
+    def older_than(age: float, units: Iterator[_Unit]) -> Iterator[_Unit]:
+        return takewhile(lambda unit: unit.finished_at < now - age, units)
+
+    batches = (
+        batch
+        for batch in older_than(min(keep.succeeded, keep.failed), _batches(db, now))
+        if not (batch.succeeded and batch.finished_at >= now - keep.succeeded)
+        and not (batch.unsuccessful and batch.finished_at >= now - keep.failed)
     )
-    return int(finished or 0) - most
+    ages = {SUCCEEDED: keep.succeeded, FAILED: keep.failed, CANCELLED: keep.failed}
+    return merge(batches, *(older_than(age, _single_jobs(db, state, "0")) for state, age in ages.items()))
 
 
-def is_crowded(db: Database, most: int) -> bool:
-    """Whether the count is so far past its limit that a prune should not wait for its schedule."""
-    lanes = db.value("SELECT max(id) FROM lanes") or 0  # Each may hold a last job, which is never pruned.
-    slack = max(most // 10, 1000) + lanes
-    # The first sum is over the lanes alone, and usually settles it.
-    finished = db.value(f"SELECT sum({_FINISHED}) FROM tallies WHERE scope > 0") or 0
-    return finished > most + slack and _excess(db, most) > slack
-
-
-def expired(db: Database, now: float, succeeded: float, failed: float, most: int, limit: int) -> list[int]:
-    """The oldest finished jobs past their age or the count.
-
-    Spared: each tasklet's last job, and jobs of a batch that is still under way.
-    """
-    lanes = listing.tallies(db)
-    ages = {SUCCEEDED: succeeded, FAILED: failed, CANCELLED: failed}
-    filled = [(state, lane) for lane, _, counts in lanes for state in ages if counts[TALLY[state]]]
-    spared, stretches = _last_jobs(db, lanes, filled), _between_large_batches(db)
-
-    sql = listing.first_in_part(db, "j.id, r.*", "ASC", _PRUNABLE)
-
-    def oldest(states: Collection[int], below: int, finished_before: float, n: int) -> list[int]:
-        parts = [
-            (state, lane, 0, first, min(last, below))
-            for state, lane in filled
-            for first, last in stretches
-            if state in states and first < below
-        ]
-        found = listing.merged(
-            lambda some, each: db.each(listing.PART, some, sql, finished_before, each),
-            parts,
-            n + len(spared),
-            newest=False,
-        )
-        return [job for job in found if job not in spared][:n]
-
-    # The count goes first: what age takes then comes off a store that is already within it.
-    if (excess := _excess(db, most)) > 0 and (chosen := oldest(ages, NEWEST, inf, min(excess, limit))):
-        return chosen
-    aged = (
-        oldest([state], _first_submitted_since(db, now - age), now - age, limit)
-        for state, age in ages.items()
+def _single_jobs(db: Database, state: int, size: str) -> Iterator[_Unit]:
+    return _in_order(
+        db,
+        f"SELECT finished_at, id, {causes.is_awaited('j.id', 'j.id')}, {size} FROM jobs j"
+        f" WHERE batch IS NULL AND state = {state}",
     )
-    return nsmallest(limit, chain.from_iterable(aged))
 
 
-def _last_jobs(
-    db: Database, lanes: list[tuple[int, Lane, list[int]]], filled: list[tuple[int, int]]
-) -> set[int]:
-    tasklet_of = {lane_id: (lane.profile, lane.tasklet) for lane_id, lane, _ in lanes if lane.tasklet}
+def _batches(db: Database, now: float) -> Iterator[_Unit]:
+    tally = "(SELECT {} FROM tallies WHERE scope = -b.id)".format
+    return _in_order(
+        db,
+        f"SELECT finished_at, id, finished_at > ? OR {causes.is_awaited('b.id', 'b.last_job')}, 0, last_job,"
+        f" {tally('succeeded')}, {tally('failed + cancelled')} FROM batches b WHERE last_job > id",
+        now - TIME_TO_FETCH,
+    )
+
+
+def _in_order(db: Database, query: str, *parameters: float) -> Iterator[_Unit]:
+    """The units that a query finds, by the time of their end, read a page at a time."""
+    paged = (
+        f"{query} AND finished_at IS NOT NULL AND (finished_at, id) > (?, ?) ORDER BY finished_at, id LIMIT ?"
+    )
+    after, count = (BEING_PRUNED, 0), _FIRST_PAGE
+    while page := [_Unit(*row) for row in db.run(paged, *parameters, *after, count)]:
+        yield from page
+        after, count = (page[-1].finished_at, page[-1].id), min(4 * count, _LARGEST_PAGE)
+
+
+def _last_jobs(db: Database) -> set[int]:
+    lanes = {lane_id: (lane, counts) for lane_id, lane, counts in listing.tallies(db) if lane.tasklet}
     last: dict[tuple[str, str], int] = {}
-    for lane, job in db.each(
+    for lane_id, job in db.each(
         "state INT, lane INT",
-        [(state, lane) for state, lane in filled if lane in tasklet_of],
+        [(state, lane_id) for lane_id, (_, n) in lanes.items() for state in _ENDINGS if n[TALLY[state]]],
         "SELECT lane, (SELECT id FROM jobs j WHERE j.state = r.state AND j.lane = r.lane"
         " ORDER BY rank DESC, id DESC LIMIT 1) FROM r",
     ):
-        last[tasklet_of[lane]] = max(job or 0, last.get(tasklet_of[lane], 0))
+        lane, _ = lanes[lane_id]
+        tasklet = lane.profile, lane.tasklet
+        last[tasklet] = max(job or 0, last.get(tasklet, 0))
     return set(last.values())
 
 
-def _between_large_batches(db: Database) -> list[tuple[int, int]]:
-    """Stretches of ids, each without its two ends."""
-    edges = [0]
-    for batch, last_job in db.run(
-        f"SELECT b.id, last_job FROM tallies CROSS JOIN batches b WHERE {_UNDER_WAY}"
-        f" AND {_FINISHED} >= {_LARGE_BATCH} AND b.id = -scope ORDER BY b.id"
-    ):
-        edges += [batch, last_job]
-    return list(zip(edges[::2], [*edges[1::2], NEWEST], strict=True))
-
-
-def _first_submitted_since(db: Database, instant: float) -> int:
-    """Ids grow with time, so no job from this id on can have finished before the instant."""
-
-    def is_later(job: int) -> bool:
-        return bool(
-            db.value("SELECT submitted_at FROM jobs WHERE id >= ? ORDER BY id LIMIT 1", job) >= instant
-        )
-
-    return bisect_left(range((db.value("SELECT max(id) FROM jobs") or -1) + 1), True, key=is_later)
-
-
-def export(db: Database, ids: list[int]) -> list[dict[str, Any]]:
-    """Stops early once the answer is large."""
-    found, size = [], 0
-    for job in ids:
-        for view in views.jobs(db, [job], 0, whole=True):
-            runs = [run | {"log": logs.whole(db, job, run["attempt"])} for run in views.runs(db, job)]
-            found.append(structs.asdict(view) | {"runs": runs})
-            size += len(json.encode(found[-1]))
-        if size > _EXPORTED_AT_ONCE:
-            break
-    return found
-
-
-def tidy(tx: Transaction, batch_age: float) -> None:
+def prune(tx: Transaction, jobs: Collection[int], finished_for: float = 0) -> int:
+    """Delete those of the jobs that are still not awaited, and that finished at least so long ago."""
     db = tx.db
-    db.run("DELETE FROM receipts WHERE at < ?", tx.now - receipts.KEPT_FOR)
-    measures.thin_history(tx)
-    tx.flush()
-    empty = db.column(
-        "DELETE FROM batches AS b WHERE (last_job > id OR submitted_at < ?) AND NOT EXISTS"
-        " (SELECT 1 FROM jobs j WHERE j.id > b.id AND j.id <= b.last_job) RETURNING id",
-        tx.now - batch_age,
+    rows = db.run(
+        f"SELECT id, batch FROM jobs j WHERE id IN [?] AND state + 0 >= {SUCCEEDED} AND finished_at + 0 <= ?"
+        f" AND NOT {causes.is_awaited('j.id', 'j.id')}",
+        db.ids(jobs), tx.now - finished_for,
+    )  # fmt: skip
+    # A batch takes several steps. The mark hides what is left of it, and puts that first in line.
+    batches = db.column(
+        "UPDATE batches AS b SET finished_at = ? WHERE id IN [?] AND (finished_at = ?"
+        f" OR finished_at + 0 <= ? AND NOT {causes.is_awaited('b.id', 'b.last_job')}) RETURNING id",
+        BEING_PRUNED, db.ids({batch for _, batch in rows if batch}), BEING_PRUNED, tx.now - finished_for,
+    )  # fmt: skip
+    allowed = {None, *batches}
+    chosen = [job for job, batch in rows if batch in allowed]
+    keys.keep_past_pruning(tx, chosen)
+    deleted = job_control.delete(tx, chosen)
+    # What may be left is the tasklet's last job, which stays without its batch.
+    second_job = "SELECT id FROM jobs WHERE id > b.id AND id <= b.last_job ORDER BY id LIMIT 1 OFFSET 1"
+    drop_batches(
+        tx, db.column(f"SELECT id FROM batches b WHERE id IN [?] AND ({second_job}) IS NULL", db.ids(batches))
     )
-    db.run("DELETE FROM tallies WHERE scope IN [?]", db.ids([-batch for batch in empty]))
+    return len(deleted)
 
 
-def shrink_file(path: str) -> None:
-    """A SQLite file gives up its freed end only at a checkpoint, which an idle store never reaches."""
-    with closing(open_database(path)) as db:
-        db.run("PRAGMA wal_checkpoint(PASSIVE)")
+def drop_batches(tx: Transaction, batches: Collection[int]) -> None:
+    if not batches:
+        return
+    db, listed = tx.db, tx.db.ids(batches)
+    db.each(
+        "batch_id INT, last_job INT",
+        db.run("DELETE FROM batches WHERE id IN [?] RETURNING id, last_job", listed),
+        "UPDATE jobs SET batch = NULL FROM r WHERE id > r.batch_id AND id <= r.last_job",
+    )
+    db.run("DELETE FROM waits WHERE job IN [?]", listed)
+    db.run("DELETE FROM tallies WHERE scope IN [?]", db.ids([-batch for batch in batches]))
+
+
+def logs_over_the_limit(db: Database, most: int) -> list[int]:
+    """The finished jobs whose logs must go, as jobs that cannot be pruned yet keep the store too large."""
+    if (bytes_over := _bytes_over(db, most, "true")) <= 0:
+        return []
+    chosen = []
+    for job, size in db.run(
+        f"SELECT id, {_LOG_SIZE} FROM jobs j WHERE state + 0 >= {SUCCEEDED} AND {_LOG_SIZE} > {LARGEST_NOTE}"
+        " ORDER BY finished_at, id"
+    ):
+        chosen.append(job)
+        if (bytes_over := bytes_over - size + LARGEST_NOTE) <= 0:
+            break
+    return chosen

@@ -1,11 +1,20 @@
 """The tables, and their version."""
 
 import re
+from collections.abc import Callable, Iterable
+
+from msgspec import json
 
 from .database import Database, StoreError
 
 # A job's stored state. Clients see READY and BLOCKED both as "queued".
 READY, BLOCKED, RUNNING, SUCCEEDED, FAILED, CANCELLED = range(6)
+
+# The outcome of a wait. Its cause is unfinished, has succeeded, or has not; DOOMED is when that cancelled
+# the waiting job.
+PENDING, MET, UNMET, DOOMED = range(4)
+#: The `finished_at` of a batch of which a part has been pruned. It is earlier than any age.
+BEING_PRUNED = -1e18
 
 LARGEST_IN_ROW = 32 * 1024
 #: For a query in which the job is `j`.
@@ -15,9 +24,10 @@ LANE_HEAD = f"(SELECT id FROM jobs WHERE state = {READY} AND lane = scope ORDER 
 
 TABLES = {
     # last_id: job ids up to it are taken even if no row has them. epoch: moves when the catalog changes.
+    # lanes_freed: the epoch at which lanes were last deleted.
     # Every table has a primary key, as PostgreSQL refuses to update a published table without one.
     "meta": """(version INT NOT NULL, epoch INT NOT NULL, last_id INT NOT NULL, serial INT NOT NULL,
-        only_row KEY)""",
+        lanes_freed INT NOT NULL, only_row KEY)""",
     # The jobs of one tasklet from one origin. A queue's waiting jobs have no profile and no tasklet.
     "lanes": """(id KEY, profile TEXT NOT NULL, tasklet TEXT NOT NULL, origin TEXT NOT NULL,
         queue TEXT NOT NULL, topic TEXT NOT NULL)""",
@@ -44,11 +54,17 @@ TABLES = {
         failed INT NOT NULL, cancelled INT NOT NULL)""",
     # A batch takes an id from the jobs' sequence, and its jobs take those up to last_job.
     # borrowed maps the positions of items whose unique key matched another job to that job.
+    # finished_at is NULL while the batch is under way.
     "batches": """(id KEY, last_job INT NOT NULL, profile TEXT NOT NULL, tasklet TEXT NOT NULL,
-        submitted_at REAL NOT NULL, borrowed BLOB NOT NULL)""",
+        submitted_at REAL NOT NULL, borrowed BLOB NOT NULL, finished_at REAL)""",
+    # The newest job with each key. state and finished_at are set once that job has been pruned.
+    "unique_keys": """(job KEY, name TEXT NOT NULL, profile TEXT NOT NULL, tasklet TEXT NOT NULL,
+        queue TEXT NOT NULL, actor TEXT NOT NULL, kept_for REAL NOT NULL, state INT, finished_at REAL)""",
     # The lowest turn holds the lock. A turn is the job's id, negated to keep a running job in front.
     "locks": "(name TEXT NOT NULL, turn INT NOT NULL, PRIMARY KEY (name, turn)) CLUSTERED",
+    # job waits for cause. Either may be a batch, and by_batch tells that job is one.
     "waits": """(cause INT NOT NULL, job INT NOT NULL, needs_success INT NOT NULL,
+        outcome INT NOT NULL DEFAULT 0, by_batch INT NOT NULL DEFAULT 0,
         PRIMARY KEY (cause, job)) CLUSTERED""",
     "starts": """(tasklet TEXT NOT NULL, total INT NOT NULL, n INT NOT NULL, at REAL NOT NULL,
         PRIMARY KEY (tasklet, total)) CLUSTERED""",
@@ -77,23 +93,66 @@ TABLES = {
     "history": """(minute INT NOT NULL, profile TEXT NOT NULL, outcome TEXT NOT NULL, n INT NOT NULL,
         PRIMARY KEY (minute, profile, outcome)) CLUSTERED""",
 }
+_RETENTION_INDEXES = (
+    # A batch is pruned whole, so its jobs, which finish the fastest, need no entry here.
+    "INDEX jobs_by_end ON jobs (state, finished_at, id) WHERE batch IS NULL AND finished_at IS NOT NULL",
+    "INDEX batches_by_end ON batches (finished_at, id)",
+    "INDEX waits_by_job ON waits (job, outcome)",
+    "INDEX lanes_by_queue ON lanes (queue)",
+    "UNIQUE INDEX keys_by_name ON unique_keys (name, profile, tasklet, queue, actor)",
+    "INDEX keys_by_lapse ON unique_keys ((finished_at + kept_for)) WHERE finished_at IS NOT NULL",
+)
 INDEXES = (
+    *_RETENTION_INDEXES,
     "INDEX jobs_by_state ON jobs (state, lane, rank, id)",
     "INDEX jobs_by_wake ON jobs (wake_at) WHERE wake_at IS NOT NULL",
-    "INDEX jobs_by_key ON jobs (unique_key, id) WHERE unique_key IS NOT NULL",
     "INDEX jobs_by_actor ON jobs (actor, id) WHERE actor IS NOT NULL",
     "INDEX tasklets_listening ON tasklets (listens)",
     "UNIQUE INDEX cursors_by_tasklet ON cursors (profile, tasklet, schedule)",
 )
+
+
+def _make_batches_wait_for_shared_jobs(db: Database) -> None:
+    """Format 1 names those jobs only in `borrowed`, and the two databases share no SQL for reading JSON."""
+    for batch in db.column("SELECT id FROM batches WHERE octet_length(borrowed) > 2"):
+        borrowed = json.decode(db.value("SELECT borrowed FROM batches WHERE id = ?", batch))
+        shared = db.ids({job for job in borrowed.values() if job < batch})
+        db.run(
+            f"INSERT INTO waits SELECT id, ?, 0, CASE WHEN state < {SUCCEEDED} THEN {PENDING}"
+            f" ELSE {UNMET} END, 1 FROM jobs WHERE id IN [?] AND state <> {SUCCEEDED}",
+            batch, shared,
+        )  # fmt: skip
+        db.run(f"UPDATE jobs SET awaited = 1 WHERE id IN [?] AND state <> {SUCCEEDED}", shared)
+
+
+Statement = str | Callable[[Database], None]
 #: MIGRATIONS[n] takes a store from version n + 1 to n + 2. Before a definition above is changed,
 #: write it out in any released step that uses it.
-MIGRATIONS: list[tuple[str, ...]] = [
+MIGRATIONS: list[tuple[Statement, ...]] = [
     (
         # SQLite cannot add a primary key to a table.
         "ALTER TABLE meta RENAME TO old_meta",
         f"CREATE TABLE meta {TABLES['meta']}",
-        "INSERT INTO meta SELECT *, 1 FROM old_meta",
+        "INSERT INTO meta SELECT *, 0, 1 FROM old_meta",
         "DROP TABLE old_meta",
+        # Lanes now take their ids from the serial.
+        "UPDATE meta SET serial = serial + (SELECT count(*) FROM lanes)",
+        "ALTER TABLE waits ADD COLUMN outcome INT NOT NULL DEFAULT 0",
+        "ALTER TABLE waits ADD COLUMN by_batch INT NOT NULL DEFAULT 0",
+        "ALTER TABLE batches ADD COLUMN finished_at REAL",
+        f"CREATE TABLE unique_keys {TABLES['unique_keys']}",
+        *(f"CREATE {index}" for index in _RETENTION_INDEXES),
+        _make_batches_wait_for_shared_jobs,
+        f"""UPDATE batches AS b SET finished_at = coalesce(
+            (SELECT max(j.finished_at) FROM jobs j WHERE j.id > b.id AND j.id <= b.last_job), submitted_at)
+            WHERE NOT EXISTS (SELECT 1 FROM tallies WHERE scope = -b.id AND queued + running > 0)
+            AND NOT EXISTS (SELECT 1 FROM waits WHERE job = b.id AND outcome = {PENDING})""",
+        # Format 1 does not record unique_for, so its keys are remembered for 366 days.
+        """INSERT INTO unique_keys (job, name, profile, tasklet, queue, actor, kept_for)
+            SELECT max(j.id), unique_key, CASE WHEN queue = '' THEN profile ELSE '' END,
+            CASE WHEN queue = '' THEN tasklet ELSE '' END, queue, coalesce(actor, ''), 366 * 86400
+            FROM jobs j JOIN lanes l ON l.id = j.lane WHERE unique_key IS NOT NULL GROUP BY 2, 3, 4, 5, 6""",
+        "DROP INDEX jobs_by_key",
     ),
 ]
 
@@ -109,7 +168,7 @@ def prepare(db: Database) -> None:
         if not (tables := db.tables()):
             _define(db, [f"CREATE TABLE {name} {columns}" for name, columns in TABLES.items()])
             _define(db, [f"CREATE {index}" for index in INDEXES])
-            db.run("INSERT INTO meta VALUES (?, 0, 0, 0, 1)", version())
+            db.run("INSERT INTO meta VALUES (?, 0, 0, 0, 0, 1)", version())
         elif (found := stored_version(db, tables)) < version():
             _define(db, [statement for step in MIGRATIONS[found - 1 :] for statement in step])
             db.run("UPDATE meta SET version = ?", version())
@@ -135,6 +194,9 @@ def check_version(db: Database, found: object) -> int:
     return found
 
 
-def _define(db: Database, statements: list[str]) -> None:
+def _define(db: Database, statements: Iterable[Statement]) -> None:
     for statement in statements:
-        db.run(re.sub(r"(?<!PRIMARY )\b[A-Z]+\b", lambda word: db.types.get(word[0], word[0]), statement))
+        if callable(statement):
+            statement(db)
+        else:
+            db.run(re.sub(r"(?<!PRIMARY )\b[A-Z]+\b", lambda word: db.types.get(word[0], word[0]), statement))

@@ -28,7 +28,7 @@ class Runs(NamedTuple):
 class Memory:
     """What the writer remembers between transactions. All of it can be rebuilt from the store."""
 
-    def __init__(self) -> None:
+    def __init__(self, bytes_added: int = 0) -> None:
         self.catalog = Catalog()
         #: Holds every lane that has a ready job, and maybe some that no longer do.
         self.ready: set[int] = set()
@@ -36,6 +36,12 @@ class Memory:
         #: Never below the number of queued jobs.
         self.queued = 0
         self.stale = True
+        #: Roughly what has been stored since a prune was last asked for. It only brings the next one forward.
+        self.bytes_added = bytes_added
+
+    def refresh_catalog(self, db: Database, epoch: int) -> None:
+        if self.catalog.refresh(db, epoch):
+            self.ready &= self.catalog.lanes.keys()
 
     def rebuild(self, db: Database) -> None:
         rows = db.run(
@@ -98,14 +104,14 @@ class Transaction(Struct, eq=False):
 
     def lane(self, lane: Lane) -> int:
         if (lane_id := self.catalog.lane_ids.get(lane)) is None:
-            lane_id = len(self.catalog.lanes) + 1
+            [lane_id] = self.serials()
             self.db.run("INSERT INTO lanes VALUES (?, ?, ?, ?, ?, ?)", lane_id, *lane)
             self.catalog.add_lane(lane_id, lane)
             self.has_new_lanes = True
         return lane_id
 
     def serials(self, n: int = 1) -> range:
-        """Numbers that are never given out again, for owners, cursors and actors."""
+        """Numbers that are never given out again, for owners, lanes, cursors and actors."""
         last = self.db.value("UPDATE meta SET serial = serial + ? RETURNING serial", n)
         return range(last - n + 1, last + 1)
 
@@ -114,7 +120,8 @@ class Transaction(Struct, eq=False):
         self.db.run("UPDATE meta SET last_id = ?", self.last_id)
 
     def catalog_changed(self) -> None:
-        self.catalog.refresh(self.db, self.db.value("UPDATE meta SET epoch = epoch + 1 RETURNING epoch"))
+        epoch = self.db.value("UPDATE meta SET epoch = epoch + 1 RETURNING epoch")
+        self.memory.refresh_catalog(self.db, epoch)
         self.newsworthy = True
 
     def flush(self) -> None:

@@ -9,9 +9,9 @@ from ..model.errors import NotFound
 from ..model.jobs import NULL, STATES, JobView, Outcome, Progress, Report, iso
 from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
-from . import blocking
+from . import blocking, causes
 from .database import Database, Row
-from .schema import BLOCKED, LANE_HEAD, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
+from .schema import BEING_PRUNED, BLOCKED, LANE_HEAD, PENDING, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import TALLY
 
 T = TypeVar("T")
@@ -20,6 +20,7 @@ _WHOLE = 1 << 40
 _report = json.Decoder(Report).decode
 _progress = json.Decoder(Progress).decode
 _NO_REPORT = Report()
+_IS_WHOLE = f"coalesce(b.finished_at, 0) <> {BEING_PRUNED}"
 _SELECT = f"""SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel,
     held, scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label,
     progress, CASE WHEN coalesce(octet_length(arguments), {_WHOLE}) <= ? THEN {WHOLE_ARGUMENTS} END,
@@ -148,7 +149,7 @@ def _obstacle(
         return f"{what}, in {format_duration(wake_at - now)}"
     tied = blocking.read_ties(ties or b"{}")
     for cause in (*tied.after, *tied.after_finished):
-        if db.run("SELECT 1 FROM waits WHERE cause = ? AND job = ?", cause, view.id):
+        if db.run(f"SELECT 1 FROM waits WHERE cause = ? AND job = ? AND outcome = {PENDING}", cause, view.id):
             return f"{'batch' if db.run('SELECT 1 FROM batches WHERE id = ?', cause) else 'job'} {cause}"
     for name, holder in blocking.holders(db, tied.locks).items():
         if holder != view.id:
@@ -182,15 +183,25 @@ def jobs_ahead_in_locks(db: Database, job_id: int, most: int = 10_000) -> int:
 
 
 def runs(db: Database, job_id: int) -> list[dict[str, Any]]:
-    """Every attempt at a job, oldest first."""
+    """The attempts at a job that are on record, oldest first."""
     attempts(db, job_id)
-    columns = "started_at, finished_at, run_by, progress, report"
-    found = {row[0]: row for row in db.run(f"SELECT attempt, {columns} FROM runs WHERE job = ?", job_id)}
-    for row in db.run(
-        f"SELECT attempts, {columns} FROM jobs WHERE id = ? AND state + 0 >= {RUNNING}", job_id
-    ):
-        found.setdefault(row[0], row)
-    return [_run(found[attempt]) for attempt in sorted(found) if attempt]
+    return runs_of(db, [job_id])[job_id]
+
+
+def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[dict[str, Any]]]:
+    columns, listed = "started_at, finished_at, run_by, progress, report", db.ids(ids)
+    latest = db.run(
+        f"SELECT id, attempts, {columns} FROM jobs WHERE id IN [?]"
+        f" AND state + 0 >= {RUNNING} AND attempts > 0",
+        listed,
+    )
+    earlier = db.run(f"SELECT job, attempt, {columns} FROM runs WHERE job IN [?]", listed)
+    # A job that was cancelled while it waited for a retry has the same attempt in both, truly in `runs`.
+    rows = {(job, attempt): fields for job, attempt, *fields in latest + earlier}
+    found: dict[int, list[dict[str, Any]]] = {job: [] for job in ids}
+    for job, attempt in sorted(rows):
+        found[job].append(_run((attempt, *rows[job, attempt])))
+    return found
 
 
 def _run(row: Row) -> dict[str, Any]:
@@ -203,33 +214,44 @@ def _run(row: Row) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def batch_jobs(db: Database, batch: int) -> list[int]:
-    """One job for each item, in the order given."""
-    rows = db.run("SELECT last_job, borrowed FROM batches WHERE id = ?", batch)
+def batch_items(db: Database, batch: int) -> list[tuple[int, bool]]:
+    """For each item in the order given: its job, and whether that had its unique key already."""
+    rows = db.run(f"SELECT last_job, borrowed FROM batches b WHERE id = ? AND {_IS_WHOLE}", batch)
     if not rows:
-        raise NotFound(f"There is no batch {batch}")
-    borrowed = json.decode(rows[0][1], type=dict[int, int])
-    own = iter(range(batch + 1, rows[0][0] + 1))
-    return [borrowed.get(item) or next(own) for item in range(rows[0][0] - batch + len(borrowed))]
+        raise _no_such_batch(batch)
+    [(last_job, stored)] = rows
+    borrowed = json.decode(stored, type=dict[int, int])
+    own = iter(range(batch + 1, last_job + 1))
+    items = range(last_job - batch + len(borrowed))
+    return [(borrowed[item], True) if item in borrowed else (next(own), False) for item in items]
+
+
+def batch_jobs(db: Database, batch: int) -> list[int]:
+    return [job for job, _ in batch_items(db, batch)]
 
 
 def batch(db: Database, batch_id: int) -> dict[str, Any]:
     for found in batches(db, [batch_id]):
         return found
-    raise NotFound(f"There is no batch {batch_id}")
+    raise _no_such_batch(batch_id)
+
+
+def _no_such_batch(batch_id: int) -> NotFound:
+    return NotFound(f"There is no batch {batch_id}; it may have been pruned")
 
 
 def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
     """A job that several items share counts once. `shared` lists unfinished ones from outside the batch."""
     found = []
     for batch, last_job, profile, tasklet, submitted, borrowed, *counts in db.run(
-        "SELECT b.*, queued, running, succeeded, failed, cancelled FROM batches b LEFT JOIN tallies"
-        " ON scope = -b.id WHERE b.id IN [?] ORDER BY b.id DESC",
+        "SELECT b.id, last_job, profile, tasklet, submitted_at, borrowed, queued, running, succeeded, failed,"
+        " cancelled FROM batches b LEFT JOIN tallies ON scope = -b.id"
+        f" WHERE b.id IN [?] AND {_IS_WHOLE} ORDER BY b.id DESC",
         db.ids(ids),
     ):
         counts = [n or 0 for n in counts]
         outside = {job for job in json.decode(borrowed).values() if not batch < job <= last_job}
-        states = db.run("SELECT id, state FROM jobs WHERE id IN [?]", db.ids(outside)) if outside else []
+        states = causes.states(db, outside).items() if outside else ()
         for _, state in states:
             counts[TALLY[state]] += 1
         found.append(

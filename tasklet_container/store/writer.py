@@ -41,7 +41,7 @@ class Writer:
                 receipts.save(tx)
             db.commit(tx.sync, tx.newsworthy and tx.has_company)
         except BaseException:
-            self.memory = Memory()
+            self.memory = Memory(self.memory.bytes_added)
             db.rollback()
             raise
         self.owner = tx.owner
@@ -58,7 +58,7 @@ class Writer:
         if self.owner and not alive:
             raise LeaseLost("This node lost its lease, and other nodes have taken its runs")
         if epoch != memory.catalog.epoch:
-            memory.catalog.refresh(db, epoch)
+            memory.refresh_catalog(db, epoch)
         if memory.stale:
             memory.rebuild(db)
         tx = Transaction(

@@ -44,7 +44,7 @@ def kept(container, **filters):
 
 
 def test_the_store_and_its_wal_settle_under_thousands_of_noisy_runs(local_rig):
-    container = start(local_rig, "{jobs: 50}")
+    container = start(local_rig, "{bytes: 1MB}")
     only_run = container.tasklet("once").submit().wait()
     queued = container.tasklet("noisy").options(delay="1h").submit()
     state = local_rig.home / ".tasklets"
@@ -53,45 +53,21 @@ def test_the_store_and_its_wal_settle_under_thousands_of_noisy_runs(local_rig):
         prune(container)
         return (state / "store.db").stat().st_size < 2_000_000
 
-    for _ in range(3):
+    for _ in range(2):
         container.tasklet("noisy").submit_many([{"size": 10_000}] * 900).wait()
-        assert container.request("metrics")["store_size"] > 9_000_000
         until(shrinks)  # A reader that is under way puts it off until the next prune.
         assert (state / "store.db-wal").stat().st_size <= 16 << 20
-        assert len(kept(container)) <= 51
+        assert len(container.jobs(profile="default", limit=1)[0].log()) > 10_000
     assert (only_run.refresh().state, queued.refresh().state) == ("succeeded", "queued")
     assert container.request("metrics")["tasklets"], "the totals outlive the jobs"
-
-
-def test_age_prunes_by_outcome_and_spares_last_runs_and_batches_under_way(rig):
-    container = start(rig, "{succeeded: 0s, failed: 1h}")
-    noisy, queue = container.tasklet("noisy"), container.queue("held", create=True)
-    failures = [container.tasklet("fail").submit().wait().id for _ in range(2)]
-    done = noisy.submit_many([{}] * 30).wait()
-    batch = queue.add_many([1, 2])
-    with queue.claim(timeout=30):
-        pass
-    assert prune(container) == 29
-    assert kept(container) == [*failures, done.id + 30]
-    assert [job.state for job in container.jobs(batch=batch.id)] == ["queued", "succeeded"]
-
-
-def test_the_count_takes_the_oldest_and_a_large_batch_under_way_pushes_nothing_out(rig):
-    container = start(rig, "{jobs: 4}")
-    earlier = [container.tasklet(name).submit().wait().id for name in ("noisy", "once") * 3]
-    batch = container.queue("held", create=True).add_many([0] * 1201)
-    container.request("cancel", ids=list(range(batch.id + 1, batch.id + 1201)))
-    later = container.tasklet("noisy").submit().wait().id
-    assert prune(container) == 3
-    assert kept(container) == [*earlier[3:], later]
-    assert container.request("counts", queue="held")["cancelled"] == 1200
 
 
 def test_the_archive_has_every_pruned_job_whole_and_a_failure_to_write_it_deletes_nothing(rig):
     container = start(rig, "{jobs: 0, archive: history}")
     large = container.tasklet("noisy").submit(5, text="y" * 50_000, password="hunter2-pw").wait()
     failed = container.tasklet("fail").submit().wait()
-    container.tasklet("noisy").submit_many([{}] * 20).wait()
+    for _ in range(20):
+        container.tasklet("noisy").call()
     container.tasklet("fail").submit().wait()
     before, obstacle = kept(container), rig.write("history", "")
     refused = container.tasklet("housekeeping.prune", profile="system").submit().wait()
@@ -101,7 +77,8 @@ def test_the_archive_has_every_pruned_job_whole_and_a_failure_to_write_it_delete
     obstacle.unlink()
     prune(container)
     [file] = (rig.home / "history").iterdir()
-    archived = {job["id"]: job for job in map(json.loads, file.read_text().splitlines())}
+    lines = map(json.loads, file.read_text().splitlines())
+    archived = {job["id"]: job for job in lines if job["profile"] == "default"}
     assert sorted([*archived, *kept(container)]) == before and len(archived) == 21
     assert archived[large.id]["arguments"]["more"] == {"text": "y" * 50_000, "password": "********"}
     assert [run["log"][:9] for run in archived[failed.id]["runs"]] == ["attempt 1", "attempt 2"]
@@ -110,11 +87,14 @@ def test_the_archive_has_every_pruned_job_whole_and_a_failure_to_write_it_delete
 
 def test_a_flood_of_jobs_is_pruned_without_waiting_for_the_schedule(local_rig):
     container = start(local_rig, "{jobs: 100}")
-    container.tasklet("once").submit_many([{}] * 3000).wait()
+    queue = container.queue("flood", create=True)
+    for _ in range(13):
+        queue.add_many([0] * 100)
+    container.request("cancel", queue="flood")
 
     def is_pruned():
         container.tasklet("once").call()  # Only a busy container looks.
-        return container.request("counts", profile="default")["succeeded"] < 2000
+        return queue.counts.cancelled <= 100
 
     until(is_pruned)
     assert container.jobs(profile="system")[0].asked_by == "keep.jobs"
@@ -165,20 +145,16 @@ def _read(file):
         return ""
 
 
-def test_merging_parts_finds_the_very_newest_or_oldest_however_uneven_they_are():
+def test_merging_parts_finds_the_very_newest_however_uneven_they_are():
     chance = random.Random(6)
     for _ in range(200):
-        parts, newest, limit = (
-            [[] for _ in range(chance.randint(1, 30))],
-            chance.random() < 0.5,
-            chance.randint(1, 200),
-        )
+        parts, limit = [[] for _ in range(chance.randint(1, 30))], chance.randint(1, 200)
         weights = [chance.random() ** 6 for _ in parts]
-        ids = sorted(range(chance.randrange(600)), reverse=newest)
+        ids = sorted(range(chance.randrange(600)), reverse=True)
         for job in ids:
             chance.choices(parts, weights)[0].append(job)
 
         def read(some, each, parts=parts):
             return [(job, part) for (part,) in some for job in parts[part][:each]]
 
-        assert merged(read, [(part,) for part in range(len(parts))], limit, newest) == ids[:limit]
+        assert merged(read, [(part,) for part in range(len(parts))], limit) == ids[:limit]

@@ -102,7 +102,7 @@ def test_a_job_after_a_failure_is_cancelled_with_the_cause_and_can_be_retried(co
 def test_retry_takes_a_pattern_and_says_why_it_leaves_a_job(container, marks, name):
     needs_open = container.tasklet("needs_open")
     older, newer = (needs_open.options(unique=name).submit(marks.name).wait(30) for _ in range(2))
-    with pytest.raises(InvalidInput, match=f"the newer job {newer.id} has its unique key"):
+    with pytest.raises(InvalidInput, match=f"job {newer.id} has since taken its unique key"):
         older.retry()
     marks.open("now")
     retried = container.request("retry", profile="default", tasklet="needs_*")["ids"]

@@ -33,6 +33,10 @@ class Job:
     crashes: int = 0
     finished_at: float | None = None
 
+    @property
+    def key(self):
+        return self.unique, "the queue" if self.topic else self.tasklet, self.actor
+
 
 @dataclass
 class Batch:
@@ -46,6 +50,10 @@ class Model:
         self.tasklets, self.handler = tasklets, handler
         self.now, self.last_id = 1_000_000.0, 0
         self.jobs, self.batches = {}, {}
+        #: The job that took each key last.
+        self.keys = {}
+        #: Whether each deleted job had succeeded.
+        self.deleted = {}
         self.starts = {name: [] for name in tasklets}
         #: Each actor's node, or None.
         self.actors = {}
@@ -77,16 +85,14 @@ class Model:
             room = min(room, most - sum(at > self.now - period for at in self.starts[name]))
         return room
 
-    def newest_with(self, key):
-        return max((job.id for job in self.jobs.values() if job.unique == key), default=None)
-
     def add(self, job, unique_for=None):
-        if job.unique and (known := self.jobs.get(self.newest_with(job.unique))):
+        if job.unique and (known := self.jobs.get(self.keys.get(job.key))):
             is_recent = unique_for and known.finished_at and known.finished_at > self.now - unique_for
             if known.state in UNFINISHED or is_recent:
                 return known.id
         job.id = self.last_id = self.last_id + 1
         self.jobs[job.id] = job
+        self.keys[job.key] = job.id
         self._tie(job)
         return job.id
 
@@ -102,13 +108,13 @@ class Model:
         job.causes = {}
         for needs_success, named in ((False, job.after_finished), (True, job.after)):
             for name in named:
-                for cause in (name, *(self.batches[name].borrowed if name in self.batches else ())):
-                    if cause in self.jobs or cause in self.batches:
-                        job.causes[cause] = needs_success
+                if name in self.jobs or name in self.batches:
+                    job.causes[name] = needs_success
 
     def _succeeded(self, cause):
         """None while it is unfinished."""
-        members = [job for job in self.jobs.values() if cause in (job.id, job.batch)]
+        shared = self.batches[cause].borrowed if cause in self.batches else ()
+        members = [job for job in self.jobs.values() if cause in (job.id, job.batch) or job.id in shared]
         if any(job.state in UNFINISHED for job in members):
             return None
         is_spoiled = cause in self.batches and self.batches[cause].spoiled
@@ -141,7 +147,7 @@ class Model:
             tasklet = self.tasklets.get(job.tasklet)
             job.owner, job.state = None, "queued"
             job.attempts -= outcome == "unstarted"
-            if job.cancel or outcome == "cancelled":
+            if (job.cancel and outcome != "succeeded") or outcome == "cancelled":
                 self._finish(job, "cancelled")
             elif outcome == "succeeded":
                 self._finish(job, "succeeded")
@@ -181,8 +187,12 @@ class Model:
             for job in self.having("failed", "cancelled")
             if job.id in ids
             and (not job.actor or job.actor in self.actors)
-            and (not job.unique or self.newest_with(job.unique) == job.id)
+            and all(self.deleted.get(cause, True) for cause in job.after)
         ]
+        for job in reversed(again):
+            if self.keys.get(job.key) not in self.jobs:
+                self.keys[job.key] = job.id
+        again = [job for job in again if not job.unique or self.keys[job.key] == job.id]
         for running in self.having("running"):
             running.ahead |= any(set(job.locks) & set(running.locks) for job in again)
         for job in again:
@@ -197,6 +207,8 @@ class Model:
         gone = [job for job in self.jobs.values() if job.id in ids and job.state != "running"]
         for job in gone:
             del self.jobs[job.id]
-            if job.batch and job.state != "succeeded":
-                self.batches[job.batch].spoiled = True
+            self.deleted[job.id] = job.state == "succeeded"
+            for number, batch in self.batches.items():
+                if job.state != "succeeded" and (number == job.batch or job.id in batch.borrowed):
+                    batch.spoiled = True
         return [job.id for job in gone]

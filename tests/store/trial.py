@@ -320,7 +320,11 @@ class Trial:
         locks = sorted(db.run("SELECT name, abs(turn) FROM locks"))
         assert locks == sorted((lock, job.id) for job in unfinished for lock in job.locks)
         causes = {each for job in unfinished for each in (job.id, job.batch)}
-        assert set(db.column("SELECT cause FROM waits")) <= causes
+        causes |= {number for number, batch in model.batches.items() if batch.borrowed & causes}
+        assert set(db.column(f"SELECT cause FROM waits WHERE outcome = {schema.PENDING}")) <= causes
+        assert set(db.column("SELECT id FROM batches WHERE finished_at IS NULL")) == causes & set(
+            model.batches
+        )
 
     def release_all(self, tx):
         self.model.suspended = False

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, structs
 
-from ...model.errors import InvalidInput, NotFound
+from ...model.errors import InvalidInput
 from ...model.jobs import STATES, JobState, JobView
 from ...store import events, job_control, listing, logs, search, views
 from ...store.database import Database
@@ -22,12 +22,25 @@ STEP = 1000
 
 
 @command("job")
-async def job(call: Call, id: Id | None = None, unique: str | None = None, reveal: bool = False) -> JobView:
-    """One job, by id or as the newest with a unique key. `reveal` leaves its payload unmasked."""
+async def job(
+    call: Call,
+    id: Id | None = None,
+    unique: str | None = None,
+    profile: str | None = None,
+    tasklet: str | None = None,
+    queue: str | None = None,
+    actor: str | None = None,
+    reveal: bool = False,
+) -> JobView:
+    """One job, by id or as the newest with a unique key. `reveal` leaves its payload unmasked.
+
+    Where several tasklets or queues use the key, the other parameters say whose is meant.
+    """
     if (id is None) == (unique is None):
         raise InvalidInput("Give a job's id or its unique key")
-    if id is None and (id := await call.read(lambda db: listing.newest_with_key(db, unique or ""))) is None:
-        raise NotFound(f"No job has the unique key {unique!r:.100}")
+    if id is None:
+        among = Selection(profile, tasklet, queue=queue, actor=actor)
+        id = await call.read(lambda db: listing.newest_with_key(db, unique or "", among))
     found, now = id, call.node.engine.now()
     return (await explained(call, lambda db: [views.job(db, found, now, reveal)]))[0]
 
@@ -194,12 +207,14 @@ async def retry(
     actor: str | None = None,
     text: str | None = None,
     before: Id = NEWEST,
+    followers: bool = False,
 ) -> dict[str, Any]:
-    """Queue failed jobs again. A cancelled job is retried only by its id."""
+    """Queue failed jobs again. A cancelled job is retried by its id, or with `followers` of its cause."""
     selection = Selection(profile, tasklet, ("failed",), queue, None, batch, actor)
     return await _each(
         call, ids, partial(_selected, call, selection, all, text, before),
-        lambda tx, part: job_control.retry(tx, part, events.is_quiet(tx, call.caller)), oldest_first=True,
+        lambda tx, part: job_control.retry(tx, part, events.is_quiet(tx, call.caller), followers),
+        oldest_first=True,
         refusal=lambda tx, job: f"Job {job} cannot be retried: {job_control.why_not_retried(tx, job)}",
     )  # fmt: skip
 
@@ -224,6 +239,12 @@ async def hold(call: Call, id: Id, held: bool = True) -> JobView:
 async def batches(call: Call, limit: Count = 20, before: Id = NEWEST) -> list[dict[str, Any]]:
     """The newest batches, with their counts."""
     return await call.read(lambda db: views.batches(db, listing.batches(db, limit, before)))
+
+
+@command("batch.jobs")
+async def batch_jobs(call: Call, id: Id) -> list[tuple[int, bool]]:
+    """For each item in the order given: its job's id, and whether its unique key was taken."""
+    return await call.read(lambda db: views.batch_items(db, id))
 
 
 @command("batch.results")

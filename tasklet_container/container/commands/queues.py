@@ -48,10 +48,7 @@ async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
         await call.step(lambda tx: queues.create(tx, [queue_name(name)]))
     else:
         await _declared(call, name)
-    known = {each["name"]: each for each in await list_queues(call)}
-    if name not in known:
-        raise queues.unknown(name, known)
-    return known[name]
+    return await call.read(lambda db: queues.describe_one(db, name))
 
 
 async def _declared(call: Call, name: str) -> None:

@@ -1,14 +1,17 @@
 """Commands for metrics, charts and retention."""
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from ...config.container import Limits
-from ...store import job_control, listing, measures, retention, views
+from ...store import exporting, listing, logs, measures, retention, tidying
 from ...store.database import Database
 from .call import Call, Count, Id, command
+
+_LOGS_AT_ONCE = 200
 
 
 async def _up_to_date(call: Call) -> None:
@@ -43,7 +46,8 @@ async def counts(
 ) -> dict[str, int]:
     """The jobs on record in each state. The filters are those of `jobs`."""
     selection = listing.Selection(profile, tasklet, queue=queue)
-    return listing.total(n for _, lane, n in await call.read(listing.tallies) if selection.covers(lane))
+    lanes = await call.read(lambda db: listing.tallies(db, queue))
+    return listing.total(n for _, lane, n in lanes if selection.covers(lane))
 
 
 @command("limits")
@@ -63,35 +67,38 @@ async def history(
 
 
 @command("expired")
-async def expired(call: Call, limit: Count = 1000) -> list[int]:
-    """The oldest finished jobs that `keep` no longer covers."""
+async def expired(call: Call, limit: Annotated[int, Meta(ge=1, le=100_000)] = 1000) -> list[int]:
+    """The finished jobs that `keep` no longer covers, in the order in which to prune them."""
     keep, now = call.node.settings.keep, call.node.engine.now()
-    return await call.read(
-        lambda db: retention.expired(db, now, keep.succeeded, keep.failed, keep.jobs, limit)
-    )
+    return await call.read(lambda db: retention.expired(db, now, keep, limit))
 
 
 @command("export")
 async def export(call: Call, ids: Annotated[list[Id], Meta(max_length=1000)]) -> list[dict[str, Any]]:
     """Jobs with every run and its log, in order, as far as they fit in one answer."""
-    return await call.read(lambda db: retention.export(db, ids))
+    return await call.read(lambda db: exporting.export(db, ids))
 
 
 @command("prune")
-async def prune(call: Call, ids: Annotated[list[Id], Meta(max_length=10_000)]) -> int:
-    """Delete those of the jobs that are still finished."""
-    return len(
-        await call.node.engine.attempt(
-            lambda tx: job_control.delete(tx, set(ids) - views.unfinished(tx.db, ids))
-        )
-    )
+async def prune(
+    call: Call,
+    ids: Annotated[list[Id], Meta(max_length=10_000)],
+    finished_for: Annotated[float, Meta(ge=0)] = 0,
+) -> int:
+    """Delete those of the jobs that nothing awaits, and that finished at least so many seconds ago."""
+    return await call.node.engine.attempt(lambda tx: retention.prune(tx, ids, finished_for))
 
 
 @command("tidy")
 async def tidy(call: Call) -> None:
-    """Drop the records that no job needs any more."""
-    keep = call.node.settings.keep
-    await call.node.engine.attempt(lambda tx: retention.tidy(tx, keep.succeeded))
+    """Drop the records that no job needs any more, and the logs that are still over `keep.bytes`."""
+    keep, engine = call.node.settings.keep, call.node.engine
+    while await engine.attempt(lambda tx: tidying.tidy(tx, keep.succeeded)):
+        pass
+    if not keep.archive:  # The archive is promised every log.
+        jobs = await call.read(lambda db: retention.logs_over_the_limit(db, keep.bytes))
+        for at in range(0, len(jobs), _LOGS_AT_ONCE):
+            await engine.attempt(partial(logs.drop, jobs=jobs[at : at + _LOGS_AT_ONCE]))
 
 
 @command("reclaim")
@@ -100,5 +107,5 @@ async def reclaim(call: Call) -> bool:
     engine = call.node.engine
     has_more: bool = await engine.attempt(lambda tx: tx.db.reclaim())
     if not (has_more or engine.shared):
-        await asyncio.to_thread(retention.shrink_file, call.node.home.store)
+        await asyncio.to_thread(tidying.shrink_file, call.node.home.store)
     return has_more

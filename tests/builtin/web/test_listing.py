@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tasklet_container.config.container import KeepSettings
 from tasklet_container.store import listing, retention, schema
 from tasklet_container.store.database import open_database
 from tasklet_container.store.listing import Selection
@@ -56,9 +57,9 @@ def test_no_listing_or_prune_reads_through_the_history(db):
         (lambda: listing.find(db, Selection(actor="busy"), 2, before=9), [8, 7]),
         (lambda: listing.find(db, Selection(actor="busy", states=("failed",)), 50), []),
         (lambda: sorted(run[0] for run in listing.recent_runs(db, [(1, [0, 0, 1, 1, 0])], 1)[1]), [2, JOBS]),
-        (lambda: retention.expired(db, 100, 1, 1000, JOBS, 2), [3, 4]),
-        (lambda: retention.expired(db, 100, 1000, 1000, JOBS - 3, 50), [1, 2, 3]),
-        (lambda: retention.expired(db, 100, 1000, 1000, JOBS, 50), []),
+        (lambda: retention.expired(db, 100, KeepSettings(1, 1000, JOBS), 2), [3, 4]),
+        (lambda: retention.expired(db, 100, KeepSettings(1000, 1000, JOBS - 3), 50), [1, 2, 3]),
+        (lambda: retention.expired(db, 100, KeepSettings(1000, 1000, JOBS), 50), []),
     ]
     for number, (work, expected) in enumerate(cases):
         answer, spent = effort(db, work)
