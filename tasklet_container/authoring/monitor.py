@@ -37,7 +37,7 @@ class Monitor:
     def begin(self, name: str, total: float | None = None) -> None:
         """Start an activity of `total` units."""
         run = self._run
-        run.activity, run.done, run.total, run.status = _label(name), 0, units(total), None
+        run.activity, run.done, run.total, run.status = _label(name, run), 0, units(total), None
         run.beat = monotonic()
 
     def worked(self, n: float = 1) -> None:
@@ -49,7 +49,7 @@ class Monitor:
 
     def status(self, text: str) -> None:
         """Say what is happening now. Counts as progress."""
-        self._run.status = _label(text)
+        self._run.status = _label(text, self._run)
         self._run.beat = monotonic()
 
     def part(self, n: float) -> Monitor:
@@ -89,7 +89,7 @@ class Monitor:
         """Log a warning, and make the return code 4."""
         self._run.write(f"WARNING {text}\n")
         if len(self._run.warnings) < MOST_WARNINGS:
-            self._run.warnings += (_label(text),)
+            self._run.warnings += (_label(text, self._run),)
 
     @property
     def values(self) -> MutableMapping[str, Any]:
@@ -148,5 +148,7 @@ class _Part(Monitor):
         return self._count
 
 
-def _label(text: object) -> str:
-    return str(text)[:LONGEST_LABEL].encode(errors="replace").decode()
+def _label(text: object, run: Run) -> str:
+    if len(label := str(text)) > LONGEST_LABEL:
+        label = run.clean(label)[:LONGEST_LABEL]  # A secret that has been cut can no longer be recognised.
+    return label.encode(errors="replace").decode()

@@ -39,7 +39,9 @@ class Run:
     tasklet = ""
     scheduled_for: float | None = None
     zone: str | None = None
+    #: Those in its arguments, and each `Secret` that its code has made.
     secrets: tuple[str, ...] = ()
+    made_secrets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     #: Whether the run was asked to stop, and whether its code has learnt of that in any way.
     _asked_to_stop = saw_cancel = False
@@ -57,7 +59,7 @@ class Run:
 
     def clean(self, text: str) -> str:
         """The text with the run's secrets masked."""
-        return mask_text(text, self.secrets)
+        return mask_text(text, self.secrets + self.made_secrets)
 
     def connect(self) -> Container:
         raise Unavailable("monitor.container needs a running container")

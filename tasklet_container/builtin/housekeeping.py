@@ -10,6 +10,8 @@ import msgspec
 
 from tasklet_container import Abort, Container, Monitor, hung_after, run_every
 
+from ..model.encoding import to_json
+
 #: Finding the expired jobs can read the whole store, so many are listed at once, and deleted in steps.
 _LISTED_AT_ONCE, _STEP = 100_000, 1000
 
@@ -74,7 +76,7 @@ def _append(jobs: list[object], folder: Path) -> None:
         size = os.fstat(file.fileno()).st_size
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # An earlier write was cut off.
             file.write(b"\n")
-        file.write(msgspec.json.Encoder().encode_lines(jobs))
+        file.write(msgspec.json.Encoder().encode_lines(to_json(jobs)))
         file.flush()
         os.fsync(file.fileno())
     if not size:  # A new file's name must be on disk too.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Coroutine, MutableMapping
+import threading
+from collections.abc import Coroutine, MutableMapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -29,12 +30,12 @@ if TYPE_CHECKING:
     from .workdir import Workdir
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
+_starting_loop = threading.Lock()
 
 
 class HostRun(Run):
     setup: ClassVar[Load]
-    #: Gives the loop that the host's `async def` tasklets share.
-    event_loop: ClassVar[Callable[[], EventLoop] | None] = None
+    _event_loop: ClassVar[EventLoop | None] = None
     _container: ClassVar[Container | None] = None
 
     #: Once it is over, what its leftover threads write goes to the plugin's log.
@@ -59,7 +60,7 @@ class HostRun(Run):
 
     def write(self, text: str) -> None:
         if self.over:
-            os.write(2, text.encode(errors="replace"))
+            os.write(2, self.clean(text).encode())
         else:
             (self.log or self.__dict__.setdefault("log", LogBuffer(self.setup.log_limit))).written.append(
                 text
@@ -75,9 +76,16 @@ class HostRun(Run):
         name, status = (text and self.clean(text) for text in (plain.name, plain.status))
         return Progress(name, plain.done, plain.total, status)
 
+    @staticmethod
+    def event_loop() -> EventLoop:
+        """The one that the host's coroutines share. A plugin with none never imports asyncio."""
+        from .event_loop import EventLoop
+
+        with _starting_loop:
+            HostRun._event_loop = HostRun._event_loop or EventLoop()
+        return HostRun._event_loop
+
     def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        if HostRun.event_loop is None:
-            return super().wait_for(coroutine)
         self._awaits_on = HostRun.event_loop()
         return self._awaits_on.wait_for(coroutine, self)
 
@@ -168,7 +176,7 @@ class HostRun(Run):
             return
         ending.result, marked = without_secret_marks(data)
         self.secrets += marked
-        if self.secrets or self.setup.secrets or Secret.outside_runs:
+        if self.secrets or self.made_secrets or self.setup.secrets or Secret.outside_runs:
             ending.result_secrets = self._masker().found_in(searchable(ending.result))
 
     def _traceback(self, error: BaseException) -> str:
@@ -180,7 +188,7 @@ class HostRun(Run):
         return "".join(parts)[-_LONGEST_TRACEBACK:]
 
     def _masker(self) -> Masker:
-        return masker_for((*self.setup.secrets, *Secret.outside_runs.copy().values(), *self.secrets))
+        return masker_for(*self.setup.secrets, *self.secrets, *self.made_secrets)
 
     def clean(self, text: str) -> str:
         """The one way to mask what a run says, before it is stored or shown."""

@@ -140,9 +140,7 @@ class Host:
             return
         capture.set_baseline()
         if any(runnable.is_async for runnable in self.runnables.values()):
-            from .event_loop import EventLoop
-
-            self.event_loop = EventLoop()
+            self.event_loop = HostRun.event_loop()
         self._send(m.Loaded([runnable.description for runnable in self.runnables.values()]))
         gc.freeze()
 

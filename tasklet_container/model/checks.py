@@ -57,7 +57,7 @@ class Misfit(Exception):
 def shown(value: object) -> str:
     """A value as an error may quote it: short, printable, and with no secret inside."""
     if isinstance(value, str):
-        if is_secret(value) and not value.isidentifier():
+        if is_secret(value[:2000]) and not value.isidentifier():
             return "text that may hold a secret"
         text = mask_text(value[:2000])
         return repr(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "...")

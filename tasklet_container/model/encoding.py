@@ -155,13 +155,22 @@ def _simplified(value: Any) -> Any:
     if hasattr(kind, "model_dump"):
         return _model_data(value)
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
-        # `tolist` would turn a time in nanoseconds into a bare number.
-        data = (numpy.datetime_as_string(value) if value.dtype.kind == "M" else value).tolist()
-        if type(data) is not kind:
+        if type(data := _numpy_data(numpy, value)) is not kind:
             return data
     elif isinstance(value, msgspec.Struct | Enum) or hasattr(kind, "__attrs_attrs__"):
         return msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_simplified)
     raise _NotJson(f"is of type {kind.__name__}")
+
+
+def _numpy_data(numpy: Any, value: Any) -> Any:
+    """`tolist` alone would turn a time or a duration in nanoseconds into a bare number."""
+    if value.dtype.kind == "M":
+        value = numpy.datetime_as_string(value)
+    elif value.dtype.kind == "m":
+        if not numpy.array_equal(value, rounded := value.astype("timedelta64[us]"), equal_nan=True):
+            raise _NotJson("is a duration finer than a microsecond")
+        value = rounded
+    return value.tolist()
 
 
 def _model_data(model: Any) -> Any:

@@ -15,6 +15,8 @@ MASK = "********"
 _SHORTEST = 4
 #: Past this many texts to look for, one pass over the text is quicker than a search for each.
 _MOST_SEARCHES = 200
+#: A run remembers this many of the secrets that it has made, as a service could make them for ever.
+_MOST_MADE = 1000
 
 #: Every secret name holds one of these, so a text without any needs no closer look.
 _HINTS = ("token", "pass", "pwd", "secret", "key", "credential", "authorization")
@@ -38,8 +40,8 @@ class Secret(str):
         secret = super().__new__(cls, text)
         if (run := current_run.get()) is None:
             cls.outside_runs[id(secret)] = str(secret)
-        elif secret not in run.secrets:
-            run.secrets += (str(secret),)
+        elif secret not in run.made_secrets:
+            run.made_secrets = (*run.made_secrets[1 - _MOST_MADE :], str(secret))
         return secret
 
     def __del__(self) -> None:
@@ -227,10 +229,12 @@ mask = Masker().value
 
 
 def mask_text(text: str, secrets: Iterable[str] = ()) -> str:
-    return masker_for(tuple(secrets)).text(text)
+    return masker_for(*secrets).text(text)
 
 
-@lru_cache(maxsize=32)
-def masker_for(secrets: tuple[str, ...]) -> Masker:
-    """Spares those who mask with the same secrets again the work of spelling them."""
-    return Masker(secrets)
+def masker_for(*secrets: str) -> Masker:
+    """For these secrets, and for each `Secret` that this process has made outside a run."""
+    return _cached_masker((*secrets, *Secret.outside_runs.copy().values()))
+
+
+_cached_masker = lru_cache(maxsize=32)(Masker)

@@ -62,6 +62,7 @@ class Server(pydantic.BaseModel):
         ([Box(b"\xff"), Crate(bytearray(b"a")), Colour.RED], [{"content": b"\xff"}, {"CONTENT": b"a"}, "r"]),
         ((deque([1]), Counter("aa"), MappingProxyType({}), {Path("a")}), [[1], {"a": 2}, {}, ["a"]]),
         ([Moment(2027, 1, 4), Decimal("1.10"), 2**200], ["2027-01-04T00:00:00", "1.10", 2**200]),
+        (numpy.timedelta64(5 * 10**9, "ns"), "PT5S"),
         ({"$bytes": "YQ=="}, {"$bytes": "YQ=="}),
         (
             Server(address="10.0.0.1", password="hunter2", banner=b"hi", since="2027-01-04"),
@@ -81,6 +82,7 @@ def test_a_value_comes_back_as_its_data(value, expected):
         ({"box": Box(threading.Lock())}, "box.content is of type lock"),
         ((n for n in range(3)), "it is of type generator"),
         ({"a": {1: "x", "1": "y"}}, "a has two keys that are the same"),
+        (numpy.timedelta64(5, "ns"), "finer than a microsecond"),
         ({b"key": 1}, "has a key of type bytes"),
         ({(1, 2): 1}, "has a key of type tuple"),
     ],
