@@ -14,10 +14,7 @@ from ..model.context import current_run
 from . import streams
 
 _call_handlers, _basic_config = logging.Logger.callHandlers, logging.basicConfig
-#: It has no lock, since a forced stop could leak it.
-_to_log = logging.StreamHandler(streams.STDERR)
-_to_log.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
-_to_log.lock = None
+_format = logging.Formatter().format
 _configured_at_import = False
 
 
@@ -33,14 +30,18 @@ def set_baseline() -> None:
 
 
 def _handle_and_log(self: logging.Logger, record: logging.LogRecord) -> None:
-    if not _reaches_root(self) or _root_has_console():
+    if not _reaches_root(self) or (logging.root.handlers and _root_has_console()):
         _call_handlers(self, record)
         return
-    streams.has_written.set(False)
     if self.hasHandlers():
+        streams.has_written.set(False)
         _call_handlers(self, record)
-    if not streams.has_written.get():
-        _to_log.emit(record)
+        if streams.has_written.get():
+            return
+    try:  # No handler does this, since a forced stop could leak its lock.
+        streams.STDERR.write(f"{record.levelname} {_format(record)}\n")
+    except Exception:
+        logging.Handler().handleError(record)
 
 
 def _reaches_root(logger: logging.Logger) -> bool:
