@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from .client.container import Container, connect
     from .client.jobs import Batch, Job
     from .client.queues import Queue
+    from .client.tasklets import TaskletHandle
+    from .model.annotations import SUPPLIED
     from .model.errors import (
         ClaimLost,
         ContainerError,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from .model.tasklets import Event
 
 __all__ = [
+    "SUPPLIED",
     "Abort",
     "Actor",
     "Batch",
@@ -56,6 +59,7 @@ __all__ = [
     "Queue",
     "ResultUnavailable",
     "Secret",
+    "TaskletHandle",
     "Unavailable",
     "connect",
     "hookimpl",
@@ -73,12 +77,13 @@ __all__ = [
     "tasklet",
 ]  # fmt: skip
 
-_CLIENT = ("connect", "Container", "Job", "Batch", "Queue", "Actor")
+_CLIENT = ("connect", "Container", "Job", "Batch", "Queue", "Actor", "TaskletHandle")
 _MODULES = (
     "model.errors",
     "model.signals",
     "model.secrets",
     "model.tasklets",
+    "model.annotations",
     "authoring.decorators",
     "authoring.hooks",
     "authoring.monitor",

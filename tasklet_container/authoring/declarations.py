@@ -7,10 +7,10 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from ..model.errors import InvalidInput, LoadError
+from ..model.names import DECLARATION
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_ATTRIBUTE = "_tasklet_declaration"
 _REPEATABLE = ("schedules", "queues", "triggers", "events", "files")
 
 
@@ -34,7 +34,7 @@ def declare(function: F, fields: dict[str, Any]) -> F:
         elif merged.setdefault(key, value) != value:
             raise InvalidInput(f"{key} is given twice for one tasklet")
     try:
-        setattr(inner, _ATTRIBUTE, Declaration(merged, _importing_module()))
+        setattr(inner, DECLARATION, Declaration(merged, _importing_module()))
     except AttributeError:
         raise InvalidInput(f"{inner!r} cannot be decorated; decorate a function that calls it") from None
     return function
@@ -45,7 +45,7 @@ def declaration_of(value: object) -> Declaration | None:
     if issubclass(type(value), staticmethod | classmethod | MethodType):
         value = getattr(value, "__func__", None)
     try:
-        found = object.__getattribute__(value, "__dict__").get(_ATTRIBUTE)
+        found = object.__getattribute__(value, "__dict__").get(DECLARATION)
     except AttributeError:
         return None
     return found if isinstance(found, Declaration) else None

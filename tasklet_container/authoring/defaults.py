@@ -5,10 +5,10 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, get_args
 
+from ..model.annotations import secret_paths
 from ..model.checks import Misfit, apply_at
+from ..model.conversion import converter_for, is_union, strip_annotation
 from ..model.secrets import Secret, mark_secrets, secrets_in
-from .annotations import secret_paths
-from .conversion import converter_for, is_union, strip_annotation
 from .declarations import declaration_of
 from .hooks import hookimpl
 from .monitor import Monitor

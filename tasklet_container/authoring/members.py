@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ..model.annotations import resolve_annotation, signature_of
 from ..model.checks import Misfit
 from ..model.errors import InvalidInput
 from .declarations import declaration_of, place_of, refusal
 from .defaults import convert_settings
 from .hooks import PROJECT
-from .parameters import resolve_annotation, signature_of
 
 _FUNCTIONS = (FunctionType, MethodType, staticmethod, classmethod)
 

@@ -1,22 +1,27 @@
 """A function's parameters, sorted into those that hooks supply and those that the caller gives."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager, suppress
 from os import PathLike
-from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple, get_type_hints
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from ..model.annotations import SUPPLIED, holds_decimals, resolve_annotation, signature_of
 from ..model.checks import Misfit
+from ..model.conversion import (
+    NO_DEFAULT,
+    Converter,
+    Unconvertible,
+    converter_for,
+    describe_parameter,
+    optional,
+)
 from ..model.encoding import to_json
 from ..model.errors import InvalidInput
 from ..model.secrets import mark_secrets, secrets_in
 from ..model.tasklets import Event, Parameter, Shape
-from .annotations import holds_decimals
-from .conversion import NO_DEFAULT, Converter, Unconvertible, converter_for, describe_parameter, optional
 
 _Kind = inspect.Parameter
 _PASSING: dict[object, Literal["keyword", "*", "**"]] = {
@@ -58,6 +63,8 @@ class Parameters:
                 annotation, unresolved = parameter.annotation, error
             if not variadic and (supplier := find_supplier(name, annotation)) is not None:
                 self.supplies.append(_supply(name, supplier))
+            elif parameter.default is SUPPLIED:
+                raise InvalidInput(f"{name} is marked SUPPLIED, but no tasklet_supply hook gives it")
             elif unresolved:
                 raise unresolved
             else:
@@ -83,35 +90,6 @@ class Parameters:
         with suppress(TypeError, ValueError, RecursionError):  # JSON cannot hold every default.
             marked = mark_secrets(to_json(default), described.secrets)
             self.secret_defaults += tuple(secrets_in({name: marked}))
-
-
-def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
-    """From Python 3.14 on, this evaluates annotations, which may name what only type checkers import."""
-    options: dict[str, Any] = {}
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        options["annotation_format"] = Format.FORWARDREF
-    return inspect.signature(function, follow_wrapped=follow_wrapped, **options)
-
-
-def resolve_annotation(function: Any, parameter: inspect.Parameter) -> Any:
-    """One at a time, so that a return type imported only for type checkers does no harm."""
-    if parameter.annotation is parameter.empty:
-        return None
-    is_class = isinstance(function, type)
-    inner = inspect.unwrap(function.__init__ if is_class else getattr(function, "func", function))
-    owner = function if is_class else getattr(function, "__self__", None)
-    classes = reversed((owner if isinstance(owner, type) else type(owner)).__mro__)
-    nested = {name: each for cls in classes for name, each in vars(cls).items() if isinstance(each, type)}
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-    try:
-        return get_type_hints(holder, getattr(inner, "__globals__", {}), nested, include_extras=True)["hint"]
-    except Exception as error:
-        raise InvalidInput(
-            f"the annotation of {parameter.name} cannot be resolved ({error}); "
-            "import or define it at the top level, outside `if TYPE_CHECKING`"
-        ) from None
 
 
 def _first_annotation(name: str, fields: dict[str, Any]) -> Any:

@@ -11,12 +11,12 @@ import msgspec
 import pluggy
 
 from ..model.checks import Misfit, apply_at, unknown_name
+from ..model.conversion import Converter, collection_of, mapping_of
 from ..model.encoding import Digits, exact_decoder, restore
 from ..model.reserved import RESERVED
 from ..model.secrets import is_secret, may_name_a_secret, secrets_in
 from ..model.signals import Abort
 from ..model.tasklets import Shape, Tasklet
-from .conversion import Converter, collection_of, mapping_of
 from .monitor import Monitor
 from .parameters import Parameters
 from .run import Run

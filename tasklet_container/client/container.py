@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from ..model.durations import Duration, to_seconds
 from ..model.errors import Unavailable
 from ..model.jobs import STATES, JobState
+from ..model.names import name_of
 from .actors import Actor
 from .endpoint import Endpoint
 from .jobs import Batch, Job, Record
 from .queues import Queue
+from .results import P, R
 from .steps import Ask, Steps, awaitable, blocking
 from .tasklets import TaskletHandle
 from .transport import Sockets, Transport
@@ -50,9 +52,20 @@ class Container:
 
     request, arequest = blocking(_request), awaitable(_request)
 
-    def tasklet(self, name: str, profile: str | None = None) -> TaskletHandle:
-        """The name is checked when the handle is used."""
-        return TaskletHandle(self, {"profile": profile or self._profile, "tasklet": name})
+    @overload
+    def tasklet(self, name: str, profile: str | None = None) -> TaskletHandle: ...
+    @overload
+    def tasklet(
+        self, name: Callable[P, Coroutine[Any, Any, R]], profile: str | None = None
+    ) -> TaskletHandle[P, R]: ...
+    @overload
+    def tasklet(self, name: Callable[P, R], profile: str | None = None) -> TaskletHandle[P, R]: ...
+    def tasklet(self, name: str | Callable[..., Any], profile: str | None = None) -> TaskletHandle:
+        """By name, or by function for typed calls. Whether it exists is checked when the handle is used."""
+        profile = profile or self._profile
+        if isinstance(name, str):
+            return TaskletHandle(self, {"profile": profile, "tasklet": name})
+        return TaskletHandle(self, {"profile": profile, "tasklet": name_of(name)}, name)
 
     def _job(self, id: int | None = None, *, unique: str | None = None) -> Steps[Job]:
         fields = yield Ask(self, "job", id=id, unique=unique)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from ..model.errors import ContainerError, JobCancelled, JobFailed, NotFound, ResultUnavailable
+from ..model.errors import ContainerError, InvalidInput, JobCancelled, JobFailed, NotFound, ResultUnavailable
 from ..model.jobs import FINISHED, JobState
+from .results import Function, R, as_returned_by
 from .steps import Ask, Steps, awaitable, block_on, blocking
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class _Awaitable:
         ending.add_done_callback(done)
 
 
-class Job(_Awaitable):
+class Job(_Awaitable, Generic[R]):
     """Its attributes are as of the last `refresh`, `wait` or `result`, and are fetched on first use."""
 
     profile = _Field[str | None]()
@@ -113,9 +114,14 @@ class Job(_Awaitable):
     message = _Field[str | None]()
 
     def __init__(
-        self, container: Container, job: int, fields: dict[str, Any] | None = None, duplicate: bool = False
+        self,
+        container: Container,
+        job: int,
+        fields: dict[str, Any] | None = None,
+        duplicate: bool = False,
+        function: Function = None,
     ) -> None:
-        self._container, self.id, self._fields = container, job, fields
+        self._container, self.id, self._fields, self._function = container, job, fields, function
         #: Whether its submit found the unique key taken, and so got this earlier job.
         self.duplicate = duplicate
 
@@ -149,7 +155,7 @@ class Job(_Awaitable):
         self._fields = answer
         return answer["state"] in FINISHED
 
-    def _result(self, timeout: float | None = None) -> Steps[Any]:
+    def _result(self, timeout: float | None = None) -> Steps[R]:
         """Raises `JobFailed`, `JobCancelled`, `ResultUnavailable` or `TimeoutError`."""
         if not self._fields or self.state != "succeeded" or self.fields["result_hidden"]:
             yield from self._wait(timeout)
@@ -157,17 +163,27 @@ class Job(_Awaitable):
 
     result, aresult = blocking(_result), awaitable(_result)
 
-    def outcome(self) -> Any:
+    def outcome(self) -> R:
         """The result of a job that is known to have finished, or its error raised."""
         if self.state == "succeeded" and self.fields["result_hidden"]:
             self.wait()
         return self._known_outcome()
 
-    def _known_outcome(self) -> Any:
+    def _typed(self, result: Any) -> R:
+        try:
+            return cast(R, as_returned_by(self._function, result))
+        except InvalidInput as error:
+            raise ResultUnavailable(
+                f"Job {self.id} succeeded, but its result does not fit the function's annotation: {error}. "
+                f"It is there as JSON in container.job({self.id}).result()",
+                self,
+            ) from None
+
+    def _known_outcome(self) -> R:
         if self.state == "succeeded":
             if why := self.fields["result_error"]:
                 raise ResultUnavailable(f"Job {self.id} ({self.tasklet}) succeeded, but {why}", self)
-            return self.fields["result"]
+            return self._typed(self.fields["result"])
         error = self.error or Record(type=None, message=self.state, outcome=self.state, traceback=None)
         cause = f"{error.type}: {error.message}" if error.type else error.message
         what = "was cancelled" if self.state == "cancelled" else error.outcome
@@ -178,7 +194,7 @@ class Job(_Awaitable):
             failure.add_note(f"In its host:\n{error.traceback.rstrip()}")
         raise failure
 
-    def __await__(self) -> Generator[Any, None, Any]:
+    def __await__(self) -> Generator[Any, None, R]:
         return self.aresult().__await__()
 
     @property
@@ -245,9 +261,9 @@ class Job(_Awaitable):
     delete, adelete = blocking(_delete), awaitable(_delete)
 
 
-class Batch(_Awaitable):
-    def __init__(self, container: Container, batch: int) -> None:
-        self._container, self.id = container, batch
+class Batch(_Awaitable, Generic[R]):
+    def __init__(self, container: Container, batch: int, function: Function = None) -> None:
+        self._container, self.id, self._function = container, batch, function
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -268,28 +284,30 @@ class Batch(_Awaitable):
 
     aprogress = awaitable(_progress)
 
-    def _jobs(self) -> Steps[list[Job]]:
+    def _jobs(self) -> Steps[list[Job[R]]]:
         """One for each item, in the order given."""
         return [
-            Job(self._container, job)
+            Job(self._container, job, function=self._function)
             for job, _, _ in (yield Ask(self._container, "batch.results", id=self.id))
         ]
 
     jobs, ajobs = blocking(_jobs), awaitable(_jobs)
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[Job[R]]:
         return iter(self.jobs())
 
-    def _results(self, timeout: float | None = None, return_exceptions: bool = False) -> Steps[list[Any]]:
+    def _results(self, timeout: float | None = None, return_exceptions: bool = False) -> Steps[list[R]]:
         """Waits for all. The first item that did not succeed raises, unless errors are to be returned."""
         yield from self._wait(timeout)
-        results = []
+        results: list[Any] = []
         for job, state, result in (yield Ask(self._container, "batch.results", id=self.id)):
             try:
                 if state is None:
                     raise NotFound(f"Job {job} of batch {self.id} has been deleted or pruned")
                 if state != "succeeded":
-                    result = yield from Job(self._container, job)._result()
+                    result = yield from Job(self._container, job, function=self._function)._result()
+                elif self._function:
+                    result = Job(self._container, job, function=self._function)._typed(result)
                 results.append(result)
             except ContainerError as error:
                 if not return_exceptions:

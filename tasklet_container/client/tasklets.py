@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from ..model.durations import Duration, to_seconds
 from ..model.errors import InvalidInput
 from ..model.home import working_folder
 from ..model.specs import make_spec
 from .jobs import Batch, Job, Record
+from .results import Function, P, R
 from .steps import Ask, Steps, awaitable, blocking
 
 if TYPE_CHECKING:
@@ -54,9 +55,11 @@ def _ids(causes: Causes | None) -> list[int] | None:
     ]
 
 
-class TaskletHandle:
-    def __init__(self, container: Container, address: dict[str, Any]) -> None:
-        self._container, self._address = container, address
+class TaskletHandle(Generic[P, R]):
+    """One that was made from a function has that function's parameters and result."""
+
+    def __init__(self, container: Container, address: dict[str, Any], function: Function = None) -> None:
+        self._container, self._address, self._function = container, address, function
         self.name: str = address["tasklet"]
         self.profile: str = address["profile"]
 
@@ -73,38 +76,38 @@ class TaskletHandle:
         lock: str | None = None,
         after: Causes | None = None,
         after_finished: Causes | None = None,
-    ) -> TaskletHandle:
+    ) -> TaskletHandle[P, R]:
         """A handle whose jobs get these options."""
         given = job_options(priority, delay, unique, unique_for, lock, after, after_finished)
-        return TaskletHandle(
-            self._container, self._address | {"options": self._address.get("options", {}) | given}
-        )
+        address = self._address | {"options": self._address.get("options", {}) | given}
+        return TaskletHandle(self._container, address, self._function)
 
     def _send(self, method: str, **parameters: Any) -> Ask:
         return Ask(self._container, method, **self._address, cwd=working_folder(), **parameters)
 
-    def _submit(self, /, *args: Any, **kwargs: Any) -> Steps[Job]:
+    def _submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Steps[Job[R]]:
         """Returns once the job is on disk."""
         answer = yield self._send("submit", args=args, kwargs=kwargs)
-        return Job(self._container, answer["id"], duplicate=answer["duplicate"])
+        return Job(self._container, answer["id"], duplicate=answer["duplicate"], function=self._function)
 
     submit, asubmit = blocking(_submit), awaitable(_submit)
 
-    def _call(self, /, *args: Any, **kwargs: Any) -> Steps[Any]:
+    def _call(self, /, *args: P.args, **kwargs: P.kwargs) -> Steps[R]:
         """Submit, wait, and return the result."""
         answer = yield self._send("submit", args=args, kwargs=kwargs, wait=True)
-        return Job(self._container, answer["id"], answer).outcome()
+        job: Job[R] = Job(self._container, answer["id"], answer, function=self._function)
+        return job.outcome()
 
     call, acall = blocking(_call), awaitable(_call)
 
-    def item(self, /, *args: Any, **kwargs: Any) -> Item:
+    def item(self, /, *args: P.args, **kwargs: P.kwargs) -> Item:
         """For `submit_many`: one job, with this handle's options."""
         return Item(args, kwargs, self._address.get("options", {}))
 
-    def _submit_many(self, items: Iterable[Mapping[str, Any] | Sequence[Any] | Item]) -> Steps[Batch]:
+    def _submit_many(self, items: Iterable[Mapping[str, Any] | Sequence[Any] | Item]) -> Steps[Batch[R]]:
         """All or none. An item is a dict of keyword arguments, a tuple of positional ones, or an `item`."""
         listed = [item if type(item) is dict else _as_item(item) for item in items]
-        return Batch(self._container, (yield self._send("submit_many", items=listed))["id"])
+        return Batch(self._container, (yield self._send("submit_many", items=listed))["id"], self._function)
 
     submit_many, asubmit_many = blocking(_submit_many), awaitable(_submit_many)
 

@@ -1,9 +1,10 @@
 """From the names that people type to profiles, plugins and tasklets."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ...model.encoding import check_name
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
+from ...model.names import matching, plugin_in
 from ...store import descriptions
 from ..dispatch.takers import Pool, Taker
 from ..plugins.plugin import Plugin
@@ -62,10 +63,10 @@ async def tasklet_named(call: Call, profile_name: str, name: str) -> Taker:
     if taker := node.dispatcher.takers.by_key.get((profile_name, name)):
         return taker
     profile = await loaded_profile(call, profile_name)
-    plugin, dot, _ = name.partition(".")
+    plugin = plugin_in(name)
 
     def candidates() -> list[Plugin]:
-        return [each for each in profile.plugins.values() if not dot or each.name == plugin]
+        return [each for each in profile.plugins.values() if plugin in (None, each.name)]
 
     def loaded() -> dict[str, Taker]:
         return {full: taker for each in candidates() for full, taker in each.takers.items()}
@@ -86,12 +87,12 @@ async def tasklet_named(call: Call, profile_name: str, name: str) -> Taker:
     broken = "".join(
         f"\nPlugin {each.name} failed to load: {each.error}" for each in candidates() if each.error
     )
-    if broken and dot:
+    if broken and plugin:
         raise Unavailable(f"{name} is not loaded.{broken}")
     raise no_such_tasklet(profile_name, name, known, broken)
 
 
-def full_name(name: str, known: Collection[str]) -> str | None:
+def full_name(name: str, known: Mapping[str, Taker]) -> str | None:
     found = _matching(name, known)
     if len(found) > 1:
         raise InvalidInput(f"{name!r} could be {' or '.join(found)}; give the full name")
@@ -99,9 +100,10 @@ def full_name(name: str, known: Collection[str]) -> str | None:
 
 
 def no_such_tasklet(profile: str, name: str, known: Collection[str], more: str = "") -> NotFound:
-    hint = did_you_mean(name, known if "." in name else (full.partition(".")[2] for full in known))
+    bare = (full.partition(".")[2] for full in known)
+    hint = did_you_mean(name.rpartition(":")[2], known if plugin_in(name) else bare)
     return NotFound(f"Profile {profile} has no tasklet {name[:100]!r}{hint}{more}")
 
 
-def _matching(name: str, known: Collection[str]) -> list[str]:
-    return [name] if name in known else sorted(full for full in known if full.partition(".")[2] == name)
+def _matching(name: str, known: Mapping[str, Taker]) -> list[str]:
+    return sorted(each.name for each in matching(name, (taker.tasklet for taker in known.values())))

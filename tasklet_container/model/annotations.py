@@ -1,14 +1,56 @@
-"""What an annotation says about values at any depth inside it: which are secrets, and which decimals."""
+"""Reading annotations, and what they say of values at any depth: which are secrets, and which decimals."""
 
 import dataclasses
-from collections.abc import Mapping
+import inspect
+import sys
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from ..model.secrets import Secret
+from .errors import InvalidInput
+from .secrets import Secret
 
 #: The keys that lead from a value to a part of it. None stands for every item of a list or a mapping.
 Path = tuple[str | None, ...]
+
+
+class _Supplied:
+    def __repr__(self) -> str:
+        return "SUPPLIED"
+
+
+#: A default for a parameter such as `monitor`, which tells type checkers that callers leave it out.
+SUPPLIED: Any = _Supplied()
+
+
+def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    """From Python 3.14 on, this evaluates annotations, which may name what only type checkers import."""
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **options)
+
+
+def resolve_annotation(function: Any, parameter: inspect.Parameter) -> Any:
+    """One at a time, so that a return type imported only for type checkers does no harm."""
+    if parameter.annotation is parameter.empty:
+        return None
+    is_class = isinstance(function, type)
+    inner = inspect.unwrap(function.__init__ if is_class else getattr(function, "func", function))
+    owner = function if is_class else getattr(function, "__self__", None)
+    classes = reversed((owner if isinstance(owner, type) else type(owner)).__mro__)
+    nested = {name: each for cls in classes for name, each in vars(cls).items() if isinstance(each, type)}
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    try:
+        return get_type_hints(holder, getattr(inner, "__globals__", {}), nested, include_extras=True)["hint"]
+    except Exception as error:
+        raise InvalidInput(
+            f"the annotation of {parameter.name} cannot be resolved ({error}); "
+            "import or define it at the top level, outside `if TYPE_CHECKING`"
+        ) from None
 
 
 def secret_paths(annotation: Any) -> tuple[Path, ...]:

@@ -27,14 +27,14 @@ from typing import (
 import msgspec
 from msgspec.structs import replace
 
-from ..model.checks import Misfit, apply_at, make_check, unchanged_types
-from ..model.durations import to_seconds
-from ..model.encoding import decode_exactly, encode, to_json
-from ..model.errors import InvalidInput
-from ..model.secrets import Masker, Secret, mark_secrets, mask, secrets_in
-from ..model.tasklets import Parameter, Shape
-from ..model.text import format_duration, format_place
 from .annotations import is_secret_type, secret_paths
+from .checks import Misfit, apply_at, make_check, unchanged_types
+from .durations import to_seconds
+from .encoding import decode_exactly, encode, to_json
+from .errors import InvalidInput
+from .secrets import Masker, Secret, mark_secrets, mask, secrets_in
+from .tasklets import Parameter, Shape
+from .text import format_duration, format_place
 
 NO_DEFAULT = object()
 
