@@ -26,7 +26,6 @@ _EVENTS = {SUCCEEDED: "job.succeeded", FAILED: "job.failed"}
 _read_policy = json.Decoder(Policy).decode
 _REPORTED = "job INT, number INT, fate INT, started REAL, finished REAL, value BLOB, shown BLOB"
 # A plain success is done with this. Any other run stays RUNNING, without its owner, until it is judged.
-# With `job` in it, the test of the owner cannot tempt a planner to start from the jobs.
 _RECORD = (
     f"UPDATE jobs SET state = CASE cancel WHEN 0 THEN fate ELSE {RUNNING} END, owner = NULL,"
     " started_at = coalesce(started, started_at), finished_at = coalesce(finished, ?), result = value,"

@@ -95,23 +95,11 @@ def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -
     return _merge(db, filled, limit, above, before)
 
 
-def _stretch(db: Database, key: str) -> str:
-    """SQL that picks and orders the ids between `r.above` and `r.below` under one key of an index.
-
-    Given `=`, PostgreSQL may walk the primary key through every job for its order. Given pairs, SQLite
-    does not seek by id.
-    """
-    if db.shared:
-        between = f"({key}, id) > (r.{key}, r.above) AND ({key}, id) < (r.{key}, r.below)"
-        return f"{between} ORDER BY {key} DESC, id DESC"
-    return f"{key} = r.{key} AND id > r.above AND id < r.below ORDER BY id DESC"
-
-
 def _newest_in_part(db: Database, columns: str) -> str:
     """A query for the newest few jobs of each `PART`."""
     return (
         f"SELECT {columns} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs"
-        f" WHERE state = r.state AND lane = r.lane AND {_stretch(db, 'rank')} LIMIT ?]"
+        f" WHERE state = r.state AND lane = r.lane AND {db.newest_ids('rank')} LIMIT ?]"
     )
 
 
@@ -132,7 +120,7 @@ def _of_actor(db: Database, stretch: Row, filled: list[tuple[int, int]], limit: 
         [stretch],
         "SELECT j.id FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE actor IS NOT NULL"
         f" AND state + 0 IN ({states}) AND lane + 0 IN ({lanes})"
-        f" AND {_stretch(db, 'actor')} LIMIT ?]",
+        f" AND {db.newest_ids('actor')} LIMIT ?]",
         limit,
     )
     return sorted((row[0] for row in rows), reverse=True)

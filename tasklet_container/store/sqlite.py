@@ -45,6 +45,7 @@ class Sqlite(Database):
         self.label = path
         self.types = _TYPES
         self._wal: int | None = None
+        self._shrinks_after_commit = False
         if not os.path.exists(path):
             _damage.pop(path, None)
         try:
@@ -119,6 +120,10 @@ class Sqlite(Database):
         self.run("COMMIT")
         if sync:
             self.sync()
+        if self._shrinks_after_commit:
+            self._shrinks_after_commit = False
+            with suppress(StoreError):  # The commit stands, whatever becomes of this.
+                self.run("PRAGMA wal_checkpoint(PASSIVE)")
 
     def sync(self) -> None:
         # This is what `synchronous = FULL` does, but that cannot be set once a transaction has begun.
@@ -140,7 +145,10 @@ class Sqlite(Database):
 
     def reclaim(self) -> bool:
         self.run("PRAGMA incremental_vacuum(1000)")
-        return bool(self.value("PRAGMA freelist_count"))
+        has_more = bool(self.value("PRAGMA freelist_count"))
+        # The file gives up its freed end only at a checkpoint, which an idle store would never reach.
+        self._shrinks_after_commit = not has_more
+        return has_more
 
     def size(self) -> int:
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))

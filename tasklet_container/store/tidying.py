@@ -1,9 +1,6 @@
 """Dropping the records that no job needs any more."""
 
-from contextlib import closing
-
 from . import causes, keys, measures, queues, receipts, retention
-from .database import open_database
 from .transaction import Transaction
 
 
@@ -21,9 +18,3 @@ def tidy(tx: Transaction, batch_age: float) -> bool:
     )
     retention.drop_batches(tx, empty)
     return keys.forget_lapsed(tx)
-
-
-def shrink_file(path: str) -> None:
-    """A SQLite file gives up its freed end only at a checkpoint, which an idle store never reaches."""
-    with closing(open_database(path)) as db:
-        db.run("PRAGMA wal_checkpoint(PASSIVE)")

@@ -1,6 +1,5 @@
 """Commands for metrics, charts and retention."""
 
-import asyncio
 from functools import partial
 from typing import Annotated, Any
 
@@ -104,8 +103,5 @@ async def tidy(call: Call) -> None:
 @command("reclaim")
 async def reclaim(call: Call) -> bool:
     """Give some free space back to the disk. True while there is more."""
-    engine = call.node.engine
-    has_more: bool = await engine.attempt(lambda tx: tx.db.reclaim())
-    if not (has_more or engine.shared):
-        await asyncio.to_thread(tidying.shrink_file, call.node.home.store)
+    has_more: bool = await call.node.engine.attempt(lambda tx: tx.db.reclaim())
     return has_more
