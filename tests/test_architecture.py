@@ -13,6 +13,7 @@ ROOT = Path(tasklet_container.__file__).parent
 ROWS = [
     {"cli", "builtin", "testing"},
     {"container", "host"},
+    {"core"},
     {"store", "authoring"},
     {"client", "schedules", "config"},
     {"system"},

@@ -7,7 +7,6 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from ..model.durations import Duration, to_seconds
-from ..model.errors import Unavailable
 from ..model.jobs import STATES, JobState
 from ..model.names import name_of
 from .actors import Actor
@@ -145,8 +144,6 @@ class Container:
 
     @property
     def session(self) -> Session:
-        if not isinstance(self.transport, Sockets):
-            raise Unavailable("A sandbox gives out no claims; test that on a real container")
         return self.transport.session()
 
     def close(self) -> None:

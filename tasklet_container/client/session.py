@@ -11,13 +11,15 @@ from .link import Link
 
 
 class Session:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self) -> None:
         #: The jobs that it holds.
         self.holds: dict[int, object] = {}
         self.ended = threading.Event()
         #: Gets the session's id. It is marked as running, so that one caller cannot cancel it for all.
         self.opened: Future[int] = Future()
         self.opened.set_running_or_notify_cancel()
+
+    def keep_open(self, endpoint: Endpoint) -> None:
         threading.Thread(target=self._keep, args=(endpoint,), name="tasklet session", daemon=True).start()
 
     @property

@@ -26,6 +26,8 @@ class Transport(Protocol):
     def send(self, method: str, parameters: dict[str, Any], for_run: bool = True) -> Future[Any]:
         """Never blocks. `for_run` is false for a callback's wait, which does not hold up the current run."""
 
+    def session(self) -> Session: ...
+
     def close(self) -> None: ...
 
 
@@ -83,7 +85,8 @@ class Sockets:
         with process.lock:
             self._check_open()
             if process.session is None or process.session.ended.is_set():
-                process.session = Session(self.endpoint)
+                process.session = Session()
+                process.session.keep_open(self.endpoint)
             return process.session
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections import deque
 from queue import SimpleQueue
+from threading import Thread
 from time import localtime, monotonic, strftime
 from typing import Any
 
@@ -20,15 +21,17 @@ PLUGIN_RATE = 200
 
 
 class Logbook(logging.Handler):
-    """A thread does the writing, so that a slow disk or terminal delays nothing."""
-
-    def __init__(self, path: str, echo: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.lines: deque[dict[str, Any]] = deque(maxlen=LINES_KEPT)
         self.grew = Pulse()
         self._loop = asyncio.get_running_loop()
         self._count = 0
         self._unwritten: SimpleQueue[str | None] = SimpleQueue()
+        self._thread: Thread | None = None
+
+    def open(self, path: str, echo: bool) -> None:
+        """A thread does the writing, so that a slow disk or terminal delays nothing."""
         self._thread = started(lambda: self._write(path, echo), "log")
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -56,8 +59,9 @@ class Logbook(logging.Handler):
                 output.emit(logging.makeLogRecord({"msg": line}))
 
     def close(self) -> None:
-        self._unwritten.put(None)
-        self._thread.join(1)
+        if self._thread:
+            self._unwritten.put(None)
+            self._thread.join(1)
 
 
 class PluginLog(logging.LoggerAdapter[logging.Logger]):

@@ -21,17 +21,21 @@ from ..model.text import harmless
 from ..store import schema
 from ..store.database import Database, StoreAway, StoreError, open_database
 from ..store.writer import Writer
+from .clock import Clock
 from .control.server import ControlServer
-from .logbook import Logbook
 from .node import Node
+from .plugins.folders import ProfileFolders
+from .store_threads import StoreThreads
 from .supervisor import survivors, version
-from .supervisor.process import HostProcess
+from .supervisor.launcher import ProcessLauncher
+from .supervisor.process import StartedProcess
 from .tasks import spawn
+from .upkeep import keep_up
 
 _log = logging.getLogger("container")
 
 
-def serve(home: Home, echo: bool, spare: HostProcess | None) -> None:
+def serve(home: Home, echo: bool, spare: StartedProcess | None) -> None:
     settings = load_container_settings(home)
     try:
         home.make_state()
@@ -94,25 +98,26 @@ def _tune_process() -> None:
 
 
 async def _serve(
-    home: Home, settings: ContainerSettings, writer: Writer, echo: bool, spare: HostProcess | None
+    home: Home, settings: ContainerSettings, writer: Writer, echo: bool, spare: StartedProcess | None
 ) -> None:
-    logbook = Logbook(home.log, echo)
-    logging.root.addHandler(logbook)
+    threads, launcher = StoreThreads(writer, settings.store or home.store), ProcessLauncher(home, spare)
+    node = Node(home, settings, Clock(), threads, launcher, ProfileFolders(home, settings))
+    threads.listen(node.parts.store.look_again)
+    node.logbook.open(home.log, echo)
+    logging.root.addHandler(node.logbook)
     logging.raiseExceptions = False  # A full disk costs log lines, and nothing more.
     _log.setLevel(logging.INFO)
-    node = Node(home, settings, writer, logbook)
-    node.supervisor.spare = spare
     server = ControlServer(node)
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, node.stop)
-    loop.add_signal_handler(signal.SIGINT, lambda: node.stop(force=node.stopping))
+    loop.add_signal_handler(signal.SIGINT, lambda: node.stop(force=node.parts.is_stopping))
     loop.add_signal_handler(signal.SIGHUP, lambda: spawn(_reload(node)))
     node.start()
     _log.info("Started in %s (pid %d)", home.root, os.getpid())
-    spawn(_announce(node))
-    await node.stopped
+    spawn(_announce(node, launcher))
+    await keep_up(node)
     await server.close()
-    logbook.close()
+    node.logbook.close()
 
 
 async def _reload(node: Node) -> None:
@@ -121,8 +126,9 @@ async def _reload(node: Node) -> None:
             await node.profiles.scan(name, "*")
 
 
-async def _announce(node: Node) -> None:
-    await node.changed.until(lambda: node.has_imported)
+async def _announce(node: Node, launcher: ProcessLauncher) -> None:
+    await node.parts.changed.until(lambda: node.profiles.have_imported)
+    launcher.discard_spare()
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
             systemd.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)

@@ -1,19 +1,15 @@
 """Small helpers for work on the event loop."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from math import ceil
+from math import ceil, inf
 from subprocess import Popen
 from threading import Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-#: The step of the event loop's clock.
-_TICK = 0.001
-_log = logging.getLogger("container")
 _running: set[asyncio.Task[Any]] = set()
 
 
@@ -28,7 +24,7 @@ def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 def _finished(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled() and (error := task.exception()):
-        _log.error("Internal error", exc_info=error)
+        task.get_loop().call_exception_handler({"message": "Internal error", "exception": error})
 
 
 def settle(future: asyncio.Future[T], value: T) -> None:
@@ -42,7 +38,7 @@ async def within(future: asyncio.Future[Any], timeout: float | None) -> bool:
         return True
     woken: asyncio.Future[object] = future.get_loop().create_future()
     future.add_done_callback(wake := partial(settle, woken))
-    timer = None if timeout is None else _later(timeout + _TICK, wake, None)
+    timer = None if timeout is None else _later(timeout + _resolution(), wake, None)
     try:
         await woken
     finally:
@@ -52,10 +48,17 @@ async def within(future: asyncio.Future[Any], timeout: float | None) -> bool:
     return future.done()
 
 
+def _resolution() -> float:
+    """The step of the event loop's clock. A sandbox's loop names its own, and uvloop's is a millisecond."""
+    return getattr(asyncio.get_running_loop(), "resolution", 0.001)
+
+
 def _later(delay: float, callback: Callable[..., object], *args: object) -> asyncio.TimerHandle:
-    """uvloop would round to the nearest tick, and so ring early half of the time."""
-    ticks = ceil(min(max(delay, 0), 1e10) / _TICK)
-    return asyncio.get_running_loop().call_later(ticks * _TICK, callback, *args)
+    """uvloop would round to the nearest step, and so ring early half of the time."""
+    delay, step = min(max(delay, 0), 1e10), _resolution()
+    return asyncio.get_running_loop().call_later(
+        ceil(delay / step) * step if step else delay, callback, *args
+    )
 
 
 def on_exit(process: Popen[bytes]) -> asyncio.Future[int]:
@@ -110,11 +113,11 @@ class Alarm:
         self._handle: asyncio.TimerHandle | None = None
 
     def set(self, delay: float | None) -> None:
-        """None, or a delay beyond an hour, clears it: the container's tick sets such alarms again."""
+        """None, or an endless delay, clears it."""
         if self._handle:
             self._handle.cancel()
             self._handle = None
-        if delay is not None and delay < 3600:
+        if delay is not None and delay < inf:
             self._handle = _later(delay, self._rung)
 
     def _rung(self) -> None:

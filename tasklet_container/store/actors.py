@@ -112,8 +112,10 @@ def spent(tx: Transaction, owner: int) -> list[str]:
     )  # fmt: skip
 
 
-def need_watching(db: Database) -> bool:
-    return bool(db.run("SELECT 1 FROM actors WHERE idle IS NOT NULL OR stopping = 1 LIMIT 1"))
+def shortest_idle(db: Database) -> float | None:
+    """Zero where an actor is stopping, and None where none can end by itself."""
+    seconds: float | None = db.value("SELECT min(CASE WHEN stopping = 1 THEN 0 ELSE idle END) FROM actors")
+    return seconds
 
 
 def remove(tx: Transaction, actor: str) -> None:

@@ -28,8 +28,16 @@ class Measures:
         self._seconds: dict[int, float] = defaultdict(float)
         self._latest: dict[tuple[int, str], float] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._runs)
+    def merged_with(self, tx: Transaction) -> "Measures":
+        """A copy that counts the transaction's runs too. This one stays, in case the commit fails."""
+        merged = Measures()
+        merged._runs, merged._seconds, merged._latest = (
+            self._runs.copy(),
+            self._seconds.copy(),
+            self._latest.copy(),
+        )
+        merged.add(tx)
+        return merged
 
     def add(self, tx: Transaction) -> None:
         runs, total, latest = self._runs, self._seconds, self._latest
@@ -63,8 +71,6 @@ class Measures:
             [(int(tx.now // 60), profile, str(outcome), n) for (profile, outcome), n in history.items()],
             _ADD_TO_HISTORY("SELECT * FROM r WHERE true"),
         )
-        for gathered in (self._runs, self._seconds, self._latest):
-            gathered.clear()
 
 
 def move(tx: Transaction, heirs: dict[int, int]) -> None:

@@ -1,15 +1,16 @@
 """One write transaction, and what it has changed so far."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from .catalog import Catalog, Lane
-from .database import Database
+from .database import Database, StoreError
 from .schema import LANE_HEAD
 
+T = TypeVar("T")
 #: Where each stored state is counted in a tally: queued, running, succeeded, failed, cancelled.
 TALLY = (0, 0, 1, 2, 3, 4)
 _NEXT_WAKE = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
@@ -85,6 +86,37 @@ class Transaction(Struct, eq=False):
     #: Counts still to be written: the scope, then the change in each of its columns.
     tallies: dict[int, list[int]] = {}
     has_new_lanes: bool = False
+    saves_measures: bool = False
+
+    def save_measures(self) -> None:
+        """Have the commit store the counts of runs that the writer has gathered."""
+        self.saves_measures = True
+
+    def undoing_on_error(self, work: "Callable[[Transaction], T]") -> T:
+        """If `work` raises, the transaction goes on as if it had never been called."""
+        self.flush()
+        last_id, epoch = self.last_id, self.catalog.epoch
+        lengths = [(log, len(log)) for log in (self.finished, self.moved, self.runs)]
+        self.db.run("SAVEPOINT work")
+        try:
+            result = work(self)
+        except StoreError:
+            raise
+        except Exception:
+            self.db.run("ROLLBACK TO work")
+            self.last_id = last_id
+            self.tallies.clear()
+            for log, length in lengths:
+                del log[length:]
+            if self.has_new_lanes or self.catalog.epoch != epoch:
+                self.has_new_lanes, self.catalog = False, Catalog()
+                self.catalog.refresh(self.db, epoch)
+                self.memory.catalog = self.catalog
+                self.memory.rebuild(self.db)
+            self.db.run("RELEASE work")
+            raise
+        self.db.run("RELEASE work")
+        return result
 
     def count(self, lane: int, batch: int | None, state: int, n: int) -> None:
         for scope in (lane, -batch) if batch else (lane,):

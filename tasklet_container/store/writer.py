@@ -37,6 +37,8 @@ class Writer:
             tx = self._open(requests)
             result = work(tx)
             tx.flush()
+            if tx.saves_measures:
+                self.measures.merged_with(tx).save(tx)
             if tx.receipts:
                 receipts.save(tx)
             db.commit(tx.sync, tx.newsworthy and tx.has_company)
@@ -45,7 +47,9 @@ class Writer:
             db.rollback()
             raise
         self.owner = tx.owner
-        if tx.runs:
+        if tx.saves_measures:
+            self.measures = Measures()
+        elif tx.runs:
             self.measures.add(tx)
         return result
 

@@ -1,123 +1,170 @@
-"""Moves fake time from one due thing to the next, and answers requests with the real commands."""
+"""One life of a sandbox: the container's own node, moved from one due thing to the next in fake time."""
 
-from collections.abc import Callable
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
+from contextvars import Context
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from ..client.container import Container
+from ..config.container import load_container_settings
+from ..config.profile import load_profile_settings
+from ..container.clock import Clock
 from ..container.commands import table
+from ..container.discovery.scan import Found
+from ..container.node import Node
+from ..container.plugins.profiles import Known, Reading
 from ..model.encoding import decode, encode
 from ..model.errors import Unavailable
-from ..model.jobs import FINISHED
+from ..model.home import Home
+from ..model.messages import Code
 from ..model.signals import Cancelled
-from ..model.text import format_duration
-from .engine import Engine
-from .node import Node
+from ..store.database import Database
+from ..store.writer import Writer
+from .clock import FakeTime, NodeLoop
+from .hosts import Hosts
 from .runs import FakeTimeRun, output_in_logs
+from .store import InlineConnections
 
-#: A wait with no timeout gives up after this much fake time, since schedules would keep it going for ever.
-LONGEST_WAIT = 7 * 86400.0
-#: The rest concern processes, or programs outside the container.
-_SERVED = {
-    "submit", "submit_many", "emit", "wait", "job", "jobs", "runs", "log", "cancel", "retry", "delete",
-    "batch", "batches", "batch.results", "queue", "queues", "queue.add", "queue.add_many", "queue.suspend",
-    "queue.delete", "values", "values.set", "values.delete", "list", "info", "suspend", "resume", "schedule",
-    "unschedule", "hold",
-}  # fmt: skip
+T = TypeVar("T")
+PROFILE = "default"
+#: An idle actor is looked at this many times within its idle time, but at most once a second.
+_LOOKS_PER_IDLE = 100
+
+
+class _OneProfile:
+    read_again_after: float | None = None
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def read(self, known: Mapping[str, Known]) -> dict[str, Reading]:
+        return {PROFILE: self._reading}
+
+    def watch(self, on_change: Callable[[], None]) -> None:
+        pass
 
 
 class Driver:
-    node: Node
+    """To the commands, it is the client that asks."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.clock = engine, engine.clock
-        self._waits: dict[Future[Any], tuple[str, dict[str, Any]]] = {}
-        self._is_moving = False
+    user: str | None = "test"
+
+    def __init__(
+        self, home: Home, code: Code, db: Database, time: FakeTime, client: Callable[[FakeTimeRun], Container]
+    ) -> None:
+        settings = load_container_settings(home)
+        profile = load_profile_settings(home, PROFILE, settings.limits.settings)
+        source = _OneProfile(
+            Reading(profile, Found({code.plugin.name: code.plugin}, extensions=code.extensions))
+        )
+        self._time, self._loop = time, NodeLoop(time)
+        self.hosts = Hosts(code, time, self._loop, client)
+        self.on_hang_up: dict[object, Callable[[], object]] = {}
+        #: Held while the node moves. A run's own threads may make requests at the same time.
+        self._moving = threading.RLock()
+        self._is_driving = False
+        self._asked: dict[asyncio.Task[Any], Future[Any]] = {}
+        self._faults: list[BaseException] = []
+        self._loop.set_exception_handler(
+            lambda _, it: self._faults.append(it.get("exception") or Exception(it))
+        )
+        connections = InlineConnections(Writer(db, time.wall, settings.limits.queued))
+        clock = Clock(time.wall, time.monotonic)
+        self.node = self.on_loop(lambda: Node(home, settings, clock, connections, self.hosts, source))
+
+    def on_loop(self, work: Callable[[], T]) -> T:
+        async def do() -> T:
+            return work()
+
+        result: T = self._begin(do).result()
+        return result
+
+    def _begin(self, work: Callable[[], Any]) -> asyncio.Task[Any]:
+        with self._moving:
+            task = self._loop.create_task(work(), context=Context())
+            self._settle()
+            return task
+
+    def _settle(self) -> None:
+        with self._moving:
+            self._loop.settle()
+        if self._faults:
+            raise self._faults.pop()
+
+    def read(self, work: Callable[[Database], T]) -> Awaitable[T]:
+        return self.node.parts.store.read(work)
+
+    def send(self, method: str, parameters: dict[str, Any]) -> Future[Any]:
+        """The future is done at once, unless the answer needs a run to move or time to pass."""
+        raw = msgspec.Raw(encode(parameters, "the request"))
+
+        async def perform() -> Any:
+            try:
+                if not table.look_up(method).in_sandbox:
+                    raise Unavailable(f"A sandbox does not serve {method!r}; test that on a real container")
+                answer = await table.perform(self.node, self, method, raw)
+            except (Exception, Cancelled) as error:
+                return None, error
+            return decode(msgspec.json.encode(answer)), None
+
+        task, future = self._begin(perform), Future[Any]()
+        future.add_done_callback(lambda _: self._withdraw(task))
+        self._asked[task] = future
+        self._answer(task)
+        return future
+
+    def _withdraw(self, task: asyncio.Task[Any]) -> None:
+        with self._moving:
+            if self._asked.pop(task, None) and not self._loop.is_closed():
+                task.cancel()
+
+    def _answer(self, task: asyncio.Task[Any]) -> bool:
+        """Called off the node's loop, because the future's callbacks may make requests."""
+        if not task.done() or (future := self._asked.pop(task, None)) is None:
+            return False
+        answer, error = task.result()
+        future.set_exception(error) if error else future.set_result(answer)
+        return True
 
     def run_until(self, condition: Callable[[], object] = lambda: False, seconds: float = 0) -> bool:
         """Do all that is due now, then let up to `seconds` pass until the condition holds."""
-        clock, end = self.clock, self.clock.wall + seconds
-        if self._is_moving:  # A job's callback is making a request.
+        time, end = self._time, round(self._time.monotonic() + seconds, 6)
+        if self._is_driving:  # A job's callback is making a request.
             return bool(condition())
-        self._is_moving = True
+        self._is_driving = True
         try:
             with output_in_logs():
                 while True:
-                    while self.engine.is_open and (self._end_waits() or self.node.step()):
-                        pass
-                    following = min(clock.next_timer, self.node.next_event if self.engine.is_open else inf)
-                    if condition() or (following > end and clock.wall >= end):
+                    self._settle()
+                    if any(map(self._answer, list(self._asked))) or self.hosts.step():
+                        continue
+                    if time.next_timer > time.monotonic() and (condition() or time.monotonic() >= end):
                         return bool(condition())
-                    clock.run_to(min(following, end))
+                    self._pass_time(min(time.next_timer, end))
         finally:
-            self._is_moving = False
+            self._is_driving = False
 
-    def _end_waits(self) -> bool:
-        for future, (method, parameters) in list(self._waits.items()):
-            if not future.done() and _is_finished(answer := self._perform(method, parameters)):
-                future.set_result(answer)
-                return True
-        return False
+    def _pass_time(self, until: float) -> None:
+        """A container sweeps its actors each second, which would make a fake week slow."""
+        idle = self.node.actors.shortest_idle
+        sweep_at = inf if idle is None else self._time.monotonic() + max(idle / _LOOKS_PER_IDLE, 1)
+        self._time.run_to(min(until, sweep_at))
+        if idle is not None:
+            self._loop.call_soon(self.node.actors.sweep)
 
-    def _perform(self, method: str, parameters: dict[str, Any]) -> Any:
-        if method not in _SERVED:
-            raise Unavailable(f"A sandbox does not serve {method!r}; test that on a real container")
-        raw, node = msgspec.Raw(encode(parameters, "the request")), self.node.as_commands_see_it()
-        answer = self.engine.complete(lambda: table.perform(node, self.engine, method, raw))  # type: ignore[arg-type]
-        return decode(msgspec.json.encode(answer))
-
-    def ask(self, method: str, parameters: dict[str, Any], run: FakeTimeRun | None) -> Future[Any]:
-        """Done once the job or the batch has finished."""
-        future: Future[Any] = Future()
-        self._waits[future] = method, parameters | {"timeout": 0}
-        future.add_done_callback(self._waits.pop)
-        if run:
-            run.waits = [*(wait for wait in run.waits if not wait.done()), future]
-        return future
-
-    def request(self, method: str, parameters: dict[str, Any], run: FakeTimeRun | None) -> Any:
-        """`run` is the one that asks, if the test does not."""
-        if run and not self.engine.is_open:
-            raise Cancelled
-        if run:
-            parameters = parameters | {"caller": run.job_id}
-        timeout = parameters.get("timeout", 0 if method == "batch" else None)
-        if parameters.get("wait"):
-            job = self._perform(method, parameters | {"wait": False})
-            method, parameters = "wait", {"id": job["id"]}
-        if method in ("wait", "batch") and timeout != 0:
-            return self._wait(method, parameters, timeout, run)
-        answer = self._perform(method, parameters)
-        if run is None:
-            self.run_until()
-        return answer
-
-    def _wait(
-        self, method: str, parameters: dict[str, Any], timeout: float | None, run: FakeTimeRun | None
-    ) -> Any:
-        parameters = parameters | {"timeout": 0}
-        self._perform(method, parameters)  # An unknown job is refused to the one who asks.
-        future = self.ask(method, parameters, run)
-        if run:
-            timer = self.clock.timer(timeout or inf)
-            run.pause([future, timer])
-            timer.cancel()
-        else:
-            self.run_until(future.done, timeout or LONGEST_WAIT)
-        future.cancel()
-        if run and run.cancelled:
-            raise Cancelled
-        answer = self._perform(method, parameters)
-        if timeout is None and not _is_finished(answer):
-            why = f"; it waits for {answer['waiting_for']}" if answer.get("waiting_for") else ""
-            raise TimeoutError(
-                f"{'Job' if method == 'wait' else 'Batch'} {answer['id']} has not finished after "
-                f"{format_duration(LONGEST_WAIT)} of fake time{why}"
-            )
-        return answer
-
-
-def _is_finished(answer: dict[str, Any]) -> bool:
-    return bool(answer["state"] in FINISHED if "state" in answer else answer["done"] == answer["total"])
+    def close(self) -> None:
+        """Whatever the node has not yet stored is lost, as after `kill -9`."""
+        with output_in_logs():
+            self.hosts.close()
+        self.node.parts.store.ask_for_round = lambda: None  # type: ignore[method-assign]
+        while tasks := asyncio.all_tasks(self._loop):
+            for task in tasks:
+                task.cancel()
+            self._loop.settle()
+        self._loop.close()
+        self._asked.clear()

@@ -4,27 +4,20 @@ Timeouts stay real, or they would all expire the moment that a run waited for a 
 """
 
 import asyncio
-import selectors
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any
 
 from ..model.context import current_run
+from .clock import IdleSelector, outside_any_loop
 from .runs import FakeTimeRun
-
-
-class _Selector(selectors.DefaultSelector):
-    on_idle: Callable[[], bool]
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        return super().select(0 if timeout != 0 and self.on_idle() else timeout)
 
 
 class FakeTimeLoop(asyncio.SelectorEventLoop):
     """It has no thread: the run whose turn it is turns it, until that run has ended or is asleep."""
 
     def __init__(self) -> None:
-        self._turns = _Selector()
+        self._turns = IdleSelector()
         self._free: Future[None] = Future()
         super().__init__(self._turns)
 
@@ -84,5 +77,6 @@ class FakeTimeLoop(asyncio.SelectorEventLoop):
             return True
 
         self._turns.on_idle = stop
-        self.run_forever()
+        with outside_any_loop():
+            self.run_forever()
         self.close()

@@ -10,12 +10,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
-from ..container.dispatch.takers import Pool, Taker
 from ..host.runs import HostRun
 from ..model import messages as m
 from ..model.context import current_run
-from ..model.jobs import ClaimedRun, Ending, Outcome
-from .clock import Clock
+from ..model.jobs import ClaimedRun, Ending
+from .clock import FakeTime
 
 if TYPE_CHECKING:
     from ..client.container import Container
@@ -27,17 +26,13 @@ class FakeTimeRun(HostRun):
     finish_on_loop: Callable[[Coroutine[Any, Any, Any], FakeTimeRun], Any]
 
     def __init__(
-        self,
-        ticket: ClaimedRun,
-        taker: Taker,
-        pool: Pool | None,
-        clock: Clock,
-        client: Callable[[FakeTimeRun], Container],
+        self, claimed: ClaimedRun, tasklet: str, clock: FakeTime, client: Callable[[FakeTimeRun], Container]
     ) -> None:
-        super().__init__(ticket.job, ticket.claim, ticket.attempt, taker.tasklet.name)
-        self.scheduled_for, self.zone = ticket.scheduled_for, ticket.zone
-        self.taker, self.pool, self.clock, self._client = taker, pool, clock, client
-        self.since = self.progressed_at = clock.monotonic
+        super().__init__(claimed.job, claimed.claim, claimed.attempt, tasklet)
+        self.scheduled_for, self.zone = claimed.scheduled_for, claimed.zone
+        self.clock, self._client, self.since = clock, client, clock.monotonic()
+        #: Its host has been killed, so it can no longer reach the container.
+        self.is_cut_off = False
         self.ending: Ending | None = None
         #: Its sleeps, and its waits for other jobs.
         self.timers: list[Future[Any]] = []
@@ -45,7 +40,6 @@ class FakeTimeRun(HostRun):
         self._stopping: Future[None] = Future()
         self._pauses: list[Collection[Future[Any]]] = []
         self._turn = threading.Condition()
-        self._beat_seen = 0.0
 
     def connect(self) -> Container:
         return self._client(self)
@@ -61,19 +55,17 @@ class FakeTimeRun(HostRun):
 
     def _work(self, body: Callable[[], Any]) -> None:
         current_run.set(self)
-        started = self.clock.wall
+        started = self.clock.wall()
         try:
-            ending = self.returned(body(), started, self.clock.wall)
+            ending = self.returned(body(), started, self.clock.wall())
         except BaseException as error:
-            ending = self.raised(_from_the_tasklet_on(error), started, self.clock.wall)
+            ending = self.raised(_from_the_tasklet_on(error), started, self.clock.wall())
         with self._turn:
             self.ending = ending
             self._turn.notify_all()
 
     def _await_pause(self) -> None:
         self._turn.wait_for(lambda: self.ending or self._pauses)
-        if self.beat != self._beat_seen:
-            self._beat_seen, self.progressed_at = self.beat, self.clock.monotonic
 
     def pause(self, futures: Collection[Future[Any]], heed_stop: bool = True) -> None:
         """In the run's thread: let the others move until one of these is done, or the run is stopped."""
@@ -98,9 +90,9 @@ class FakeTimeRun(HostRun):
         self.pause([timer])
         timer.cancel()
 
-    def halt(self, outcome: Outcome, reason: str) -> None:
+    def halt(self, stop: m.Stop) -> None:
         if self.stop is None:
-            self.stop = m.Stop(self.job_id, outcome, reason)
+            self.stop = stop
             self.cancel()
             self._stopping.set_result(None)
 
@@ -140,6 +132,8 @@ class _Handler(logging.Handler):
 def output_in_logs() -> Iterator[None]:
     """Unlike a host's capture, it patches nothing for good, since the process is the test's."""
     handler, level = _Handler(), logging.root.level
+    own_log = logging.getLogger("container")
+    was_disabled, own_log.disabled = own_log.disabled, True
     logging.root.addHandler(handler)
     logging.root.setLevel(min(level, logging.INFO))
     try:
@@ -148,3 +142,4 @@ def output_in_logs() -> Iterator[None]:
     finally:
         logging.root.removeHandler(handler)
         logging.root.setLevel(level)
+        own_log.disabled = was_disabled

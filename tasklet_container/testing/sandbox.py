@@ -3,64 +3,35 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, MutableMapping
-from concurrent.futures import Future
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..client.container import Container
 from ..client.jobs import Job, Record
 from ..client.values import Values
+from ..container.supervisor import version
 from ..model.durations import Duration, to_seconds
-from ..model.errors import InvalidInput, LoadError
+from ..model.errors import InvalidInput, LoadError, Unavailable
 from ..model.home import Home
-from ..model.jobs import Outcome
 from ..model.messages import Code
 from ..schedules.when import read_moment
 from ..schedules.zones import find_zone, to_instant
-from .clock import Clock
-from .driver import LONGEST_WAIT, Driver
-from .engine import Engine
-from .node import PROFILE, Node
-from .runs import FakeTimeRun, output_in_logs
+from .clock import FakeTime
+from .driver import PROFILE, Driver
+from .runs import FakeTimeRun
 from .sources import Source, find
+from .store import ThrowawayFile
+from .transport import LONGEST_WAIT, DriverTransport
 
 Instant = str | datetime
 Options = Mapping[str, Any]
 
 
-class _Transport:
-    def __init__(self, driver: Driver, run: FakeTimeRun | None) -> None:
-        self._driver, self._run = driver, run
-
-    def request(self, method: str, parameters: dict[str, Any]) -> Any:
-        return self._driver.request(method, parameters, self._run)
-
-    def send(self, method: str, parameters: dict[str, Any], for_run: bool = True) -> Future[Any]:
-        if parameters.get("wait"):
-            job = self.request(method, parameters | {"wait": False})
-            method, parameters = "wait", {"id": job["id"], "timeout": None}
-        if method not in ("wait", "batch") or parameters.get("timeout", 0) is not None:
-            future: Future[Any] = Future()
-            future.set_result(self.request(method, parameters))
-            return future
-        future = self._driver.ask(method, parameters, self._run if for_run else None)
-        if self._run is None:
-            self._driver.run_until()
-        return future
-
-    def close(self) -> None:
-        pass
-
-
-class _Client(Container):
-    def __init__(self, driver: Driver, run: FakeTimeRun | None = None) -> None:
-        super().__init__(_Transport(driver, run), PROFILE)
-        self._driver = driver
-
-
-class Sandbox(_Client):
+class Sandbox(Container):
     """One plugin, loaded and started. Time passes only in `advance`, and while the test waits for a job.
 
     `plugin` is a path, a module, or the name of an entry point. `settings` are the plugin's, and `overrides`,
@@ -85,19 +56,37 @@ class Sandbox(_Client):
         #: Changes to these two take effect at the next start.
         self.settings, self.overrides = dict(settings or {}), dict(overrides or {})
         self._pools, self._zone = pools or {}, find_zone(tz)
-        self._clock = Clock(self._instant(start))
+        self._time = FakeTime(self._instant(start))
         self._folder = TemporaryDirectory(prefix="tasklets-sandbox-")
         self._home = Home(self._folder.name)
+        os.makedirs(self._home.in_state(version.FOLDER))
         _write(self._home.settings, {"timezone": tz, "calendars": calendars or {}, "queues": list(queues)})
-        self._engine = Engine(os.path.join(self._home.root, "store.db"), self._clock)
-        super().__init__(Driver(self._engine))
-        self._is_closed = False
+        self._db = ThrowawayFile(self._home.store)
+        self._current: Driver | None = None
+        self._is_started = self._is_closed = False
+        super().__init__(DriverTransport(lambda: self._driver), PROFILE)
         try:
             self.start()
         except BaseException:
-            self.kill()
             self.close()
             raise
+
+    @property
+    def _driver(self) -> Driver:
+        """While the sandbox is stopped, a node that runs nothing answers the test's requests."""
+        if self._is_closed:
+            raise Unavailable("The sandbox has been closed")
+        if self._current is None:
+            self._current = self._new_driver()
+            self._current.on_loop(self._current.node.serve_store_only)
+        return self._current
+
+    def _new_driver(self) -> Driver:
+        def client(run: FakeTimeRun) -> Container:
+            return Container(DriverTransport(lambda: driver, run), PROFILE)
+
+        driver = Driver(self._home, self._code, self._db, self._time, client)
+        return driver
 
     def call(self, tasklet: str, /, *args: Any, **kwargs: Any) -> Any:
         """Run a tasklet, let the time that it needs pass, and return its result. Raises `JobFailed`."""
@@ -121,32 +110,30 @@ class Sandbox(_Client):
     @property
     def values(self) -> MutableMapping[str, Any]:
         """What its tasklets see as `monitor.values`."""
-        return Values(self, {"profile": PROFILE, "plugin": self._driver.node.name})
+        return Values(self, {"profile": PROFILE, "plugin": self._code.plugin.name})
 
     @property
     def module(self) -> Any:
         """The plugin as imported at the latest start, to look into or to patch."""
-        return self._driver.node.module
+        return self._module
 
     @property
     def now(self) -> datetime:
-        return datetime.fromtimestamp(self._clock.wall, self._zone)
+        return datetime.fromtimestamp(self._time.wall(), self._zone)
 
     def advance(self, duration: Duration = 0, **parts: float) -> None:
         """Let time pass, and run all that falls due up to and including its end."""
         self._driver.run_until(seconds=to_seconds(duration) + timedelta(**parts).total_seconds())
 
     def advance_to(self, instant: Instant) -> None:
-        if (seconds := self._instant(instant) - self._clock.wall) < 0:
+        if (seconds := self._instant(instant) - self._time.wall()) < 0:
             raise InvalidInput(f"{instant} is before {self.now}; to go back, use set_clock")
         self._driver.run_until(seconds=seconds)
 
     def set_clock(self, instant: Instant) -> None:
         """Step the wall clock with no time passing, as NTP does, or a machine that wakes from sleep."""
-        step = self._instant(instant) - self._clock.wall
-        self._clock.wall += step
-        if step < 0 and self._engine.is_open:
-            self._driver.node.clock_went_back(step)
+        self._time.set_wall(self._instant(instant))
+        self._driver.on_loop(self._driver.node.notice_clock_step)
         self._driver.run_until()
 
     def _instant(self, instant: Instant) -> float:
@@ -156,52 +143,51 @@ class Sandbox(_Client):
 
     def start(self) -> None:
         """Import the plugin afresh, run its start-up tasklets, and catch up. Raises `LoadError`."""
-        if self._engine.is_open:
+        if self._is_started:
             raise InvalidInput("The sandbox is already started")
-        code, driver = Code(find(self._plugin), [find(each) for each in self._extensions]), self._driver
-        profile = {
-            "settings": {code.plugin.name: self.settings},
-            "tasklets": self.overrides,
-            "pools": self._pools,
-        }
+        self.kill()
+        # The plugin's requirements must be in the test's environment.
+        plugin, *extensions = (
+            replace(find(each), requirements=()) for each in (self._plugin, *self._extensions)
+        )
+        self._code = Code(plugin, extensions)
+        profile = {"settings": {plugin.name: self.settings}, "tasklets": self.overrides, "pools": self._pools}
         _write(os.path.join(self._home.profile(PROFILE), "profile.yaml"), profile)
-        node = driver.node = Node(self._home, code, self._engine, lambda run: _Client(driver, run))
-        with output_in_logs():
-            runs = node.begin()
-        driver.run_until(lambda: not node.runs, LONGEST_WAIT)
-        for run in runs:
-            if not run.ending or run.ending.error:
-                error, tasklet = run.ending and run.ending.error, run.taker.tasklet
-                why = (error.traceback or error.message) if error else "it never ends; make it a @service"
-                self.kill()
-                raise LoadError(f"start-up tasklet {tasklet.name} failed: {why}", tasklet.file, tasklet.line)
-        node.accepting, node.runs_services = True, self._services
-        node.put_schedules(first_runs=True)
-        driver.run_until()
+        driver = self._current = self._new_driver()
+        driver.node.parts.runs_services, driver.node.parts.watches_files = self._services, False
+        try:
+            driver.on_loop(driver.node.start)
+            self._await_load(driver)
+        except BaseException:
+            self.kill()
+            raise
+        self._is_started, self._module = True, driver.hosts.module
+
+    def _await_load(self, driver: Driver) -> None:
+        profile = driver.node.profiles.get(PROFILE)
+        [plugin] = profile.plugins.values()
+        if not driver.run_until(lambda: not plugin.phase, LONGEST_WAIT):
+            raise LoadError(f"{plugin.name} is still waiting for {plugin.hosts.hold_up}")
+        if error := driver.hosts.load_error or plugin.error:
+            for job in self.jobs(states=["failed"], limit=1) if not driver.hosts.load_error else ():
+                error.add_note((job.error and job.error.traceback) or "")
+            raise error
+        for problem in profile.problems():
+            raise LoadError(problem)
 
     def stop(self) -> None:
         """As `tasklets stop`: runs get 30 s of fake time, and then the stop tasklets run."""
-        if not self._engine.is_open:
-            return
-        node = self._driver.node
-        node.accepting, node.stopping = False, True
-        self._drain(Outcome.INTERRUPTED, "the container stopped")
-        with output_in_logs():
-            node.start_stop_tasklets()
-        self._drain(Outcome.HUNG, "still running at the end of limits.stop")
-        node.end(in_good_order=True)
-
-    def _drain(self, outcome: Outcome, reason: str) -> None:
-        node = self._driver.node
-        self._driver.run_until(lambda: not node.runs, node.settings.limits.stop)
-        for run in node.runs:
-            run.halt(outcome, reason)
-        self._driver.run_until()
+        if self._is_started:
+            driver = self._driver
+            driver.on_loop(driver.node.stop)
+            driver.run_until(driver.node.stopped.done, LONGEST_WAIT)
+        self.kill()
 
     def kill(self) -> None:
         """As `kill -9`: no stop tasklet runs, and jobs that were cut off run again at the next start."""
-        if self._engine.is_open:
-            self._driver.node.end(in_good_order=False)
+        if self._current:
+            self._current.close()
+        self._current, self._is_started = None, False
 
     def restart(self, downtime: Duration = 0) -> None:
         self.stop()
@@ -210,9 +196,9 @@ class Sandbox(_Client):
 
     def close(self) -> None:
         if not self._is_closed:
-            self._is_closed = True
             self.stop()
-            self._engine.close()
+            self._is_closed = True
+            self._db.close()
             self._folder.cleanup()
 
 

@@ -81,8 +81,26 @@ def importable(code: Code) -> Iterator[None]:
             each[:] = [item for item in each if item not in items]
         for name, _ in own:
             importer.top_modules.pop(name, None)
-        files = {path for snapshot in (code.plugin, *code.extensions) for path in snapshot.sources}
-        for name in sys.modules.keys() - modules:
-            if getattr(sys.modules[name], "__file__", None) in files:
-                del sys.modules[name]
+        for name in _modules_of(code).keys() - modules:
+            del sys.modules[name]
         sys.path_importer_cache.clear()
+
+
+@contextmanager
+def imported_afresh(code: Code) -> Iterator[None]:
+    """Inside, importing the plugin makes a second copy of its modules. Afterwards the first is back."""
+    first = _modules_of(code)
+    for name in first:
+        del sys.modules[name]
+    try:
+        yield
+    finally:
+        sys.modules.update(first)
+
+
+def _modules_of(code: Code) -> dict[str, ModuleType]:
+    files = {path for snapshot in (code.plugin, *code.extensions) for path in snapshot.sources}
+    modules = list(sys.modules.items())
+    return {
+        name: module for name, module in modules if getattr(module, "__dict__", {}).get("__file__") in files
+    }

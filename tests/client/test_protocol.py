@@ -1,11 +1,8 @@
 """The pages on the Python client and the protocol say what the code does."""
 
-import inspect
-import pkgutil
 import re
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,8 +12,7 @@ from tasklet_container.client.actors import Actor
 from tasklet_container.client.jobs import Batch, Job
 from tasklet_container.client.queues import Queue
 from tasklet_container.client.tasklets import TaskletHandle
-from tasklet_container.container import commands
-from tasklet_container.container.commands.call import HANDLERS
+from tasklet_container.container.commands.table import every_command
 
 DOCS = Path(__file__).parents[2] / "docs"
 PYTHON, PROTOCOL = (DOCS / "python.md").read_text(), (DOCS / "protocol.md").read_text()
@@ -55,15 +51,13 @@ def test_the_shell_example_prints_what_the_page_shows(run):
 
 
 def test_the_protocol_page_has_every_method_with_its_parameters():
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}")
     rows = re.findall(r"^\| `([\w.]+)` \|(.*?)\|", PROTOCOL.partition("## Methods")[2], re.M)
     assert {method: set(re.findall(r"[*`\w]+", listed)) for method, listed in rows} == {
         method: {
             f"**`{each.name}`**" if each.default is each.empty else f"`{each.name}`"
-            for each in list(inspect.signature(handler).parameters.values())[1:]
+            for each in command.parameters
         }
-        for method, handler in HANDLERS.items()
+        for method, command in every_command().items()
     }
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tasklet_container import JobFailed
-from tasklet_container.container.dispatch.waiters import CROWD, TRICKLE_EVERY, Wait, Waiters
+from tasklet_container.core.runs import CROWD
 from tests.client.work import Marks
 from tests.support.rig import until
 
@@ -42,15 +42,6 @@ def test_a_fan_out_of_waiting_parents_ends_without_a_thread_for_each(bare_rig):
     results = bare_rig.start().tasklet("parent").submit_many([(n,) for n in range(parents)]).results(110)
     assert [result for result, _ in results] == [-n for n in range(parents)]
     assert max(threads for _, threads in results) < parents / 2
-
-
-def test_a_crowded_tasklet_goes_on_where_a_wait_needs_it_or_nothing_else_moves():
-    waiters, key = Waiters(), ("default", "fan.parent")
-    waiters.waits = {Wait(job, key, True) for job in range(CROWD)}
-    assert waiters.allowances(False, 100) == waiters.allowances(True, 100.1) == {key: 0}
-    assert waiters.allowances(True, 100 + TRICKLE_EVERY) == {key: 1}
-    next(iter(waiters.waits)).needs = {key}
-    assert waiters.allowances(False, 200) == {}
 
 
 def test_cancelling_a_waiting_run_wakes_it_and_leaves_its_child(container, marks):

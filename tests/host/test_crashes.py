@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tasklet_container.container.plugins.keeper import MOST_SEPARATE
+from tasklet_container.container.plugins.host_group import MOST_SEPARATE
 from tests.host.support import call, is_serving, load_error, marked, marks, outcomes, plugin, release, submit
 from tests.support.rig import is_gone, until
 

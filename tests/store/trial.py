@@ -7,8 +7,9 @@ from copy import deepcopy
 
 import msgspec
 
-from tasklet_container.container.dispatch.plan import Offer, Plan
-from tasklet_container.container.dispatch.takers import Pool, Taker, Takers
+from tasklet_container.core.claiming import Capacity, Slots, claim_ready_jobs
+from tasklet_container.core.run_times import batch_size
+from tasklet_container.core.tasklets import LoadedTasklet, LoadedTasklets
 from tasklet_container.model.jobs import Ending, Error, Outcome
 from tasklet_container.model.tasklets import Parameter, QueueBinding, Tasklet
 from tasklet_container.store import actors, descriptions, endings, intake, job_control, owners, queues, schema
@@ -39,15 +40,12 @@ WEIGHTS = {
     "submit": 22, "batch": 5, "enqueue": 8, "dispatch": 22, "finish": 24, "claim": 5, "cancel": 4, "retry": 8,
     "hold": 4, "delete": 2, "kill_owner": 2, "open_actor": 2, "stop_actor": 1, "suspend": 1,
 }  # fmt: skip
+POOLS = [("default", "on_demand"), ("default", "other")]
+PLUGINS = [("default", "a"), ("default", "b")]
 
 
 class RolledBack(Exception):
     pass
-
-
-class Plugin:
-    def __init__(self, pools):
-        self.accepting, self.pools = True, pools
 
 
 class Trial:
@@ -55,13 +53,10 @@ class Trial:
         self.random, self.model = random.Random(seed), Model(TASKLETS, HANDLER)
         #: What has happened, so that a test can tell that it was not vacuous.
         self.seen = Counter()
-        self.pools = {name: Pool(name, 4) for name in ("on_demand", "other")}
-        plugins = [Plugin(self.pools), Plugin(self.pools)]
         random.seed(seed)  # The store's own choices: jitter, and which of a queue's readers goes first.
-        self.takers = Takers()
-        self.takers.replace(
-            [], [Taker("default", each, self.random.choice(plugins)) for each in TASKLETS.values()]
-        )
+        self.tasklets = LoadedTasklets(LoadedTasklet("default", each) for each in TASKLETS.values())
+        for loaded in self.tasklets.by_key.values():
+            loaded.plugin = self.random.choice(PLUGINS)
         self.writers = []
         for _ in range(2):
             db = open_database(address)
@@ -160,7 +155,7 @@ class Trial:
         assert (batch, added.ids) == self.model.add_batch([job for _, job in pairs])
         self.model.settle()
 
-    def takers_of(self, job):
+    def able_to_run(self, job):
         if not job.topic:
             return [job.tasklet]
         readers = [] if self.model.suspended else READERS
@@ -168,35 +163,39 @@ class Trial:
 
     def dispatch(self, tx, free=None):
         model, owner = self.model, self.owners[self.node]
-        free = {pool: free or self.random.randint(0, 4) for pool in self.pools.values()}
-        for taker in self.takers.by_key.values():
-            taker.seconds = self.random.choice((None, 1e-6, 0.0013, 1))
+        free = {pool: free or self.random.randint(0, 4) for pool in POOLS}
+        estimates = {key: self.random.choice((None, 1e-6, 0.0013, 1)) for key in self.tasklets.by_key}
         ready, latest = {job.id: job for job in model.ready()}, {}
-        plan = Plan(tx, Offer(owner, "n", self.takers, dict(free), {}))
-        for parcel in plan.parcels:
-            self.seen["shared hand-over"] += len(parcel.tickets) > 1
+        slots = Slots({pool: n for pool, n in free.items() if n})
+        tx.owner = owner
+        claims = claim_ready_jobs(
+            tx, Capacity("n", self.tasklets, slots, dict.fromkeys(PLUGINS, "all"), estimates)
+        )
+        tx.owner = 0  # The trial kills owners, which must not cost their writers the store.
+        for assignment in claims.assignments:
+            self.seen["shared hand-over"] += len(assignment.runs) > 1
             for _, job_id, lane, claim, attempt, arguments, *_ in map(
-                msgspec.structs.astuple, parcel.tickets
+                msgspec.structs.astuple, assignment.runs
             ):
                 assert job_id in ready, f"job {job_id} was claimed, but was not ready"
-                job, taker = ready.pop(job_id), parcel.takers[lane][0]
-                assert taker.tasklet.name in self.takers_of(job) and model.room(taker.tasklet.name) > 0
-                assert len(parcel.tickets) == 1 or taker.at_once > 1
+                job, loaded = ready.pop(job_id), assignment.lanes[lane][0]
+                assert loaded.tasklet.name in self.able_to_run(job) and model.room(loaded.tasklet.name) > 0
+                assert len(assignment.runs) == 1 or batch_size(loaded, estimates) > 1
                 assert model.actors.get(job.actor) in (None, owner)
-                model.claim(job, owner, taker.tasklet.name)
+                model.claim(job, owner, loaded.tasklet.name)
                 assert (claim, attempt) == (job.claim, job.attempts) and arguments
-                latest[parcel.pool] = max(latest.get(parcel.pool, ()), (job.priority, job.id))
+                latest[assignment.pool] = max(latest.get(assignment.pool, ()), (job.priority, job.id))
                 self.seen["actor's run"] += bool(job.actor)
-            if parcel.pool:
-                free[parcel.pool] -= 1
+            if assignment.pool:
+                free[assignment.pool] -= 1
         assert min(free.values()) >= 0
         for job in ready.values():
-            for name in self.takers_of(job):
-                pool = self.pools[TASKLETS[name].pool or "on_demand"]
+            for name in self.able_to_run(job):
+                pool = "default", TASKLETS[name].pool or "on_demand"
                 if model.room(name) <= 0:
                     self.seen["held by a limit"] += 1
                     if (rate := TASKLETS[name].rate) and free[pool]:
-                        assert plan.allowances.again_at <= tx.now + rate[1], f"nothing will wake job {job.id}"
+                        assert claims.again_at <= tx.now + rate[1], f"nothing will wake job {job.id}"
                 elif job.actor:
                     assert model.actors[job.actor] not in (None, owner), f"job {job.id} was left"
                 else:

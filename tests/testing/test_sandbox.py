@@ -34,7 +34,7 @@ def test_a_call_gives_its_result_log_progress_and_warnings(sandbox_of):
     with pytest.raises(NotFound, match="did you mean 'count'"):
         box.call("cont")
     with pytest.raises(Unavailable, match="real container"):
-        box.actors()
+        box.request("reload")
     with pytest.raises(TimeoutError):
         box.submit("count", 5).result(timeout=60)
 

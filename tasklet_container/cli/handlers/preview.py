@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from ...config.container import ContainerSettings, load_container_settings
-from ...container.scheduler.agenda import calendars_of
+from ...core.agenda import calendars_of
 from ...model.errors import Unavailable
 from ...model.specs import make_spec
 from ...schedules.schedule import Schedule

@@ -8,7 +8,7 @@ from msgspec import structs
 from ...config.container import ContainerSettings, load_container_settings
 from ...container.discovery.scan import discover, profile_names
 from ...container.plugins import builtins
-from ...container.plugins.fitting import strays
+from ...container.plugins.apply_profile import unused_settings
 from ...model.errors import InvalidInput, LoadError
 from ...model.home import Home
 from ...model.reporting import counted
@@ -78,7 +78,7 @@ def _check_profile(inspection: Inspection, report: _Report) -> None:
     found = discover(inspection.home, profile, settings)
     plugins, broken = dict(found.plugins), dict(found.broken)
     if profile == builtins.PROFILE:
-        recipes = builtins.recipes(inspection.container, settings)
+        recipes = builtins.host_specs(inspection.container, settings)
         plugins |= {name: recipe.snapshot for name, recipe in recipes.items()}
         own = {name: recipe.settings for name, recipe in recipes.items()}
         inspection.settings = structs.replace(settings, settings=settings.settings | own)
@@ -88,10 +88,10 @@ def _check_profile(inspection: Inspection, report: _Report) -> None:
         if isinstance(loaded, LoadError):
             broken[name] = loaded
         else:
-            tasklets += (declared := [taker.tasklet for taker in loaded.takers.values()])
+            tasklets += (declared := [each.tasklet for each in loaded])
             report.accept(profile, name, declared)
     for name, error in broken.items():
         report.refuse(error, profile, name)
     # With a plugin broken, there is no telling which tasklets exist.
-    for problem in [] if broken else strays(profile, settings, plugins, tasklets):
+    for problem in [] if broken else unused_settings(profile, settings, plugins, tasklets):
         report.refuse(LoadError(problem), profile)

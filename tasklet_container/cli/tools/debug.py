@@ -93,7 +93,7 @@ def _plugin_of(name: str, inspection: Inspection, found: Found) -> Snapshot:
     if len(plugins) == 1:
         return plugins[0]
     loads = asyncio.run(inspection.load_all(plugins, found.extensions))
-    known = dict(pair for each in loads if not isinstance(each, LoadError) for pair in each.takers.items())
+    known = {it.tasklet.name: it for each in loads if not isinstance(each, LoadError) for it in each}
     if match := full_name(name, known):
         return found.plugins[match.partition(".")[0]]
     errors = [each for each in (*loads, *found.broken.values()) if isinstance(each, LoadError)]

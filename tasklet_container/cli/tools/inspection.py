@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
-from typing import cast
 
 import msgspec
 
@@ -19,9 +18,8 @@ from ...config.profile import load_profile_settings
 from ...config.secrets import secrets_of
 from ...container.discovery import requirements
 from ...container.discovery.scan import profile_names
-from ...container.dispatch.takers import Provider
-from ...container.plugins.fitting import Fitted, fit
-from ...container.scheduler.in_force import InForce
+from ...container.plugins.apply_profile import apply_profile
+from ...core.schedules_in_force import Schedules, SchedulesInForce
 from ...model import messages as m
 from ...model.environment import CODE_VARIABLE
 from ...model.errors import LoadError, NotFound, did_you_mean
@@ -51,15 +49,17 @@ class Inspection:
         """Installs its requirements where a container will find them again."""
         return m.Code(plugin, extensions, await requirements.install(self.home, [plugin, *extensions]))
 
-    def fitted(self, declared: list[Tasklet]) -> Fitted:
-        entries_of = InForce(self.container, time).entries_of
-        return fit(self.home, self.profile, self.settings, declared, cast(Provider, None), entries_of)
+    def fitted(self, declared: list[Tasklet]) -> Schedules:
+        in_force = SchedulesInForce(self.container, time)
+        return apply_profile(self.home, self.profile, self.settings, declared, in_force)
 
-    async def load_all(self, plugins: list[Snapshot], extensions: list[Snapshot]) -> list[Fitted | LoadError]:
+    async def load_all(
+        self, plugins: list[Snapshot], extensions: list[Snapshot]
+    ) -> list[Schedules | LoadError]:
         """Each in a process of its own."""
         turns = asyncio.Semaphore(os.cpu_count() or 2)
 
-        async def load(plugin: Snapshot) -> Fitted | LoadError:
+        async def load(plugin: Snapshot) -> Schedules | LoadError:
             try:
                 async with turns:
                     return self.fitted(await self._probe(await self.code_of(plugin, extensions)))

@@ -1,8 +1,6 @@
 """Commands about actors, and about the values of actors and plugins."""
 
-import asyncio
 import os
-from time import monotonic
 from typing import Any
 
 from msgspec import Raw
@@ -13,13 +11,14 @@ from ...model.errors import InvalidInput, Unavailable
 from ...store import actors, descriptions, values
 from ...store.database import Database
 from ...store.transaction import Transaction
-from .call import Call, Timeout, command
+from .call import Call, Timeout
 from .names import actor_id, loaded_profile, plugin_named
-from .waiting import outwait
+from .run_waits import pause
+from .table import command
 
 
 def _with_hosts(call: Call, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    hosts = {actor: host.pid for actor, (_, host) in call.node.actors.hosts.items() if not host.exited.done()}
+    hosts = {actor: host.pid for actor, host in call.node.actors.hosts.items() if not host.exited.done()}
     return [each | {"pid": hosts.get(each["id"])} for each in found]
 
 
@@ -55,21 +54,26 @@ async def actor(
     if plugin not in loaded.plugins and (loaded.name, plugin) not in await call.read(descriptions.plugins):
         await node.profiles.scan()
         plugin_named(loaded, plugin)
-    if (known := loaded.plugins.get(plugin)) and known.error and not known.version and not node.engine.shared:
+    if (
+        (known := loaded.plugins.get(plugin))
+        and known.error
+        and not known.hosts.version
+        and not call.store.is_shared
+    ):
         raise Unavailable(f"Plugin {plugin} failed to load: {known.error}")
     name = _uuid() if id is None else actor_id(id)
     seconds, first = to_seconds(idle) if idle is not None else None, _encoded(call, values or {})
 
     def open_actor(tx: Transaction) -> dict[str, Any]:
         if not actors.describe(tx.db, name):
-            actors.create(tx, name, loaded.name, plugin, seconds, node.settings.limits.actors, first)
+            actors.create(tx, name, loaded.name, plugin, seconds, call.settings.limits.actors, first)
         elif exclusive:
             raise InvalidInput(f"Actor {name!r} already exists")
         actors.use(tx, name, loaded.name, plugin)
         return actors.describe(tx.db, name)[0]
 
     found = await call.write(open_actor)
-    node.actors.need_watching = True
+    node.actors.watch()
     return _with_hosts(call, [found])[0]
 
 
@@ -82,23 +86,23 @@ def _uuid() -> str:
 @command("actor.stop")
 async def stop(call: Call, id: str, force: bool = False, timeout: Timeout = None) -> bool:
     """It takes no more jobs, and ends after those it has; `force` cancels them. True once it is gone."""
-    node, deadline = call.node, None if timeout is None else monotonic() + timeout
+    node, deadline = call.node, None if timeout is None else call.parts.clock.monotonic() + timeout
     await call.write(lambda tx: actors.stop(tx, actor_id(id), force))
-    if (host := node.supervisor.host_of(call.caller)) and host.actor == id:
+    if (run := call.run) and run.assignment.actor == id:
         timeout, deadline = 0, 0  # Its own job cannot wait for its end.
     while True:
-        node.actors.need_watching = True
+        node.actors.watch()
         node.actors.sweep()
-        changed = node.engine.catalog_changed.next()
+        changed = call.store.switches_changed.next()
         if not any(each["stopping"] for each in await call.read(lambda db: actors.describe(db, id))):
             return True
-        if deadline is not None and monotonic() >= deadline:
+        if deadline is not None and call.parts.clock.monotonic() >= deadline:
             return False
-        await outwait(call, asyncio.shield(changed), 0.1)
+        await pause(call, changed, 0.1)
 
 
 def _encoded(call: Call, given: dict[str, Any]) -> dict[str, bytes]:
-    limits = call.node.settings.limits
+    limits = call.settings.limits
     return {
         check_name(name, "a value's name"): encode(value, f"the value {name!r}", limits.size, limits.depth)
         for name, value in given.items()

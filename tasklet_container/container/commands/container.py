@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from time import monotonic
 from typing import Any
 
 from ...model.errors import ContainerError
@@ -10,29 +9,32 @@ from ...model.jobs import iso
 from ...store import listing, owners
 from ...store.database import Database
 from ..plugins.profile import Profile
-from ..supervisor.host import Host
+from ..supervisor.host_handle import HostHandle
+from ..supervisor.usage import Usage
 from ..tasks import spawn, within
-from .call import Call, Count, Id, Timeout, command
+from .call import Call, Count, Id, Timeout
 from .names import profile_named
 from .profiles import describe_plugin
+from .table import command, every_command
 
 STORE_ANSWERS_WITHIN = 0.5
+_own_usage = Usage(os.getpid())
 
 
 @command("ping")
 async def ping(call: Call) -> dict[str, Any]:
     """The container's pid, and whether it is taking work."""
-    return {"pid": os.getpid(), "healthy": not (call.node.engine.trouble or call.node.stopping)}
+    return {"pid": os.getpid(), "healthy": not (call.store.trouble or call.parts.is_stopping)}
 
 
 @command("ready")
 async def ready(call: Call) -> dict[str, Any]:
     """Answers as `status` does, once every plugin has been imported or has failed to be."""
-    await call.node.changed.until(lambda: call.node.has_imported)
+    await call.parts.changed.until(lambda: call.node.profiles.have_imported)
     return await status(call)
 
 
-@command("stop")
+@command("stop", in_sandbox=False)
 async def stop(call: Call, force: bool = False) -> dict[str, Any]:
     """Answers when the last host has ended."""
     call.node.stop(force)
@@ -44,19 +46,21 @@ async def stop(call: Call, force: bool = False) -> dict[str, Any]:
 async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
     """The store, the nodes, and each profile's pools, plugins, hosts, runs and counts."""
     node = call.node
-    await node.changed.until(lambda: node.profiles.scanned, 1)
+    await call.parts.changed.until(lambda: node.profiles.scanned, 1)
     profiles = (
         [await profile_named(call, profile)]
         if profile
         else sorted(node.profiles.by_name.values(), key=lambda p: p.name)
     )
 
+    now = call.store.now()
+
     def read(db: Database) -> tuple[list[Any], list[dict[str, Any]]]:
-        return listing.tallies(db), owners.nodes(db, node.engine.now())
+        return listing.tallies(db), owners.nodes(db, now)
 
     async def stored() -> tuple[Any, Any, str | None]:
         try:
-            return *await node.engine.read(read), None
+            return *await call.store.read(read), None
         except ContainerError as error:
             return None, [], str(error)
 
@@ -64,54 +68,65 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
     lanes, nodes, trouble = (
         reading.result() if await within(reading, STORE_ANSWERS_WITHIN) else (None, [], None)
     )
-    web = node.settings.web
+    web = call.settings.web
     return {
-        "pid": os.getpid(), "node": node.life.name, "home": node.home.root, "stopping": node.stopping,
-        "started_at": iso(node.started_at), **node.supervisor.usage.of(os.getpid()),
+        "pid": os.getpid(), "node": call.parts.process.name,
+        "home": call.parts.home.root, "stopping": call.parts.is_stopping,
+        "started_at": iso(call.parts.process.started_at), **_own_usage.sample(),
         "control_port": node.control_port,
         "web": web and {"host": web.host, "port": web.port},
-        "store": {"name": node.home.shown(node.engine.writer.db.label), "shared": node.engine.shared,
-                  "trouble": node.engine.trouble or trouble},
+        "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
+                  "trouble": call.store.trouble or trouble},
         "nodes": nodes, "profiles": [_profile(call, each, lanes) for each in profiles],
     }  # fmt: skip
 
 
 def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str, Any]:
-    hosts = [host for host in call.node.supervisor.hosts if host.version.setup.profile == profile.name]
+    hosts = [
+        host for host in call.parts.supervisor.hosts.values() if host.version.setup.profile == profile.name
+    ]
     own = (n for _, lane, n in lanes or () if lane.profile == profile.name)
-    hosts.sort(key=lambda host: (host.version.label, host.started))
+    hosts.sort(key=lambda host: (host.version.label, host.started_at))
     return {
         "name": profile.name, "loaded": bool(profile.loaded), "error": profile.error and str(profile.error),
         "problems": profile.problems(),
         "counts": None if lanes is None else listing.total(own),
         "pools": [
-            {"name": name, "size": profile.pools[name].size, "busy": profile.pools[name].used}
-            for name in profile.settings.pools if name in profile.pools
+            {"name": name, "size": pool.size, "busy": pool.busy} for name, pool in profile.pools.items()
         ],
         "plugins": [describe_plugin(call, plugin) for _, plugin in sorted(profile.plugins.items())],
         "hosts": [
             {"pid": host.pid, "plugin": host.version.plugin, "role": host.role, "actor": host.actor,
-             "state": host.state, "seconds": round(host.age, 1), **call.node.supervisor.usage.of(host.pid)}
+             "state": host.state, "seconds": round(host.age, 1), **host.process.usage()}
             for host in hosts
         ],
-        "runs": sorted((run for host in hosts for run in _runs(host)), key=lambda run: run["job"]),
+        "runs": sorted((run for host in hosts for run in _runs(call, host)), key=lambda run: run["job"]),
     }  # fmt: skip
 
 
-def _runs(host: Host) -> Iterator[dict[str, Any]]:
-    for _, job, _, since in host.running():
-        ticket, taker, turn = host.runs[job]
-        note = host.flagged.get(job) or ("waiting for another job" if turn.waits else None)
+def _runs(call: Call, host: HostHandle) -> Iterator[dict[str, Any]]:
+    for run, entry in host.started_runs():
+        tasklet, pool = run.loaded.tasklet, run.assignment.pool
+        note = run.flag or ("waiting for another job" if run.assignment.waits else None)
         yield {
-            "job": job, "tasklet": taker.tasklet.name, "attempt": ticket.attempt, "pid": host.pid,
-            "pool": turn.pool and turn.pool.name, "service": taker.tasklet.service,
-            "seconds": round(monotonic() - since, 3),
-            "progress": host.beats[job].progress if job in host.beats else None,
-            "note": f"stopping: {host.halts[job].reason}" if job in host.halts else note,
+            "job": run.job, "tasklet": tasklet.name, "attempt": run.claimed.attempt, "pid": host.pid,
+            "pool": pool and pool[1], "service": tasklet.service,
+            "seconds": round(call.parts.clock.monotonic() - entry.since, 3),
+            "progress": run.beat and run.beat.progress,
+            "note": f"stopping: {run.stop.reason}" if run.stop else note,
         }  # fmt: skip
 
 
-@command("container.log")
+@command("commands")
+async def commands(call: Call) -> dict[str, dict[str, Any]]:
+    """Every method, with what it does and its parameters."""
+    return {
+        name: {"doc": each.handler.__doc__, "parameters": [parameter.name for parameter in each.parameters]}
+        for name, each in sorted(every_command().items())
+    }
+
+
+@command("container.log", in_sandbox=False)
 async def container_log(
     call: Call, profile: str | None = None, after: Id | None = None, limit: Count = 100, timeout: Timeout = 0
 ) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from ...model.reporting import counted
 from ...model.text import format_duration
 from ...store import queues, views
 from ...store.database import Database
-from ..node import Node
 from .call import Call
 
 
@@ -23,38 +22,38 @@ async def explained(call: Call, find: Callable[[Database], list[JobView]]) -> li
 
     jobs, ready, suspended, in_line = await call.read(read)
     if in_line:
-        taker = call.node.dispatcher.takers.by_key.get((jobs[0].profile or "", jobs[0].tasklet or ""))
-        if taker and taker.seconds is not None:
-            jobs[0].estimate = round((in_line - 0.5) * taker.seconds, 3)
+        seconds = call.parts.runs.times.seconds.get((jobs[0].profile or "", jobs[0].tasklet or ""))
+        if seconds is not None:
+            jobs[0].estimate = round((in_line - 0.5) * seconds, 3)
     for job, ahead in ready:
         if job.queue in suspended:
             job.waiting_for = f"queue {job.queue} to be resumed"
         else:
-            job.waiting_for, job.estimate = _explain(call.node, job, ahead)
+            job.waiting_for, job.estimate = _explain(call, job, ahead)
     return jobs
 
 
-def _explain(node: Node, job: JobView, ahead: int) -> tuple[str, float | None]:
-    takers = node.dispatcher.takers
+def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
+    tasklets = call.parts.tasklets
     if job.queue:
-        readers = takers.readers(job.queue, job.topic)
-        if not (active := [taker for taker in readers if not node.engine.catalog.is_suspended(taker.key)]):
+        readers = tasklets.readers(job.queue, job.topic)
+        if not (active := [loaded for loaded in readers if not call.store.switches.is_suspended(loaded.key)]):
             return f"{readers[0].tasklet.name} to be resumed" if readers else "a program to claim it", None
         key = active[0].key
     else:
         key = job.profile or "", job.tasklet or ""
-    elsewhere = " on this node" if node.engine.shared else ""
-    profile = node.profiles.by_name.get(key[0])
-    if node.stopping:
+    elsewhere = " on this node" if call.store.is_shared else ""
+    profile = call.node.profiles.by_name.get(key[0])
+    if call.parts.is_stopping:
         return "the container to start again", None
     if not (profile and profile.loaded):
         return f"profile {key[0]}, which is not loaded{elsewhere}", None
     name = key[1].partition(".")[0]
     if (plugin := profile.plugins.get(name)) is None:
         return f"plugin {name}, which is not in the profile{elsewhere}", None
-    if plugin.error and not plugin.accepting:
+    if plugin.error and not plugin.hosts.accepts:
         return f"plugin {name}, which failed to load: {plugin.error}", None
-    if (taker := takers.by_key.get(key)) is None:
+    if (loaded := tasklets.by_key.get(key)) is None:
         return (
             f"plugin {name} to load"
             if plugin.phase
@@ -63,23 +62,24 @@ def _explain(node: Node, job: JobView, ahead: int) -> tuple[str, float | None]:
         )
     if job.actor:
         return f"actor {job.actor}", None
-    if not plugin.accepting:
-        return plugin.hold_up or f"a host for plugin {name}", None
+    if plugin.hosts.accepts != "all":
+        return plugin.hosts.hold_up or f"a host for plugin {name}", None
 
-    tasklet, pool = taker.tasklet, taker.pool(job.origin)
+    tasklet, runs, pool_key = loaded.tasklet, call.parts.runs, loaded.pool(job.origin)
+    pool, seconds = runs.pools.get(pool_key), runs.times.seconds.get(key)
     width = min(pool.size if pool else 1, tasklet.concurrency or 1 << 30)
-    estimate = None if taker.seconds is None else round((ahead // width + 0.5) * taker.seconds, 3)
+    estimate = None if seconds is None else round((ahead // width + 0.5) * seconds, 3)
     before = f", behind {counted(ahead, 'job')}" if ahead else ""
-    running = [run for host in plugin.all_hosts for job_id, run in host.runs.items() if run[1].key == key]
+    running = [run for run in runs if run.loaded.key == key]
     if tasklet.concurrency and len(running) >= tasklet.concurrency:
         return f"its concurrency limit of {tasklet.concurrency}{before}", estimate
-    if pool and pool.used >= pool.size:
-        return f"a thread of pool {pool.name} ({pool.size} of {pool.size} busy){before}", estimate
+    if pool and pool.busy >= pool.size:
+        return f"a thread of pool {pool_key[1]} ({pool.size} of {pool.size} busy){before}", estimate
     if tasklet.rate:
         starts, period = tasklet.rate
         paced = round((ahead // starts + 0.5) * period, 3)
         return f"its rate limit of {starts} in {format_duration(period)}{before}", max(paced, estimate or 0)
-    if running and key in node.scheduler.entries:
+    if running and key in call.parts.scheduler.in_force.entries:
         return (
             f"the {'run by hand' if job.origin == 'schedule' else 'scheduled run'} to end{before}",
             estimate,

@@ -12,9 +12,10 @@ from ...store import events, job_control, listing, logs, search, views
 from ...store.database import Database
 from ...store.listing import NEWEST, Selection
 from ...store.transaction import Transaction
-from .call import Call, Count, Id, command
+from .call import Call, Count, Id
 from .explaining import explained
 from .names import profile_named, tasklet_named
+from .table import command
 from .waiting import current
 
 #: Jobs changed in one transaction, so that a million of them hold nothing else up.
@@ -41,7 +42,7 @@ async def job(
     if id is None:
         among = Selection(profile, tasklet, queue=queue, actor=actor)
         id = await call.read(lambda db: listing.newest_with_key(db, unique or "", among))
-    found, now = id, call.node.engine.now()
+    found, now = id, call.store.now()
     return (await explained(call, lambda db: [views.job(db, found, now, reveal)]))[0]
 
 
@@ -62,7 +63,7 @@ async def jobs(
 ) -> dict[str, Any]:
     """The newest jobs that match. `before` in the answer, if not null, asks for the next page."""
     selection = Selection(profile, tasklet, states, queue, topic, batch, actor)
-    selection, now = await _selection(call, selection), call.node.engine.now()
+    selection, now = await _selection(call, selection), call.store.now()
     found = search.Found([], None, 0)
 
     def find(db: Database) -> list[JobView]:

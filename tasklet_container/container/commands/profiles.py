@@ -7,28 +7,29 @@ from ...model.errors import NotFound, did_you_mean
 from ...model.jobs import iso
 from ..plugins.plugin import Plugin
 from ..plugins.profile import Profile
-from ..supervisor.host import Host
+from ..supervisor.host_handle import HostHandle
 from ..tasks import within
-from .call import Call, Count, command
+from .call import Call, Count
 from .names import loaded_profile, plugin_named, profile_named
+from .table import command
 
 #: How long `reload` and `load` wait for start-up tasklets, and `stacks` for a host's answer.
 SETTLES_WITHIN, ANSWERS_WITHIN = 10.0, 0.5
 
 
 def describe_plugin(call: Call, plugin: Plugin) -> dict[str, Any]:
-    error, version, recipe = plugin.error, plugin.version, plugin.recipe
-    origin = version.origin if version else recipe.snapshot.origin if recipe else None
+    error, hosts, version, spec = plugin.error, plugin.hosts, plugin.hosts.version, plugin.spec
+    origin = version.origin if version else spec.snapshot.origin if spec else None
     return {
-        "name": plugin.name, "profile": plugin.profile.name,
-        "state": plugin.phase or ("serving" if plugin.accepting else "failed" if error else "starting"),
+        "name": plugin.name, "profile": plugin.profile,
+        "state": plugin.phase or ("serving" if hosts.accepts else "failed" if error else "starting"),
         "error": error and {
             "message": str(error), "cause": error.cause, "file": error.file, "line": error.line,
         },
-        "old_code": bool(error and plugin.accepting), "note": plugin.hold_up,
-        "service_errors": plugin.service_errors, "origin": origin and call.node.home.shown(origin),
-        "requirements": recipe.snapshot.requirements if recipe else (), "tasklets": len(plugin.takers),
-        "loaded_at": iso(plugin.loaded_at), "hosts": sorted(host.pid for host in plugin.all_hosts),
+        "old_code": bool(error and hosts.accepts), "note": hosts.hold_up,
+        "service_errors": plugin.followers.service_errors, "origin": origin and call.parts.home.shown(origin),
+        "requirements": spec.snapshot.requirements if spec else (), "tasklets": len(hosts.tasklets),
+        "loaded_at": iso(plugin.loaded_at), "hosts": sorted(host.pid for host in hosts.every),
     }  # fmt: skip
 
 
@@ -37,7 +38,7 @@ def _plugins(call: Call, profile: Profile) -> list[dict[str, Any]]:
 
 
 async def _settled(call: Call, profile: Profile) -> list[dict[str, Any]]:
-    changed = call.node.changed
+    changed = call.parts.changed
     await changed.until(lambda: not any(plugin.is_importing for plugin in profile.plugins.values()))
     await changed.until(lambda: not any(plugin.phase for plugin in profile.plugins.values()), SETTLES_WITHIN)
     if profile.error:
@@ -51,7 +52,7 @@ async def plugins(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     return _plugins(call, await profile_named(call, profile))
 
 
-@command("reload")
+@command("reload", in_sandbox=False)
 async def reload(call: Call, profile: str = "default", plugin: str | None = None) -> list[dict[str, Any]]:
     """Read the profile again, and give one plugin, or all, new hosts. Answers as `plugins` does."""
     found = await loaded_profile(call, profile)
@@ -62,7 +63,7 @@ async def reload(call: Call, profile: str = "default", plugin: str | None = None
     return [each for each in await _settled(call, found) if plugin in (None, each["name"])]
 
 
-@command("load")
+@command("load", in_sandbox=False)
 async def load(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     """Start a profile that is not loaded. Answers as `plugins` does."""
     found = await profile_named(call, profile)
@@ -72,11 +73,11 @@ async def load(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     return await _settled(call, found)
 
 
-@command("unload")
+@command("unload", in_sandbox=False)
 async def unload(call: Call, profile: str = "default") -> None:
     """Stop a profile as a container stops. Its jobs stay, and wait."""
     found = await profile_named(call, profile)
-    if closing := found.unload("its profile was unloaded", call.node.settings.limits.stop):
+    if closing := found.unload("its profile was unloaded", call.settings.limits.stop):
         found.log.info("Unloading")
         await asyncio.wait(closing)
 
@@ -87,17 +88,17 @@ async def resize(call: Call, pool: str, size: Count, profile: str = "default") -
     pools = (await loaded_profile(call, profile)).pools
     if pool not in pools:
         raise NotFound(f"Profile {profile} has no pool {pool[:100]!r}{did_you_mean(pool, pools)}")
-    pools[pool].size = size
-    call.node.engine.poke()
-    return {"name": pool, "size": size, "busy": pools[pool].used}
+    call.parts.runs.resize((profile, pool), size)
+    call.store.ask_for_round()
+    return {"name": pool, "size": size, "busy": pools[pool].busy}
 
 
-@command("stacks")
+@command("stacks", in_sandbox=False)
 async def stacks(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     """Where every run and helper thread of the profile is."""
 
-    async def of(host: Host) -> dict[str, Any]:
-        if await within(answer := host.stacks(), ANSWERS_WITHIN):
+    async def of(host: HostHandle) -> dict[str, Any]:
+        if await within(answer := call.parts.supervisor.stacks_of(host), ANSWERS_WITHIN):
             threads = answer.result()
         else:
             threads = [
@@ -105,13 +106,13 @@ async def stacks(call: Call, profile: str = "default") -> list[dict[str, Any]]:
                     "thread": "all (the host does not answer)",
                     "job": None,
                     "tasklet": None,
-                    "stack": await host.dump(),
+                    "stack": await host.process.dump_stacks(),
                 }
             ]
         return {"plugin": host.version.plugin, "pid": host.pid, "threads": threads}
 
     await profile_named(call, profile)
-    hosts = [host for host in call.node.supervisor.hosts if host.version.setup.profile == profile]
+    hosts = [host for host in call.parts.supervisor.hosts.values() if host.version.setup.profile == profile]
     # A host that is only just starting has no handler for the dump's signal yet.
     return await asyncio.gather(
         *(of(host) for host in sorted(hosts, key=lambda h: h.pid) if host.loaded.done() or host.age > 2)

@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import partial
-from time import monotonic
 from typing import Any, Literal
 
 from msgspec import Raw, structs
@@ -17,9 +16,10 @@ from ...store import endings, intake, job_control, owners, queues, views
 from ...store.catalog import Lane
 from ...store.claims import ANY_PRIORITY
 from ...store.transaction import Transaction
-from .call import Call, Id, Timeout, command
+from .call import Call, Id, Timeout
 from .jobs import cancel
 from .names import queue_name
+from .run_waits import pause
 from .submitting import (
     NO_OPTIONS,
     Options,
@@ -30,7 +30,7 @@ from .submitting import (
     refuse_shared_key,
     template,
 )
-from .waiting import outwait
+from .table import command
 
 _SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"
 
@@ -53,9 +53,8 @@ async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
 
 async def _declared(call: Call, name: str) -> None:
     """A plugin that is being imported may be about to make the queue."""
-    node = call.node
-    if queue_name(name) not in node.engine.catalog.queues:
-        await node.changed.until(lambda: node.has_imported or call.caller)
+    if queue_name(name) not in call.store.switches.queues:
+        await call.parts.changed.until(lambda: call.node.profiles.have_imported or call.caller)
         await call.step(lambda tx: None)
 
 
@@ -77,7 +76,7 @@ async def add(
     options: Options = NO_OPTIONS,
 ) -> dict[str, Any]:
     """Add a job to a queue."""
-    limits, job = call.node.settings.limits, await _template(call, queue, topic, options)
+    limits, job = call.settings.limits, await _template(call, queue, topic, options)
     job.arguments = encode(payload, "the payload", limits.size, limits.depth)
     job.label = encode((name, note), "the name and note", 64 * 1024) if name or note else None
 
@@ -94,7 +93,7 @@ async def add_many(
 ) -> dict[str, int]:
     """Add a batch to a queue, whole or not at all."""
     refuse_shared_key(options)
-    limits, usual = call.node.settings.limits, await _template(call, queue, topic, options)
+    limits, usual = call.settings.limits, await _template(call, queue, topic, options)
 
     def make() -> list[intake.NewJob]:
         return [
@@ -123,7 +122,7 @@ async def suspend(call: Call, name: str, suspended: bool = True) -> dict[str, An
 async def delete(call: Call, name: str, force: bool = False) -> None:
     """Remove a queue. One with unfinished jobs needs `force`, which cancels them."""
     found = await queue(call, name)
-    if readers := call.node.dispatcher.takers.by_queue.get(name):
+    if readers := call.parts.tasklets.by_queue.get(name):
         raise InvalidInput(f"Queue {name} is read by {readers[0][0].tasklet.name}; remove that first")
     if (unfinished := found["queued"] + found["running"]) and not force:
         raise InvalidInput(f"Queue {name} has {unfinished:,} unfinished jobs; with force they are cancelled")
@@ -144,22 +143,22 @@ async def session(
     With `attach`, it ends as soon as this connection does. `holds` lists the jobs that the client knows it
     holds, so that a claim whose answer it never got goes back.
     """
-    node, label = call.node, check_name(name or call.asked_by, "a session's name")
+    label = check_name(name or call.asked_by, "a session's name")
 
     def renew(tx: Transaction) -> int:
         if id is None:
-            return owners.add(tx, "client", label, node.settings.lease)
+            return owners.add(tx, "client", label, call.settings.lease)
         _renew(tx, id)
         if holds is not None:
-            endings.give_back(tx, id, set(holds), older_than=node.settings.lease)
+            endings.give_back(tx, id, set(holds), older_than=call.settings.lease)
         return id
 
-    owner = await (call.write if id is None else node.engine.attempt)(renew)
-    node.life.has_clients = True
+    owner = await (call.write if id is None else call.store.try_write)(renew)
+    call.node.lease.expect_clients()
     if attach:
         release = partial(owners.release, owner=owner, why=f"the program that claimed it, {label}, went away")
-        call.connection.on_hang_up[owner] = lambda: node.engine.insist(release)
-    return {"id": owner, "lease": node.settings.lease}
+        call.client.on_hang_up[owner] = lambda: call.store.write_until_stored(release)
+    return {"id": owner, "lease": call.settings.lease}
 
 
 def _renew(tx: Transaction, session: int) -> str:
@@ -193,13 +192,13 @@ async def claim(
             return False
         return {"claim": run.claim, "job": views.job(tx.db, run.job, tx.now, reveal=True)}
 
-    deadline = None if timeout is None else monotonic() + timeout
+    deadline = None if timeout is None else call.parts.clock.monotonic() + timeout
     while True:
-        with call.node.waits.work_in(queue) as stirred:
-            if claimed := await call.write(take, synced=False):
+        with call.node.watchers.work_in(queue) as stirred:
+            if claimed := await call.write(take, must_sync=False):
                 return claimed
-            left = None if deadline is None else deadline - monotonic()
-            if (left is not None and left <= 0) or not await outwait(call, stirred, left):
+            left = None if deadline is None else deadline - call.parts.clock.monotonic()
+            if (left is not None and left <= 0) or not await pause(call, stirred, left):
                 return None
 
 
@@ -217,7 +216,7 @@ async def finish(
     delay: float | str = 0,
 ) -> Any:
     """End a claim, and answer with the job. `deferred` puts it back, to be ready after `delay`."""
-    limits, masker = call.node.settings.limits, Masker()
+    limits, masker = call.settings.limits, Masker()
     data, marked = without_secret_marks(encode(result, "the result", limits.size, limits.depth))
     if result is not None or message or traceback:
         masker = Masker([*marked, *await call.read(lambda db: views.secrets_given(db, id))])
@@ -244,4 +243,4 @@ async def finish(
             job_control.delete(tx, [id])
         return job
 
-    return await call.write(store, synced=False)
+    return await call.write(store, must_sync=False)

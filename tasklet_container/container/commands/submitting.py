@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, structs
 
+from ...core.tasklets import LoadedTasklet
+from ...core.waits import Obstacles, Wait, read_obstacles
 from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
@@ -17,10 +19,10 @@ from ...store import actors, endings, events, intake, logs, receipts
 from ...store.blocking import Ties
 from ...store.catalog import Lane, TaskletKey
 from ...store.transaction import Transaction
-from ..dispatch.takers import Taker
-from .call import Call, Id, Timeout, command
-from .deadlocks import declared_wait
+from .call import Call, Id, Timeout
 from .names import actor_id, tasklet_named
+from .run_waits import as_a_wait, obstacles_to
+from .table import command
 from .waiting import finished
 
 Priority = Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])]
@@ -73,24 +75,26 @@ def _template_for(
 
 class _Maker:
     def __init__(
-        self, call: Call, taker: Taker, options: Options, actor: str | None, cwd: str | None
+        self, call: Call, loaded: LoadedTasklet, options: Options, actor: str | None, cwd: str | None
     ) -> None:
-        tasklet = taker.tasklet
+        tasklet = loaded.tasklet
         if tasklet.service or tasklet.on_stop:
             kind = "service" if tasklet.service else "stop tasklet"
             raise InvalidInput(f"{tasklet.name} is a {kind}, and cannot be run by hand")
-        self._taker, self._options, self._cwd = taker, options, cwd
+        self._taker, self._options, self._cwd = loaded, options, cwd
         self._actor = None if actor is None else actor_id(actor)
-        self._limits, self._what = call.node.settings.limits, f"{tasklet.name}'s arguments"
-        self._usual = _template_for(taker.key, tasklet.priority, tasklet.lock, self._actor, options)
+        self._limits, self._what = call.settings.limits, f"{tasklet.name}'s arguments"
+        self._usual = _template_for(loaded.key, tasklet.priority, tasklet.lock, self._actor, options)
         self.lane = self._usual.lane
 
     def job(self, args: Any, kwargs: dict[str, Any], options: Options | None = None) -> intake.NewJob:
-        taker, made = self._taker, self._usual
+        loaded, made = self._taker, self._usual
         if options:
             options = options.over(self._options)
-            made = _template_for(taker.key, taker.tasklet.priority, taker.tasklet.lock, self._actor, options)
-        bound = taker.binder.bind(args, kwargs, self._cwd)
+            made = _template_for(
+                loaded.key, loaded.tasklet.priority, loaded.tasklet.lock, self._actor, options
+            )
+        bound = loaded.binder.bind(args, kwargs, self._cwd)
         arguments = encode(bound, self._what, self._limits.size, self._limits.depth, wrapped=True)
         return structs.replace(made, arguments=arguments)
 
@@ -134,27 +138,32 @@ def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]
 
 
 async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, timeout: float | None) -> Any:
+    run = call.run if wait and timeout != 0 else None
+    graph, tasklets = run and call.parts.runs.wait_graph(), call.parts.tasklets
     ended: list[int] | None = None
+    obstacles = Obstacles()
 
     def add(tx: Transaction) -> dict[str, Any]:
-        nonlocal ended
+        nonlocal ended, obstacles
         maker.admit(tx, 1)
         answer, ended = add_one(call, tx, job), tx.finished
-        if check:
-            check(tx.db, [answer["id"]])
+        if run and graph:  # Refused here, a wait that could never end leaves no job behind.
+            obstacles = read_obstacles(tx.db, [answer["id"]], run.job)
+            graph.refuse_if_endless(Wait(run, timeout is not None, obstacles, tasklets))
         return answer
 
-    with declared_wait(call, timeout if wait else 0) as check:
-        if not wait:
-            return await call.write(add)
-        # The job runs while its commit is being synced. The answer waits for both.
-        on_disk = asyncio.get_running_loop().create_future()
-        answer = await call.write(add, synced=False, on_disk=on_disk)
-        is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
-        view = await _wait_for_own(call, answer, timeout, is_new)
-        if trouble := await on_disk:
-            raise trouble
-        return view
+    if not wait:
+        return await call.write(add)
+    # The job runs while its commit is being synced. The answer waits for both.
+    on_disk = asyncio.get_running_loop().create_future()
+    answer = await call.write(add, must_sync=False, on_disk=on_disk)
+    if ended is None:  # This is a resend.
+        obstacles = await obstacles_to(call, timeout, lambda db: [answer["id"]])
+    is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
+    view = await as_a_wait(call, partial(_wait_for_own, call, answer, timeout, is_new), timeout, obstacles)
+    if trouble := await on_disk:
+        raise trouble
+    return view
 
 
 async def _wait_for_own(call: Call, answer: dict[str, Any], timeout: float | None, is_new: bool) -> JobView:
@@ -183,9 +192,9 @@ async def submit(
     timeout: Timeout = None,
 ) -> Any:
     """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. `wait` waits for it too."""
-    taker = await tasklet_named(call, profile, tasklet)
-    maker = _Maker(call, taker, options, actor, cwd)
-    job = maker.job(args, kwargs or {}) if words is None else maker.job(*taker.binder.split_words(words))
+    loaded = await tasklet_named(call, profile, tasklet)
+    maker = _Maker(call, loaded, options, actor, cwd)
+    job = maker.job(args, kwargs or {}) if words is None else maker.job(*loaded.binder.split_words(words))
     return await _submit(call, maker, job, wait, timeout)
 
 
@@ -217,10 +226,10 @@ async def emit(call: Call, event: str, data: Any = None) -> list[int]:
     """Add a job for each handler of the event, and answer with their ids."""
     if check_name(event, "an event's name") in BUILT_IN_EVENTS or event.startswith("job."):
         raise InvalidInput(f"{event!r} is reserved for the container's own events")
-    node, limits = call.node, call.node.settings.limits
+    limits = call.settings.limits
     value = Raw(encode(data, "the event's data", limits.size, limits.depth))
     # A plugin that is loading for the first time may be about to listen, unless it is the one that emits.
-    await node.changed.until(lambda: node.has_imported or call.caller)
+    await call.parts.changed.until(lambda: call.node.profiles.have_imported or call.caller)
 
     def add(tx: Transaction) -> list[int]:
         intake.check_room(tx, len(tx.catalog.listeners.get(event, ())))
@@ -243,13 +252,14 @@ async def trigger(
 
     Without `wait`, a synchronous one is waited for only for `linger`, and the rest is left to the caller.
     """
-    node = call.node
 
-    def known() -> list[tuple[str, bool, Taker]]:
-        takers = node.dispatcher.takers.by_key.values()
-        return [(each.id, each.sync, taker) for taker in takers for each in taker.tasklet.triggers]
+    def known() -> list[tuple[str, bool, LoadedTasklet]]:
+        tasklets = call.parts.tasklets.by_key.values()
+        return [(each.id, each.sync, loaded) for loaded in tasklets for each in loaded.tasklet.triggers]
 
-    await node.changed.until(lambda: node.has_imported or any(each[0] == id for each in known()))
+    await call.parts.changed.until(
+        lambda: call.node.profiles.have_imported or any(each[0] == id for each in known())
+    )
     found = [each for each in known() if each[0] == id]
     if not found:
         raise NotFound(
@@ -259,15 +269,15 @@ async def trigger(
         raise InvalidInput(
             f"The trigger {id!r} is claimed by {' and '.join('/'.join(each[2].key) for each in found)}"
         )
-    [(_, is_sync, taker)] = found
-    spellings = {p.name.casefold(): p.name for p in taker.tasklet.parameters}
-    exact = {p.name for p in taker.tasklet.parameters}
+    [(_, is_sync, loaded)] = found
+    spellings = {p.name.casefold(): p.name for p in loaded.tasklet.parameters}
+    exact = {p.name for p in loaded.tasklet.parameters}
     kwargs: dict[str, Any] = {}
     for given, value in (parameters or {}).items():
         if (name := given if given in exact else spellings.get(given.casefold(), given)) in kwargs:
-            raise InvalidInput(f"{taker.tasklet.name}: {name[:100]} is given twice")
+            raise InvalidInput(f"{loaded.tasklet.name}: {name[:100]} is given twice")
         kwargs[name] = value
-    maker = _Maker(call, taker, NO_OPTIONS, None, None)
+    maker = _Maker(call, loaded, NO_OPTIONS, None, None)
     is_sync = is_sync if sync is None else sync
     waits = is_sync and wait
     timeout = None if waits else linger if is_sync else 0

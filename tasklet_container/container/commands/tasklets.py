@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import structs
 
+from ...core.agenda import Entry
+from ...core.tasklets import LoadedTasklet
 from ...model.arguments import secret_paths, signature
 from ...model.encoding import encode
 from ...model.errors import InvalidInput
@@ -16,10 +18,9 @@ from ...store import cursors, descriptions, listing
 from ...store.catalog import Control, TaskletKey
 from ...store.database import Database
 from ...store.transaction import TALLY, Transaction
-from ..dispatch.takers import Taker
-from ..scheduler.agenda import Entry
-from .call import Call, Count, command
+from .call import Call, Count
 from .names import profile_named, tasklet_named
+from .table import command
 
 #: A listing shows this many of a tasklet's schedules, the soonest first, and `info` this many passes of each.
 SHOWN = 50
@@ -36,14 +37,14 @@ async def list_tasklets(
     """Tasklets with their schedules, counts and `recent` latest jobs. `pattern` is a glob, or a part."""
     if profile:
         await profile_named(call, profile)
-    await call.node.changed.until(lambda: call.node.has_imported, 2)
-    takers = [
-        taker
-        for key, taker in sorted(call.node.dispatcher.takers.by_key.items())
+    await call.parts.changed.until(lambda: call.node.profiles.have_imported, 2)
+    tasklets = [
+        loaded
+        for key, loaded in sorted(call.parts.tasklets.by_key.items())
         if profile in (None, key[0])
         and (not pattern or pattern in key[1] or listing.matches(key[1], pattern))
     ]
-    return await _describe(call, takers[:limit], recent, passes=1)
+    return await _describe(call, tasklets[:limit], recent, passes=1)
 
 
 @command("info")
@@ -52,9 +53,12 @@ async def info(call: Call, tasklet: str, profile: str = "default", recent: Count
     return (await _describe(call, [await tasklet_named(call, profile, tasklet)], recent, SHOWN))[0]
 
 
-async def _describe(call: Call, takers: list[Taker], recent: int, passes: int) -> list[dict[str, Any]]:
-    node = call.node
-    entries = {t.key: node.scheduler.entries.get(t.key, []) for t in takers}
+async def _describe(
+    call: Call, tasklets: list[LoadedTasklet], recent: int, passes: int
+) -> list[dict[str, Any]]:
+    seconds, controls = call.parts.runs.times.seconds.copy(), call.store.switches.controls
+    problems = call.parts.scheduler.in_force.problems.copy()
+    entries = {t.key: call.parts.scheduler.in_force.entries.get(t.key, []) for t in tasklets}
     shown = {
         key: sorted(each, key=lambda entry: entry.due or float("inf"))[:SHOWN]
         for key, each in entries.items()
@@ -67,8 +71,8 @@ async def _describe(call: Call, takers: list[Taker], recent: int, passes: int) -
         runs = listing.recent_runs(db, [lane for each in lanes.values() for lane in each], recent)
         records = cursors.records(db, [entry.id for each in shown.values() for entry in each], passes)
         found = []
-        for taker in takers:
-            key, control = taker.key, node.engine.catalog.controls.get(taker.key, Control())
+        for loaded in tasklets:
+            key, control = loaded.key, controls.get(loaded.key, Control())
             latest = sorted((run for lane, _ in lanes[key] for run in runs.get(lane, ())), reverse=True)[
                 :recent
             ]
@@ -80,15 +84,15 @@ async def _describe(call: Call, takers: list[Taker], recent: int, passes: int) -
                 else None
             )
             found.append(
-                structs.asdict(taker.tasklet)
+                structs.asdict(loaded.tasklet)
                 | {
-                    "profile": taker.profile, "file": node.home.shown(taker.tasklet.file),
-                    "signature": signature(taker.tasklet), "suspended": control.suspended,
+                    "profile": loaded.profile, "file": call.parts.home.shown(loaded.tasklet.file),
+                    "signature": signature(loaded.tasklet), "suspended": control.suspended,
                     "schedules": [_schedule(each, records.get(each.id, {}), control) for each in shown[key]],
                     "schedule_count": len(entries[key]), "schedule_source": source,
-                    "schedule_problem": node.scheduler.problems.get(key),
+                    "schedule_problem": problems.get(key),
                     "counts": listing.total(counts for _, counts in lanes[key]),
-                    "usual_seconds": taker.seconds,
+                    "usual_seconds": seconds.get(key),
                     "recent": [
                         {"id": job, "state": STATES[TALLY[state]], "started_at": iso(started),
                          "seconds": finished and started and max(finished - started, 0)}
@@ -103,7 +107,7 @@ async def _describe(call: Call, takers: list[Taker], recent: int, passes: int) -
 
 def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[str, Any]:
     spec = entry.schedule.spec
-    kwargs = mask(mark_secrets(spec.kwargs, secret_paths(entry.taker.tasklet)))
+    kwargs = mask(mark_secrets(spec.kwargs, secret_paths(entry.loaded.tasklet)))
     return structs.asdict(spec) | record | {
         "kwargs": kwargs, "words": entry.schedule.words, "zone": entry.schedule.zone_name,
         "source": entry.source, "missed_policy": spec.missed,
@@ -111,13 +115,14 @@ def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[st
     }  # fmt: skip
 
 
-async def _control(call: Call, taker: Taker, change: Callable[[Control], Control]) -> dict[str, Any]:
+async def _control(call: Call, loaded: LoadedTasklet, change: Callable[[Control], Control]) -> dict[str, Any]:
     def store(tx: Transaction) -> None:
-        descriptions.set_control(tx, taker.key, change(descriptions.control(tx, taker.key)))
+        descriptions.set_control(tx, loaded.key, change(descriptions.control(tx, loaded.key)))
 
     await call.write(store)
-    await taker.provider.publish()
-    return (await _describe(call, [taker], 1, SHOWN))[0]
+    if plugin := call.node.profiles.plugin_at(loaded.plugin):
+        await plugin.publish()
+    return (await _describe(call, [loaded], 1, SHOWN))[0]
 
 
 @command("suspend")
@@ -141,25 +146,25 @@ async def schedule(
     call: Call, tasklet: str, schedules: list[ScheduleSpec], profile: str = "default", add: bool = False
 ) -> dict[str, Any]:
     """Put these schedules in force in place of all others or, with `add`, beside those now in force."""
-    taker = await tasklet_named(call, profile, tasklet)
-    if taker.tasklet.service:
-        raise InvalidInput(f"{taker.tasklet.name} is a service, and cannot have a schedule")
-    scheduler, limits = call.node.scheduler, call.node.settings.limits
+    loaded = await tasklet_named(call, profile, tasklet)
+    if loaded.tasklet.service:
+        raise InvalidInput(f"{loaded.tasklet.name} is a service, and cannot have a schedule")
+    scheduler, limits = call.parts.scheduler.in_force, call.settings.limits
     encode(list(map(structs.asdict, schedules)), "the schedules", limits.size, limits.depth)
-    entries = await asyncio.to_thread(scheduler.entries_of, taker, schedules, "command")
-    now = call.node.engine.now()
+    entries = await asyncio.to_thread(scheduler.entries_of, loaded, schedules, "command")
+    now = call.store.now()
     for entry in entries:
         if entry.schedule.next_after(now, now) is None:
             raise InvalidInput(f"schedule {entry.schedule.spec.when[:100]!r} has no slot from now on")
     keys = {entry.schedule.key for entry in entries}
-    in_force = scheduler.entries.get(taker.key, [])
+    in_force = scheduler.entries.get(loaded.key, [])
     replaced = [entry.schedule.spec for entry in in_force if entry.schedule.key in keys] + schedules
 
     def change(old: Control) -> Control:
         base = [entry.schedule.spec for entry in in_force] if old.schedules is None else old.schedules
         return old._replace(schedules=(*(spec for spec in base if add and spec not in replaced), *schedules))
 
-    return await _control(call, taker, change)
+    return await _control(call, loaded, change)
 
 
 @command("unschedule")
@@ -167,8 +172,8 @@ async def unschedule(
     call: Call, tasklet: str, profile: str = "default", reset: bool = False
 ) -> dict[str, Any]:
     """Remove the schedules set by command or, if there are none, turn the declared ones off until `reset`."""
-    taker = await tasklet_named(call, profile, tasklet)
-    keeps_declared = reset or not taker.tasklet.schedules
+    loaded = await tasklet_named(call, profile, tasklet)
+    keeps_declared = reset or not loaded.tasklet.schedules
     return await _control(
-        call, taker, lambda old: old._replace(schedules=None if keeps_declared or old.schedules else ())
+        call, loaded, lambda old: old._replace(schedules=None if keeps_declared or old.schedules else ())
     )

@@ -8,15 +8,17 @@ from msgspec import Meta
 from ...config.container import Limits
 from ...store import exporting, listing, logs, measures, retention, tidying
 from ...store.database import Database
-from .call import Call, Count, Id, command
+from ..store_driver import PATIENCE
+from ..tasks import within
+from .call import Call, Count, Id
+from .table import command
 
 _LOGS_AT_ONCE = 200
 
 
 async def _up_to_date(call: Call) -> None:
-    engine = call.node.engine
-    if engine.writer.measures and not engine.trouble:
-        await engine.attempt(engine.writer.measures.save)
+    if saving := call.store.save_measures():
+        await within(saving, PATIENCE)
 
 
 @command("metrics")
@@ -52,7 +54,7 @@ async def counts(
 @command("limits")
 async def limits(call: Call) -> Limits:
     """The limits in force, in bytes, seconds and counts."""
-    return call.node.settings.limits
+    return call.settings.limits
 
 
 @command("history")
@@ -61,14 +63,14 @@ async def history(
 ) -> list[dict[str, Any]]:
     """Runs by outcome in each of the last `count` stretches of `minutes`."""
     await _up_to_date(call)
-    now = call.node.engine.now()
+    now = call.store.now()
     return await call.read(lambda db: measures.history(db, now, minutes, count, profile))
 
 
 @command("expired")
 async def expired(call: Call, limit: Annotated[int, Meta(ge=1, le=100_000)] = 1000) -> list[int]:
     """The finished jobs that `keep` no longer covers, in the order in which to prune them."""
-    keep, now = call.node.settings.keep, call.node.engine.now()
+    keep, now = call.settings.keep, call.store.now()
     return await call.read(lambda db: retention.expired(db, now, keep, limit))
 
 
@@ -85,23 +87,23 @@ async def prune(
     finished_for: Annotated[float, Meta(ge=0)] = 0,
 ) -> int:
     """Delete those of the jobs that nothing awaits, and that finished at least so many seconds ago."""
-    return await call.node.engine.attempt(lambda tx: retention.prune(tx, ids, finished_for))
+    return await call.store.try_write(lambda tx: retention.prune(tx, ids, finished_for))
 
 
 @command("tidy")
 async def tidy(call: Call) -> None:
     """Drop the records that no job needs any more, and the logs that are still over `keep.bytes`."""
-    keep, engine = call.node.settings.keep, call.node.engine
-    while await engine.attempt(lambda tx: tidying.tidy(tx, keep.succeeded)):
+    keep = call.settings.keep
+    while await call.store.try_write(lambda tx: tidying.tidy(tx, keep.succeeded)):
         pass
     if not keep.archive:  # The archive is promised every log.
         jobs = await call.read(lambda db: retention.logs_over_the_limit(db, keep.bytes))
         for at in range(0, len(jobs), _LOGS_AT_ONCE):
-            await engine.attempt(partial(logs.drop, jobs=jobs[at : at + _LOGS_AT_ONCE]))
+            await call.store.try_write(partial(logs.drop, jobs=jobs[at : at + _LOGS_AT_ONCE]))
 
 
-@command("reclaim")
+@command("reclaim", in_sandbox=False)
 async def reclaim(call: Call) -> bool:
     """Give some free space back to the disk. True while there is more."""
-    has_more: bool = await call.node.engine.attempt(lambda tx: tx.db.reclaim())
+    has_more: bool = await call.store.try_write(lambda tx: tx.db.reclaim())
     return has_more

@@ -14,7 +14,7 @@ from ...model.signals import Cancelled
 from ...model.text import format_size
 from ..channel import Channel
 from ..commands import table
-from ..node import Node
+from ..commands.call import Served
 from ..tasks import Alarm
 
 #: A message may hold this many times `limits.size`, so that a batch can carry large items.
@@ -41,7 +41,7 @@ _decode = msgspec.json.Decoder(_Request).decode
 
 class Connection:
     def __init__(
-        self, node: Node, peer: socket.socket, user: str | None, token: str, on_close: Callable[[Any], None]
+        self, node: Served, peer: socket.socket, user: str | None, token: str, on_close: Callable[[Any], None]
     ) -> None:
         self._node, self._token, self._on_close = node, token, on_close
         #: None until it has shown the token.
@@ -60,7 +60,7 @@ class Connection:
     def _take_requests(self) -> None:
         if self._channel.closed:
             return None
-        received, most = self._channel.received, self._node.settings.limits.size * MESSAGE_FACTOR
+        received, most = self._channel.received, self._node.parts.settings.limits.size * MESSAGE_FACTOR
         for _ in range(_STEP):
             end = received.find(b"\n", self._searched)
             self._searched = len(received) if end < 0 else 0
@@ -166,7 +166,7 @@ class Connection:
         """A client gets few reads at a time, and none while it leaves replies unread."""
         async with self._reading:
             await self._until_read()
-            return await self._node.engine.read(work)
+            return await self._node.parts.store.read(work)
 
     async def _until_read(self) -> None:
         while len(self._channel.unsent) > MOST_UNSENT:
@@ -203,5 +203,5 @@ class Connection:
             self._on_close(self)
             for task in self._tasks:
                 task.cancel()
-            for callback in self.on_hang_up.values() if not self._node.stopping else ():
+            for callback in self.on_hang_up.values() if not self._node.parts.is_stopping else ():
                 callback()

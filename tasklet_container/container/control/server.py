@@ -11,7 +11,7 @@ from functools import cache
 
 from ...model.address import at_socket
 from ...model.errors import Unavailable
-from ..node import Node
+from ..commands.call import Served
 from .connection import Connection
 
 #: Connections on the port that have yet to show the token. The oldest makes way for a new one.
@@ -19,15 +19,15 @@ MOST_STRANGERS = 64
 
 
 class ControlServer:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Served) -> None:
         self._node, self._loop = node, asyncio.get_running_loop()
         self._connections: dict[Connection, None] = {}
         self._listeners: list[socket.socket] = []
-        home = node.home
+        home = node.parts.home
         try:
             self._token = _token(home.token)
-            if node.settings.control:
-                self._listen(socket.create_server(("127.0.0.1", node.settings.control.port)))
+            if node.parts.settings.control:
+                self._listen(socket.create_server(("127.0.0.1", node.parts.settings.control.port)))
                 node.control_port = self._listeners[0].getsockname()[1]
             with suppress(FileNotFoundError):
                 os.remove(home.socket)
@@ -76,7 +76,7 @@ class ControlServer:
             self._loop.remove_reader(listener)
             listener.close()
         with suppress(OSError):
-            os.remove(self._node.home.socket)
+            os.remove(self._node.parts.home.socket)
         await asyncio.sleep(0.005)  # Replies to `stop`, and to waits that the last round ended, go out.
         for connection in list(self._connections):
             connection.close()

@@ -7,20 +7,20 @@ from msgspec import structs
 from ...config.container import ContainerSettings
 from ...config.profile import ProfileSettings
 from ...model.plugins import Snapshot
-from .recipe import Recipe
+from .host_spec import HostSpec
 
 PROFILE = "system"
 #: These run seldom, so they keep no host in memory.
 ON_DEMAND = {"housekeeping"}
 
 
-def recipes(container: ContainerSettings, profile: ProfileSettings) -> dict[str, Recipe]:
+def host_specs(container: ContainerSettings, profile: ProfileSettings) -> dict[str, HostSpec]:
     wanted = {
         "housekeeping": {"archive": container.keep.archive},
         "web": structs.asdict(container.web) if container.web else None,
     }
     return {
-        name: Recipe(
+        name: HostSpec(
             Snapshot(name, f"tasklet_container.builtin.{name}", "built in"),
             [],
             _as_written(settings),

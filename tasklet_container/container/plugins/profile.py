@@ -1,39 +1,35 @@
 """One profile: its settings, its pools, and which plugins it has."""
 
-from __future__ import annotations
-
 import asyncio
-from time import monotonic
-from typing import TYPE_CHECKING
 
 from ...config.profile import ProfileSettings
+from ...core.runs import Pool
+from ...core.tasklets import PluginKey
 from ...model.errors import LoadError
+from ...store import cursors, descriptions
+from ...store.transaction import Transaction
 from ..discovery.scan import Found
-from ..dispatch.takers import Pool
 from ..logbook import PluginLog
 from ..tasks import spawn
 from . import builtins
-from .fitting import strays
+from .apply_profile import unused_settings
+from .host_spec import HostSpec
+from .parts import Parts
 from .plugin import Plugin
-from .recipe import Recipe
-
-if TYPE_CHECKING:
-    from ..node import Node
 
 #: An editor may rename a file away before it writes the new one.
 GONE_AFTER = 0.75
 
 
 class Profile:
-    def __init__(self, node: Node, name: str) -> None:
-        self._node, self.name = node, name
+    def __init__(self, parts: Parts, name: str, everyone: set[Plugin]) -> None:
+        self._parts, self.name, self._everyone = parts, name, everyone
         self.log = PluginLog(name)
         self.settings = ProfileSettings()
         #: Why the settings on disk are not in force.
         self.error: LoadError | None = None
         #: None until its settings have been read once.
         self.loaded: bool | None = None
-        self.pools: dict[str, Pool] = {}
         self.plugins: dict[str, Plugin] = {}
         self.found = Found()
         self._sized: dict[str, int] = {}
@@ -48,59 +44,77 @@ class Profile:
         """`reload` names plugins to load afresh even if unchanged. True where a second look is needed."""
         old, self.settings, self.found = self.settings, settings, found
         self._size_pools()
-        recipes = {
-            name: Recipe(snapshot, found.extensions, settings.settings.get(name, {}), settings.env)
+        specs = {
+            name: HostSpec(snapshot, found.extensions, settings.settings.get(name, {}), settings.env)
             for name, snapshot in found.plugins.items()
         }
-        built_in = builtins.recipes(self._node.settings, settings) if self.name == builtins.PROFILE else {}
-        recipes |= built_in
+        built_in = (
+            builtins.host_specs(self._parts.settings, settings) if self.name == builtins.PROFILE else {}
+        )
+        specs |= built_in
         broken = dict(found.broken)
         for name in set(settings.extensions) & found.broken.keys():
-            broken |= dict.fromkeys(recipes, found.broken[name])
-        refit = (old.tasklets, old.pools.keys(), old.processes) != (
+            broken |= dict.fromkeys(specs, found.broken[name])
+        must_reapply = (old.tasklets, old.pools.keys(), old.processes) != (
             settings.tasklets, settings.pools.keys(), settings.processes,
         )  # fmt: skip
-        for name in sorted(recipes.keys() | broken.keys()):
+        for name in sorted(specs.keys() | broken.keys()):
             self._missing_since.pop(name, None)
             if name not in self.plugins:
+                on_demand = name in built_in and name in builtins.ON_DEMAND
                 self.plugins[name] = Plugin(
-                    self._node, self, name, name in built_in and name in builtins.ON_DEMAND
+                    self._parts, (self.name, name), settings, self._everyone, on_demand
                 )
             plugin = self.plugins[name]
+            plugin.settings = settings
             if name in broken:
                 plugin.refuse(broken[name])
-            elif plugin.recipe != recipes[name] or name in (reload or ()):
-                plugin.load(recipes[name])
-            elif refit:
-                spawn(plugin.refit())
-        for name in self.plugins.keys() - recipes.keys() - broken.keys():
-            since = self._missing_since.setdefault(name, monotonic())
-            if reload is not None or monotonic() - since >= GONE_AFTER:
+            elif plugin.spec != specs[name] or name in (reload or ()):
+                plugin.load(specs[name])
+            elif must_reapply:
+                spawn(plugin.reapply_profile())
+        for name in self.plugins.keys() - specs.keys() - broken.keys():
+            since = self._missing_since.setdefault(name, self._parts.clock.monotonic())
+            if reload is not None or self._parts.clock.monotonic() - since >= GONE_AFTER:
                 del self._missing_since[name]
                 self.plugins[name].log.info("Removed")
-                self._node.profiles.close(self.plugins.pop(name), "the plugin was removed", None, forget=True)
+                self._close(self.plugins.pop(name), "the plugin was removed", None, forget=True)
         return bool(self._missing_since)
 
+    @property
+    def pools(self) -> dict[str, Pool]:
+        every = self._parts.runs.pools
+        return {name: every[self.name, name] for name in self.settings.pools if (self.name, name) in every}
+
     def _size_pools(self) -> None:
-        """A size set by `resize` lasts until the file names another."""
-        wanted, dispatcher = self.settings.pools, self._node.dispatcher
-        for name, size in wanted.items():
-            pool = self.pools.setdefault(name, Pool(name, size))
+        """A size set by the command `resize` lasts until the file names another."""
+        for name, size in self.settings.pools.items():
             if self._sized.get(name) != size:
-                pool.size = size
-            dispatcher.pools.add(pool)
-        self._sized = wanted
-        self._node.engine.poke()
+                self._parts.runs.resize((self.name, name), size)
+        self._sized = self.settings.pools
+        self._parts.store.ask_for_round()
 
     def unload(self, why: str, patience: float | None, forget: bool = False) -> list[asyncio.Task[None]]:
         self.loaded = False
-        self._node.dispatcher.pools.difference_update(self.pools.values())
         plugins, self.plugins = self.plugins, {}
-        return [self._node.profiles.close(plugin, why, patience, forget) for plugin in plugins.values()]
+        return [self._close(plugin, why, patience, forget) for plugin in plugins.values()]
+
+    def _close(self, plugin: Plugin, why: str, patience: float | None, forget: bool) -> asyncio.Task[None]:
+        closing, key = spawn(plugin.close(why, patience)), plugin.key
+        if forget:
+            self._parts.store.write_until_stored(lambda tx: forget_plugin(tx, key))
+        return closing
 
     def problems(self) -> list[str]:
         """None while some plugin has yet to load, as there is no telling which tasklets exist."""
-        if any(plugin.version is None for plugin in self.plugins.values()) or not self.loaded:
+        groups = [plugin.hosts for plugin in self.plugins.values()]
+        if not self.loaded or any(group.version is None for group in groups):
             return []
-        tasklets = [taker.tasklet for plugin in self.plugins.values() for taker in plugin.takers.values()]
-        return strays(self.name, self.settings, self.plugins, tasklets)
+        tasklets = [loaded.tasklet for group in groups for loaded in group.tasklets.values()]
+        return unused_settings(self.name, self.settings, self.plugins, tasklets)
+
+
+def forget_plugin(tx: Transaction, key: PluginKey) -> None:
+    """Drop its stored descriptions and cursors. Its jobs stay, and wait."""
+    descriptions.save(tx, *key, ())
+    cursors.keep_only(tx, *key, {})

@@ -1,48 +1,68 @@
 """All the profiles of a home, kept in step with the disk."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
-import os
-from collections.abc import Callable, Iterator
-from time import monotonic
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
 
-from ...config.profile import ProfileSettings, load_profile_settings
+from msgspec import Struct, field
+
+from ...config.profile import ProfileSettings
+from ...core.switches import Switches
+from ...core.tasklets import PluginKey
 from ...model.errors import LoadError, NotFound, did_you_mean
-from ...store import cursors, descriptions
-from ...store.catalog import Control, TaskletKey
+from ...store import descriptions
 from ...store.transaction import Transaction
-from ..discovery.scan import Found, discover, profile_names
-from ..supervisor.version import Version
-from ..tasks import Alarm, call_back, spawn
-from . import builtins
+from ..discovery.scan import Found
+from ..tasks import Alarm, call_back, spawn, within
+from .parts import Parts
 from .plugin import Plugin
-from .profile import GONE_AFTER, Profile
-
-if TYPE_CHECKING:
-    from ..discovery.watcher import Watcher
-    from ..node import Node
+from .profile import GONE_AFTER, Profile, forget_plugin
 
 #: A burst of changes is scanned once it has paused this long, or gone on for `LONGEST_BURST`.
 QUIET, LONGEST_BURST = 0.03, 1.0
-SAFETY_SCAN = 30.0
-Reading = tuple[ProfileSettings | None, Found | None, LoadError | None]
 _log = logging.getLogger("container")
 
 
+class Known(Struct):
+    """What the node knows of a profile as a scan begins."""
+
+    settings: ProfileSettings | None = None
+    #: Whether its plugins must be looked for. None leaves that to its `autostart`.
+    is_wanted: bool | None = None
+    found: Found = field(default_factory=Found)
+
+
+class Reading(Struct):
+    """What a scan found of a profile. Where its settings cannot be read, these are the known ones."""
+
+    settings: ProfileSettings | None
+    found: Found | None = None
+    error: LoadError | None = None
+
+
+class ProfileSource(Protocol):
+    """Where profiles come from: a home's folders, or what a test has given to a sandbox."""
+
+    read_again_after: float | None
+
+    def read(self, known: Mapping[str, Known]) -> dict[str, Reading]:
+        """Called off the event loop."""
+
+    def watch(self, on_change: Callable[[], None]) -> None: ...
+
+
 class Profiles:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, parts: Parts, source: ProfileSource) -> None:
+        self._parts, self._source, self._now = parts, source, parts.clock.monotonic
         self.by_name: dict[str, Profile] = {}
         self.scanned = False
-        self._closing: dict[Plugin, asyncio.Task[None]] = {}
+        #: Every plugin, even those that are closed but still have hosts.
+        self._everyone: set[Plugin] = set()
         self._missing_since: dict[str, float] = {}
         self._scanning = asyncio.Lock()
         self._alarm = Alarm(lambda: spawn(self.scan()))
         self._burst_began: float | None = None
-        self._watcher: Watcher | None = None
 
     def get(self, name: str) -> Profile:
         if name not in self.by_name:
@@ -53,76 +73,69 @@ class Profiles:
     def plugins(self) -> Iterator[Plugin]:
         return (plugin for profile in self.by_name.values() for plugin in profile.plugins.values())
 
+    def plugin_at(self, key: PluginKey) -> Plugin | None:
+        return profile.plugins.get(key[1]) if (profile := self.by_name.get(key[0])) else None
+
+    @property
+    def have_imported(self) -> bool:
+        return self.scanned and not any(plugin.is_importing for plugin in self.plugins())
+
     async def run(self) -> None:
-        node = self._node
+        parts = self._parts
         await self.scan()
-        if not node.engine.shared:  # Other nodes may have plugins that this one has not.
-            node.engine.insist(self._forget_absent())
+        if not parts.store.is_shared:  # Other nodes may have plugins that this one has not.
+            parts.store.write_until_stored(self._forget_absent())
         spawn(self._follow_controls())
         # The watcher's import would slow the first jobs down, and the scan after it covers the gap.
-        await node.changed.until(lambda: not any(plugin.is_importing for plugin in self.plugins()), 0.5)
-        from ..discovery.watcher import Watcher
-
+        await parts.changed.until(lambda: self.have_imported, 0.5)
         loop = asyncio.get_running_loop()
-        self._watcher = Watcher(lambda: call_back(loop, self._changed))
+        self._source.watch(lambda: call_back(loop, self._changed))
         await self.scan()
 
+    def list_without_loading(self) -> None:
+        self.by_name = {name: Profile(self._parts, name, self._everyone) for name in self._source.read({})}
+        self.scanned = True
+
     def _changed(self) -> None:
-        self._burst_began = self._burst_began or monotonic()
-        if monotonic() - self._burst_began < LONGEST_BURST:
+        self._burst_began = self._burst_began or self._now()
+        if self._now() - self._burst_began < LONGEST_BURST:
             self._alarm.set(QUIET)
 
     async def scan(self, only: str | None = None, reload: str | None = None) -> None:
         """With `only`, that profile is read even if it has reload off. `reload` is a plugin, or `*`."""
         async with self._scanning:
             self._burst_began = None
-            if self._node.stopping:
+            if self._parts.is_stopping:
                 return
-            self._alarm.set(SAFETY_SCAN)
+            self._alarm.set(self._source.read_again_after)
             try:
-                readings = await asyncio.to_thread(self._read, only)
+                readings = await asyncio.to_thread(self._source.read, self._known(only))
             except OSError as error:
                 _log.error("Cannot read the profiles: %s", error)
                 return
-            if not self._node.stopping and self._apply(readings, only, reload):
+            if not self._parts.is_stopping and self._apply(readings, only, reload):
                 self._alarm.set(GONE_AFTER / 2)
             self.scanned = True
-            self._node.changed.fire()
+            self._parts.changed.fire()
 
-    def _read(self, only: str | None) -> dict[str, Reading]:
-        home, readings = self._node.home, dict[str, Reading]()
-        if self._watcher:
-            from ..discovery.watcher import watched_folders
-
-            self._watcher.watch(
-                watched_folders(home, [profile.found for profile in list(self.by_name.values())])
-            )
-        for name in {*profile_names(home), builtins.PROFILE}:
-            known = self.by_name.get(name)
-            settings, found, error = (
-                known.settings if known and known.loaded is not None else None,
-                None,
-                None,
-            )
-            try:
-                settings = load_profile_settings(home, name, self._node.settings.limits.settings)
-            except LoadError as refusal:
-                error = refusal
-            if settings and (
-                name == only or (known.loaded if known and known.loaded is not None else settings.autostart)
-            ):
-                try:
-                    found = discover(home, name, settings) if os.path.isdir(home.profile(name)) else Found()
-                except LoadError as refusal:
-                    error = refusal
-            readings[name] = settings, found, error
-        return readings
+    def _known(self, only: str | None) -> dict[str, Known]:
+        known = {
+            name: Known(profile.settings, profile.loaded, profile.found)
+            for name, profile in self.by_name.items()
+            if profile.loaded is not None
+        }
+        if only:
+            known.setdefault(only, Known()).is_wanted = True
+        return known
 
     def _apply(self, readings: dict[str, Reading], only: str | None, reload: str | None) -> bool:
         look_again = False
-        for name, (settings, found, error) in sorted(readings.items()):
+        for name, reading in sorted(readings.items()):
+            settings, found, error = reading.settings, reading.found, reading.error
             self._missing_since.pop(name, None)
-            profile = self.by_name.get(name) or self.by_name.setdefault(name, Profile(self._node, name))
+            profile = self.by_name.get(name) or self.by_name.setdefault(
+                name, Profile(self._parts, name, self._everyone)
+            )
             if error:
                 profile.refuse(error)
             else:
@@ -141,32 +154,10 @@ class Profiles:
                 look_again |= profile.apply(settings, found, named)
         for name in self.by_name.keys() - readings.keys():
             look_again = True
-            if monotonic() - self._missing_since.setdefault(name, monotonic()) >= GONE_AFTER:
+            if self._now() - self._missing_since.setdefault(name, self._now()) >= GONE_AFTER:
                 del self._missing_since[name]
                 self.by_name.pop(name).unload("its profile was removed", None, forget=True)
         return look_again
-
-    def close(self, plugin: Plugin, why: str, patience: float | None, forget: bool) -> asyncio.Task[None]:
-        """`forget` drops its stored descriptions and cursors. Its jobs stay, and wait."""
-        task = self._closing[plugin] = spawn(plugin.close(why, patience))
-
-        def closed(_: object) -> None:
-            del self._closing[plugin]
-            self._node.changed.fire()
-
-        task.add_done_callback(closed)
-        if forget:
-            self._node.engine.insist(lambda tx: _forget(tx, plugin.profile.name, plugin.name))
-        return task
-
-    async def predecessors_gone(self, plugin: Plugin, version: Version) -> None:
-        """A plugin that was removed or unloaded a moment ago may still be saving."""
-
-        def is_in_the_way(old: Plugin) -> bool:
-            is_same = (old.profile.name, old.name) == (plugin.profile.name, plugin.name)
-            return is_same and any(each and each.is_exclusive for each in (version, old.version))
-
-        await self._node.changed.until(lambda: not any(map(is_in_the_way, self._closing)))
 
     def _forget_absent(self) -> Callable[[Transaction], None]:
         present = {name: set(p.plugins) if p.loaded else None for name, p in self.by_name.items()}
@@ -174,34 +165,31 @@ class Profiles:
         def forget(tx: Transaction) -> None:
             for profile, plugin in descriptions.plugins(tx.db):
                 if (plugins := present.get(profile, set())) is not None and plugin not in plugins:
-                    _forget(tx, profile, plugin)
+                    forget_plugin(tx, (profile, plugin))
 
         return forget
 
     async def _follow_controls(self) -> None:
         """Operators' commands may come through any node."""
-        engine, known = self._node.engine, dict[TaskletKey, Control]()
-        while await engine.catalog_changed.until(lambda known=known: engine.catalog.controls != known):  # type: ignore[misc]
-            controls = engine.catalog.controls
-            takers = self._node.dispatcher.takers.by_key
+        store, known = self._parts.store, Switches().controls
+        while True:
+            while (controls := store.switches.controls) == known:
+                await within(store.switches_changed.next(), None)
             changed = [key for key in known.keys() | controls.keys() if known.get(key) != controls.get(key)]
-            known = controls
-            for provider in {takers[key].provider for key in changed if key in takers}:
-                spawn(provider.publish())
+            known, loaded = controls, self._parts.tasklets.by_key
+            for plugin in {self.plugin_at(loaded[key].plugin) for key in changed if key in loaded}:
+                if plugin:
+                    spawn(plugin.publish())
 
     def sites_in_use(self) -> set[str]:
-        versions = [host.version for host in self._node.supervisor.hosts]
-        return {v.site for v in (*versions, *(plugin.version for plugin in self.plugins())) if v and v.site}
+        versions = [host.version for host in self._parts.supervisor.hosts.values()]
+        versions += [plugin.hosts.version for plugin in self.plugins() if plugin.hosts.version]
+        return {version.site for version in versions if version.site}
 
     async def stop(self, why: str, patience: float) -> None:
         self._alarm.set(None)
-        for plugin in self._closing:
+        for plugin in self._everyone.difference(self.plugins()):
             spawn(plugin.close(why, patience))
         for profile in self.by_name.values():
             profile.unload(why, patience)
-        await self._node.changed.until(lambda: not self._closing)
-
-
-def _forget(tx: Transaction, profile: str, plugin: str) -> None:
-    descriptions.save(tx, profile, plugin, ())
-    cursors.keep_only(tx, profile, plugin, {})
+        await self._parts.changed.until(lambda: not self._everyone)

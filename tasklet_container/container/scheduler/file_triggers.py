@@ -1,39 +1,37 @@
 """`@run_on_file`: one job for each path, size and modification time."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING
 
+from ...core.tasklets import LoadedTasklet
+from ...model.home import Home
 from ...store import intake, values
 from ...store.transaction import Transaction
 from ..discovery.files import FileStamp, FileWatch
 from ..discovery.watcher import Watcher
-from ..dispatch.takers import Taker
+from ..store_driver import StoreDriver
 from ..tasks import call_back
-
-if TYPE_CHECKING:
-    from ..node import Node
 
 LOOK_AGAIN, SAFETY_LOOK, FORGET_EVERY = 0.25, 30.0, 3600.0
 
 
-async def follow_files(node: Node, taker: Taker, pattern: str) -> None:
+async def follow_files(home: Home, store: StoreDriver, loaded: LoadedTasklet, pattern: str) -> None:
     """Runs until it is cancelled."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
-    watch = FileWatch(node.home.root, pattern)
+    watch = FileWatch(home.root, pattern)
     watcher = Watcher(partial(call_back, loop, changed.set), watch.matters)
     # Files are a machine's own, so each node keeps its own record of them.
-    name = "/".join((os.uname().nodename if node.engine.shared else "", *taker.key))
+    name = "/".join((os.uname().nodename if store.is_shared else "", *loaded.key))
     forget_at = 0.0
 
     def submit(stamps: list[FileStamp], tx: Transaction) -> None:
         new = set(values.note_files(tx, name, [(os.fsencode(s.path), s.size, s.mtime_ns) for s in stamps]))
         paths = [stamp.path for stamp in stamps if os.fsencode(stamp.path) in new]
-        intake.add(tx, [intake.job_with_first(taker.profile, taker.tasklet, path) for path in paths], "file")
+        intake.add(
+            tx, [intake.job_with_first(loaded.profile, loaded.tasklet, path) for path in paths], "file"
+        )
 
     try:
         await asyncio.to_thread(watcher.watch, [watch.folder])
@@ -41,13 +39,13 @@ async def follow_files(node: Node, taker: Taker, pattern: str) -> None:
             changed.clear()
             stamps, unsettled = await asyncio.to_thread(watch.settled, monotonic())
             for at in range(0, len(stamps), 1000):
-                await node.engine.insist(partial(submit, stamps[at : at + 1000]))
+                await store.write_until_stored(partial(submit, stamps[at : at + 1000]))
             # An unmounted folder looks empty, and its files must not all run again when it is back.
             if monotonic() > forget_at and stamps:
                 forget_at = monotonic() + FORGET_EVERY
-                seen = await node.engine.insist(lambda tx: values.seen_files(tx.db, name))
+                seen = await store.write_until_stored(lambda tx: values.seen_files(tx.db, name))
                 gone = await asyncio.to_thread(_missing, seen)
-                await node.engine.insist(partial(values.forget_files, watcher=name, paths=gone))
+                await store.write_until_stored(partial(values.forget_files, watcher=name, paths=gone))
             await asyncio.sleep(LOOK_AGAIN)
             if not unsettled:
                 timer = loop.call_later(SAFETY_LOOK, changed.set)

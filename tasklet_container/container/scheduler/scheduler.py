@@ -1,21 +1,18 @@
 """Waits for the next slot, and has the agenda deal with it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from heapq import heappop, heappush
-from time import monotonic, time
-from typing import TYPE_CHECKING
 
+from ...config.container import ContainerSettings
+from ...core import agenda
+from ...core.agenda import Entry
+from ...core.run_times import RunTimes, batch_size
+from ...core.schedules_in_force import Schedules, SchedulesInForce, install
+from ...core.tasklets import PluginKey
 from ...store.transaction import Transaction
+from ..store_driver import StoreDriver
 from ..tasks import Alarm
-from . import agenda
-from .agenda import Entry
-from .in_force import Chosen, InForce, install
-
-if TYPE_CHECKING:
-    from ..node import Node
 
 # Slots of short tasklets that lie close together share one transaction and one hand-over. That is made
 # just early enough to be done by the first of them, and the host starts each job at its own instant.
@@ -26,45 +23,45 @@ LEAD, LEAD_FOR_EACH, LONGEST_LEAD = 0.015, 0.00008, 0.2
 CLOCK_STEP = 1.0
 
 
-class Scheduler(InForce):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node.settings, node.engine.now)
-        self._node = node
-        self._of_plugin: dict[tuple[str, str], list[Entry]] = {}
+class Scheduler:
+    def __init__(self, settings: ContainerSettings, store: StoreDriver, times: RunTimes) -> None:
+        self.in_force = SchedulesInForce(settings, store.now)
+        self._store, self._times, self._is_stopped = store, times, False
+        self._of_plugin: dict[PluginKey, list[Entry]] = {}
         #: By instant, and by whether they are fired ahead of it.
         self._waiting: dict[tuple[float, bool], set[Entry]] = {}
         self._places: dict[Entry, tuple[float, bool] | None] = {}
         self._order: list[tuple[float, bool]] = []
         self._alarm = Alarm(self._ring)
-        self._offset = time() - monotonic()
+        self._offset = store.now() - store.clock.monotonic()
 
-    async def put(self, profile: str, plugin: str, declared: Chosen, early: set[str]) -> None:
+    async def put(self, plugin: PluginKey, declared: Schedules, early: set[str]) -> None:
         """Put a plugin's schedules in force. Until that is done, listings go on showing the old ones."""
-        engine = self._node.engine
-        controls = await engine.insist(lambda tx: tx.catalog.controls)
-        if any(taker.key in controls for taker in declared):
-            chosen = await asyncio.to_thread(self.choose, declared, controls)
+        store = self._store
+        controls = await store.write_until_stored(lambda tx: tx.catalog.controls)
+        if any(loaded.key in controls for loaded in declared):
+            chosen = await asyncio.to_thread(self.in_force.choose, declared, controls)
         else:
-            chosen = self.choose(declared, controls)
-        self._halt(profile, plugin)
-        due = await engine.insist(lambda tx: install(tx, profile, plugin, chosen, early))
-        self.remove(profile, plugin)
-        self.entries |= {taker.key: entries for taker, entries in chosen.items() if entries}
-        self._of_plugin[profile, plugin] = list(due)
+            chosen = self.in_force.choose(declared, controls)
+        self._halt(plugin)
+        due = await store.write_until_stored(lambda tx: install(tx, *plugin, chosen, early))
+        self.remove(plugin)
+        self.in_force.entries |= {loaded.key: entries for loaded, entries in chosen.items() if entries}
+        self._of_plugin[plugin] = list(due)
         self._places |= dict.fromkeys(due)
         self._place(due)
 
-    def _halt(self, profile: str, plugin: str) -> None:
-        for entry in self._of_plugin.get((profile, plugin), ()):
+    def _halt(self, plugin: PluginKey) -> None:
+        for entry in self._of_plugin.get(plugin, ()):
             if entry in self._places:
                 self._unplace(entry)
                 del self._places[entry]
 
-    def remove(self, profile: str, plugin: str) -> None:
+    def remove(self, plugin: PluginKey) -> None:
         """Its cursors stay in the store, so that slots are caught up when it is back."""
-        self._halt(profile, plugin)
-        for entry in self._of_plugin.pop((profile, plugin), ()):
-            self.entries.pop(entry.taker.key, None)
+        self._halt(plugin)
+        for entry in self._of_plugin.pop(plugin, ()):
+            self.in_force.entries.pop(entry.loaded.key, None)
 
     def _unplace(self, entry: Entry) -> None:
         if place := self._places[entry]:
@@ -95,25 +92,27 @@ class Scheduler(InForce):
     def _set_alarm(self) -> None:
         while self._order and not self._waiting[self._order[0]]:
             del self._waiting[heappop(self._order)]
-        is_wanted = self._order and not self._node.stopping
-        self._alarm.set(self._start_of(self._order[0]) - self._node.engine.now() if is_wanted else None)
+        is_wanted = self._order and not self._is_stopped
+        self._alarm.set(self._start_of(self._order[0]) - self._store.now() if is_wanted else None)
 
     def _ring(self) -> None:
         if self._clock_stepped_back():
             return
-        now = self._node.engine.now()
+        now = self._store.now()
         exact: list[Entry] = []
         near: list[Entry] = []
-        while self._order and self._start_of(self._order[0]) <= now and not self._node.stopping:
+        while self._order and self._start_of(self._order[0]) <= now and not self._is_stopped:
             place = heappop(self._order)
             (near if place[1] else exact).extend(self._waiting.pop(place))
         self._places |= dict.fromkeys(exact + near)
         if len(near) > CROWD:
             for entry in near:
-                entry.taker.is_presumed_short = True
-        short = [entry for entry in near if entry.taker.at_once > 1]
+                self._times.presume_short(entry.loaded.key)
+        estimates = self._times.estimates()
+        is_short = {entry: batch_size(entry.loaded, estimates) > 1 for entry in near}
+        short = [entry for entry in near if is_short[entry]]
         # The others go back, to wait for their very instant. This also sets the alarm.
-        self._place({entry: entry.due for entry in near if entry.taker.at_once == 1})
+        self._place({entry: entry.due for entry in near if not is_short[entry]})
         self._fire(exact, ahead=0)
         self._fire(short, ahead=LONGEST_LEAD + WINDOW)
 
@@ -128,22 +127,26 @@ class Scheduler(InForce):
                 if entry not in due and entry in self._places:
                     self._reinstate(entry)
 
-        self._node.engine.insist(work).add_done_callback(done)
+        self._store.write_until_stored(work).add_done_callback(done)
 
     def _reinstate(self, entry: Entry) -> None:
         """A node with other code has dropped its cursor. Dropping that node's in turn would silence both."""
-        profile, plugin = entry.taker.profile, entry.taker.tasklet.plugin
-        self._apply([entry], lambda tx: agenda.install(tx, profile, plugin, [entry], spare=True))
+        self._apply([entry], lambda tx: agenda.install(tx, *entry.loaded.plugin, [entry], spare=True))
 
     def _clock_stepped_back(self) -> bool:
-        offset = self._node.engine.now() - monotonic()
+        offset = self._store.now() - self._store.clock.monotonic()
         step, self._offset = offset - self._offset, offset
         # Nodes that share a store would each shift the cursors, so there only a load fits them.
-        if step > -CLOCK_STEP or self._node.engine.shared:
+        if step > -CLOCK_STEP or self._store.is_shared:
             return False
         entries = list(self._places)
         self._apply(entries, lambda tx: agenda.step_back(tx, entries, step))
         return True
+
+    def stop(self) -> None:
+        """No more slots become jobs."""
+        self._is_stopped = True
+        self._set_alarm()
 
     def tick(self) -> None:
         """Timers run on the monotonic clock, which knows nothing of leaps or of sleep."""

@@ -1,23 +1,19 @@
 """A host's way in and out: import, start-up tasklets, draining, stop tasklets."""
 
-from __future__ import annotations
-
 import asyncio
-from time import monotonic
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
+from ...core.assignments import Run
+from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.jobs import Outcome
 from ...model.tasklets import Tasklet
 from ...model.text import format_duration
-from ..dispatch.takers import Taker
 from ..tasks import spawn, within
-from .autopsy import thread_in_dump
-from .host import Host
-
-if TYPE_CHECKING:
-    from ..node import Node
+from .crash_recovery import thread_in_dump
+from .host_handle import HostHandle
+from .supervisor import Supervisor
 
 #: What an interrupted run gets to notice it.
 INTERRUPT_GRACE = 1.0
@@ -32,10 +28,10 @@ class StartFailed(LoadError):
     """A failure that may pass, so the load is tried again."""
 
 
-async def imported(node: Node, host: Host) -> list[Tasklet]:
-    limit = node.settings.limits.import_time
+async def imported(supervisor: Supervisor, host: HostHandle) -> list[Tasklet]:
+    limit = supervisor.limits.import_time
     if not await within(host.loaded, limit):
-        dump = await host.dump()
+        dump = await host.process.dump_stacks()
         stack = thread_in_dump(dump, None) or ""
         raise StartFailed(
             f"still importing after {format_duration(limit)} (limits.import), at:\n{stack}".rstrip(),
@@ -53,11 +49,11 @@ def holds_start(tasklet: Tasklet) -> bool:
     return tasklet.on_start and not tasklet.schedules
 
 
-async def start_up(node: Node, host: Host, takers: dict[str, Taker]) -> None:
+async def start_up(supervisor: Supervisor, host: HostHandle, tasklets: Mapping[str, LoadedTasklet]) -> None:
     _check_wanted(host)
     host.state = "starting"
     runs = {
-        node.dispatcher.run_pinned(host, takers[t.name], "start-up"): t
+        spawn(supervisor.run_pinned(host, tasklets[t.name], "start-up")): t
         for t in host.version.tasklets
         if holds_start(t)
     }
@@ -72,79 +68,80 @@ async def start_up(node: Node, host: Host, takers: dict[str, Taker]) -> None:
                 )
                 raise StartFailed(
                     f"start-up tasklet {tasklet.name} failed: {why}",
-                    node.home.shown(tasklet.file),
+                    host.version.shown(tasklet.file),
                     tasklet.line,
                 )
     _check_wanted(host)
-    host.takers, host.state = takers, "serving"
+    host.tasklets, host.state = tasklets, "serving"
 
 
-def _check_wanted(host: Host) -> None:
+def _check_wanted(host: HostHandle) -> None:
     if host.exited.done():
-        raise StartFailed(f"its host {host.cause_of_death} as it started", host.version.shown_origin)
+        raise StartFailed(f"its host {host.process.cause_of_death} as it started", host.version.shown_origin)
     if host.retiring:
         raise StartFailed(f"its host was ended as it started: {host.retired_for}", host.version.shown_origin)
 
 
-def retire(node: Node, host: Host, why: str, patience: float | None = None) -> asyncio.Task[None]:
+def retire(
+    supervisor: Supervisor, host: HostHandle, why: str, patience: float | None = None
+) -> asyncio.Task[None]:
     """End a host once its runs have, or after `patience`. A second call may only shorten the wait."""
     if patience is not None:
-        host.drain_by = min(host.drain_by or float("inf"), monotonic() + patience)
+        host.drain_by = min(host.drain_by or float("inf"), supervisor.now() + patience)
         host.changed.fire()
     if host.retiring is None:
-        host.retiring = spawn(_wind_down(node, host, why, host.state == "serving"))
+        host.retiring = spawn(_wind_down(supervisor, host, why, host.state == "serving"))
         host.state = "gone" if host.exited.done() else "draining"
     if patience is not None or not host.retired_for:
         host.retired_for = why
     return host.retiring
 
 
-async def _wind_down(node: Node, host: Host, why: str, started: bool) -> None:
+async def _wind_down(supervisor: Supervisor, host: HostHandle, why: str, started: bool) -> None:
     if started:
-        for job, (_, taker, _) in list(host.runs.items()):
-            if taker.tasklet.service:
-                node.supervisor.stop_run(host, job, Outcome.CANCELLED, why, force=True)
-        await _drain(node, host)
+        for run in host.runs.values():
+            if run.loaded.tasklet.service:
+                supervisor.stop_run(run, Outcome.CANCELLED, why, force=True)
+        await _drain(supervisor, host)
         if not host.exited.done() and not host.killed_for:
             host.state = "stopping"
-            await _run_stop_tasklets(node, host)
+            await _run_stop_tasklets(supervisor, host)
         if not host.runs:
             host.killed_for = host.killed_for or why
-            host.send(m.Exit())
+            host.process.send(m.Exit())
             await within(host.exited, EXIT_WITHIN)
     host.kill(host.retired_for)
     await within(host.exited, None)
 
 
-async def _drain(node: Node, host: Host) -> None:
+async def _drain(supervisor: Supervisor, host: HostHandle) -> None:
     while host.live_runs():
-        if host.drain_by is not None and monotonic() >= host.drain_by:
-            for job in host.live_runs():
-                node.supervisor.stop_run(host, job, Outcome.INTERRUPTED, host.retired_for, force=False)
+        if host.drain_by is not None and supervisor.now() >= host.drain_by:
+            for run in host.live_runs():
+                supervisor.stop_run(run, Outcome.INTERRUPTED, host.retired_for, force=False)
             await host.changed.until(lambda: not host.live_runs(), INTERRUPT_GRACE)
             return
-        await within(host.changed.next(), host.drain_by and host.drain_by - monotonic())
+        await within(host.changed.next(), host.drain_by and host.drain_by - supervisor.now())
 
 
-async def _run_stop_tasklets(node: Node, host: Host) -> None:
+async def _run_stop_tasklets(supervisor: Supervisor, host: HostHandle) -> None:
     """Side by side. Each has its own `@hung_after`, or else the container's limit."""
-    stopping = [taker for taker in host.takers.values() if taker.tasklet.on_stop]
+    stopping = [loaded for loaded in host.tasklets.values() if loaded.tasklet.on_stop]
     if not stopping:
         return
     limit = max(
-        t.tasklet.hung_after.after + 1 if t.tasklet.hung_after else node.settings.limits.stop
-        for t in stopping
+        t.tasklet.hung_after.after + 1 if t.tasklet.hung_after else supervisor.limits.stop for t in stopping
     )
-    runs = [node.dispatcher.run_pinned(host, taker, "stop", needs_record=False) for taker in stopping]
+    runs = [spawn(supervisor.run_pinned(host, loaded, "stop")) for loaded in stopping]
 
-    def in_host() -> list[int]:
-        return [job for job, (_, taker, turn) in host.runs.items() if turn.pinned and taker in stopping]
+    def in_host() -> list[Run]:
+        return [run for run in host.runs.values() if run.assignment.purpose == "stop"]
 
     # The time that a busy store takes to record them, or to be given up on, is not theirs.
     while len(in_host()) < sum(not run.done() for run in runs):
         await asyncio.wait(runs, timeout=0.02)
     if (await asyncio.wait(runs, timeout=max(limit, 1)))[1]:
         reason = f"still running after {format_duration(limit)} (limits.stop)"
-        for job in in_host():
-            node.supervisor.stop_run(host, job, Outcome.HUNG, reason, force=True, grace=INTERRUPT_GRACE)
+        for run in in_host():
+            supervisor.stop_run(run, Outcome.HUNG, reason, force=True, grace=INTERRUPT_GRACE)
         await asyncio.wait(runs, timeout=INTERRUPT_GRACE)

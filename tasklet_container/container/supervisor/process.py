@@ -17,7 +17,7 @@ MODULE = "tasklet_container.host.main"
 _PRIVATE = ("NOTIFY_SOCKET", JOB_VARIABLE, RUN_VARIABLE, CODE_VARIABLE)
 
 
-class HostProcess:
+class StartedProcess:
     """Started, with our ends of its socket, its output and its journal. `label` is for `ps`."""
 
     def __init__(self, home: Home, label: str, env: dict[str, str]) -> None:
@@ -46,10 +46,10 @@ class HostProcess:
             file.close()
 
 
-def start_spare(home: Home) -> HostProcess | None:
+def start_spare(home: Home) -> StartedProcess | None:
     """A host without a plugin: it imports all that any host needs, and waits to be given code."""
     with suppress(OSError):
-        return HostProcess(home, "first", {})
+        return StartedProcess(home, "first", {})
     return None
 
 

@@ -1,184 +1,288 @@
-"""Owns every host, and the deadlines of their runs. It works without the store."""
+"""Every host of this node: giving it work, hearing its reports, and stopping its overdue runs.
 
-from __future__ import annotations
+All but `run_pinned` works without the store.
+"""
 
+import asyncio
 import logging
+from collections import defaultdict, deque
 from collections.abc import Callable
-from time import monotonic
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import count
+from math import inf
+from typing import Any
 
+import msgspec
+
+from ...config.container import Limits
+from ...core import deadlines
+from ...core.assignments import Assignment, Purpose, Run
+from ...core.runs import Runs
+from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
-from ...model.environment import CODE_VARIABLE
-from ...model.jobs import Outcome
+from ...model.errors import ContainerError
+from ...model.jobs import ClaimedRun, Ending, Outcome
+from ...store import endings, pinned
+from ...store.transaction import Transaction
 from ..logbook import PluginLog
-from ..tasks import Alarm, spawn
-from . import survivors
-from .autopsy import endings_after_death
-from .deadlines import overdue
-from .host import Halt, Host, Role
-from .process import HostProcess
-from .usage import Usage
+from ..store_driver import StoreDriver
+from ..tasks import Alarm, settle, spawn
+from .crash_recovery import endings_after_death
+from .host_handle import HostHandle, Launcher, Role
 from .version import Version
 
-if TYPE_CHECKING:
-    from ..node import Node
-
+#: The supervisor looks at its runs' deadlines no more often than this.
 PATROL_EVERY = 0.1
-DEFAULT_GRACE = 5.0
-#: A host that has not answered a stop by then is taken to be stuck with the GIL held.
-ANSWER_WITHIN = 2.0
-#: What a run gets, after the forced raise, for its `finally` blocks.
-UNWIND_WITHIN = 1.0
 
 
 class Supervisor:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self.hosts: set[Host] = set()
-        #: Called when a host can take no more work: it has died, or had a run forced.
-        self._on_loss: dict[Host, Callable[[Host], None]] = {}
-        self._patrol = Alarm(self._look)
-        self._pace: float | None = None
-        self.usage = Usage()
-        #: A host that has no plugin yet. There is one while the container starts.
-        self.spare: HostProcess | None = None
+    def __init__(self, runs: Runs, store: StoreDriver, launcher: Launcher, node: str, limits: Limits) -> None:
+        self._runs, self._store, self._launcher, self._node, self.limits = runs, store, launcher, node, limits
+        self.now = store.clock.monotonic
+        self.hosts: dict[int, HostHandle] = {}
+        #: By host: what to call when it can take no more work, because it has died or had a run forced.
+        self._on_loss: dict[int, Callable[[HostHandle], None]] = {}
+        self._stack_requests: dict[int, deque[asyncio.Future[list[dict[str, Any]]]]] = defaultdict(deque)
+        self._ids = count(1)
+        self._patrol, self._patrols_soon = Alarm(self._check_deadlines), False
+        #: On the monotonic clock. Zero where the node is alone with its store, and so has no lease.
+        self._lease_ends = 0.0
 
-    def start(
-        self, version: Version, role: Role, actor: str | None, log: PluginLog, on_loss: Callable[[Host], None]
-    ) -> Host:
+    def start_host(
+        self,
+        version: Version,
+        role: Role,
+        actor: str | None,
+        log: PluginLog,
+        on_loss: Callable[[HostHandle], None],
+    ) -> HostHandle:
+        host = HostHandle(next(self._ids), version, role, actor, log, self._runs, self._store.clock)
         try:
-            host = Host(self._process_for(version), version, role, actor, log, self)
+            host.process = self._launcher.launch(
+                version, log, partial(self._hear, host), partial(self._bury, host)
+            )
         except OSError as error:
+            self._runs.remove_host(host.id, [])
             raise version.error(f"no host could be started: {error}") from None
-        survivors.record(self._node.home, host.pid)
-        host.journal.lease_ends = self._node.life.lease_ends
-        self.hosts.add(host)
-        self._on_loss[host] = on_loss
+        self.hosts[host.id], self._on_loss[host.id] = host, on_loss
+        host.process.set_lease(self._lease_ends)
+        host.process.send(msgspec.structs.replace(version.setup, actor=actor))
         return host
 
-    def _process_for(self, version: Version) -> HostProcess:
-        """The spare has no profile's environment, and has imported the container's own libraries."""
-        if (spare := self.spare) and not (version.env or version.site):
-            if spare.give_code(version.path):
-                self.spare = None
-                return spare
-            self.discard_spare()
-        return HostProcess(self._node.home, version.label, version.env | {CODE_VARIABLE: version.path})
+    def kill_all(self, why: str) -> None:
+        for host in list(self.hosts.values()):
+            host.kill(why)
 
-    def discard_spare(self) -> None:
-        if self.spare:
-            self.spare.discard()
-            self.spare = None
+    def extend_lease(self, ends_at: float) -> None:
+        """Hosts end themselves at that time, in case the container is frozen."""
+        self._lease_ends = max(self._lease_ends, ends_at)
+        for host in self.hosts.values():
+            host.process.set_lease(self._lease_ends)
 
-    def host_of(self, job: int | None) -> Host | None:
-        return next((host for host in list(self.hosts) if job in host.runs), None)
+    @property
+    def lease_has_lapsed(self) -> bool:
+        return 0 < self._lease_ends < self.now()
 
-    def watch(self) -> None:
-        """Call after handing work over."""
-        if self._pace != PATROL_EVERY:
-            self._pace = PATROL_EVERY
-            self._patrol.set(PATROL_EVERY)
+    def stacks_of(self, host: HostHandle) -> asyncio.Future[list[dict[str, Any]]]:
+        self._stack_requests[host.id].append(future := asyncio.get_running_loop().create_future())
+        host.process.send(m.ShowStacks())
+        return future
 
-    def stop_run(
-        self, host: Host, job: int, outcome: Outcome, reason: str, force: bool, grace: float | None = None
-    ) -> None:
-        """Ask a run to stop. With `force`, it is made to once its grace is over."""
-        halt = host.halts.get(job)
-        if job not in host.runs or (halt and (halt.force_at or halt.abandon_at or not force)):
-            return
-        halt = host.halts[job] = Halt(outcome, reason)
-        _, taker, turn = host.runs[job]
-        is_overdue = force and not (taker.tasklet.service and outcome is Outcome.CANCELLED)
-        if force:
-            limit, now = taker.tasklet.hung_after, monotonic()
-            halt.force_at = now + (grace if grace is not None else limit.grace if limit else DEFAULT_GRACE)
-            # A service that is only being moved gets its whole grace, even in a host that is busy in C.
-            halt.answer_by = now + ANSWER_WITHIN if is_overdue else None
-            self.watch()
-        host.send(m.Stop(job, outcome, reason, with_stack=is_overdue))
-        for wait in turn.waits:
-            wait.cancel()
+    # Giving work
 
-    def _look(self) -> None:
-        now, suspect = monotonic(), self._node.settings.limits.suspect
-        pace = None
-        for host in list(self.hosts):
-            if not host.runs:
-                continue
-            for entry in host.running():
-                tasklet, beat = host.runs[entry.job][1].tasklet, host.beats.get(entry.job)
-                if late := overdue(tasklet, entry.since, beat.at if beat else None, now, suspect):
-                    self._act(host, entry.job, *late)
-                elif entry.job in host.flagged:
-                    host.flagged[entry.job] = ""
-            for job, halt in list(host.halts.items()):
-                self._escalate(host, job, halt, now)
-            timed = host.halts or any(run[1].tasklet.hung_after for run in host.runs.values())
-            pace = PATROL_EVERY if timed else pace or min(1.0, suspect / 2)
-        self._pace = pace
-        self._patrol.set(pace)
+    def assign(self, host: HostHandle | None, assignment: Assignment, delay: float = 0) -> bool:
+        """Without a host that can take them, the jobs go back, to be ready again after `delay`."""
+        if host is None or not self._can_take(host, assignment):
+            self._runs.give_back(assignment, delay)
+            self._store.ask_for_round()
+            return False
+        lanes = {lane: (each.tasklet.name, is_queue) for lane, (each, is_queue) in assignment.lanes.items()}
+        host.process.send(m.HandOver(assignment.id, assignment.runs, lanes))
+        self._runs.place(assignment, host.id)
+        host.has_worked |= not assignment.purpose
+        self._patrol_soon()
+        return True
 
-    def _act(self, host: Host, job: int, action: str, reason: str) -> None:
-        name = host.runs[job][1].tasklet.name
-        if action == "stop":
-            self.stop_run(host, job, Outcome.HUNG, reason, force=True)
-            return
-        if job not in host.flagged:
-            host.log.rationed(logging.WARNING, f"job {job} ({name}): ", reason)
-            host.send(m.Flag(job, reason, warn=action == "warn"))
-        host.flagged[job] = reason
+    def _can_take(self, host: HostHandle, assignment: Assignment) -> bool:
+        """By now the job may have been cancelled, the lease lost or the plugin reloaded."""
+        if host.exited.done() or host.killed_for or assignment.is_cancelled:
+            return False
+        if assignment.owner != self._store.owner:
+            return False
+        names = (loaded.tasklet.name for loaded, _ in assignment.lanes.values())
+        return bool(assignment.purpose) or all(name in host.tasklets for name in names)
 
-    def _escalate(self, host: Host, job: int, halt: Halt, now: float) -> None:
-        if halt.answer_by and now > halt.answer_by:
-            halt.answer_by = None
-            spawn(self._kill_stuck(host, job))
-        elif halt.force_at and now >= halt.force_at:
-            halt.force_at, halt.answer_by = None, halt.answer_by or now + ANSWER_WITHIN
-            halt.abandon_at = now + UNWIND_WITHIN
-            host.send(m.Stop(job, halt.outcome, halt.reason, with_stack=True, force=True))
-        elif halt.abandon_at and now >= halt.abandon_at and not (halt.abandoned or halt.answer_by):
-            halt.abandoned = True
-            if halt.blocks_loop:
-                host.kill(f"job {job} blocked the event loop of its host, and would not stop")
-            self._lose(host)
-            self._node.dispatcher.abandon(host, job)
-            host.changed.fire()
+    async def run_pinned(
+        self, host: HostHandle, loaded: LoadedTasklet, purpose: Purpose, is_sole: bool = False
+    ) -> Ending | None:
+        """Run a job that belongs to this host. None if it cannot, or `is_sole` and runs elsewhere."""
+        # Once its write is asked for, the job may be claimed, and must then be assigned or given back.
+        return await asyncio.shield(spawn(self._run_pinned(host, loaded, purpose, is_sole)))
 
-    async def _kill_stuck(self, host: Host, job: int) -> None:
-        if not host.killed_for:
-            host.killed_for = f"its host did not answer when job {job} had to stop"
-            host.log.warning("Killing host %d, which does not answer", host.pid)
-            self._lose(host)
-            await host.dump()
-            host.kill(host.killed_for)
+    async def _run_pinned(
+        self, host: HostHandle, loaded: LoadedTasklet, purpose: Purpose, is_sole: bool
+    ) -> Ending | None:
+        store, node = self._store, self._node
 
-    def _lose(self, host: Host) -> None:
-        if on_loss := self._on_loss.pop(host, None):
-            on_loss(host)
+        def begin(tx: Transaction) -> ClaimedRun | None:
+            return pinned.begin(tx, loaded.key, purpose, tx.owner, node, is_sole)
 
-    def on_news(self, host: Host, news: m.News) -> None:
-        self._node.dispatcher.on_news(host, news)
+        try:
+            claimed = await (store.try_write if purpose == "stop" else store.write_until_stored)(begin)
+        except ContainerError:  # A stop goes ahead without the store, under an id that no job has.
+            claimed = ClaimedRun(0, -next(self._ids), 0, 0, 1, b"{}")
+        if claimed is None:
+            return None
+        ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        assignment = Assignment(
+            loaded.plugin, None, store.owner, actor=host.actor, purpose=purpose,
+            on_end=partial(settle, ended), holds_up_jobs=purpose == "start-up" and host.role != "alone",
+        )  # fmt: skip
+        assignment.add(loaded, [claimed])
+        self._runs.accept(assignment)
+        is_wanted = purpose == "stop" or host.retiring is None
+        return await ended if self.assign(host if is_wanted else None, assignment) else None
 
-    def on_stopping(self, host: Host, answer: m.Stopping) -> None:
-        if halt := host.halts.get(answer.job):
-            halt.answer_by, halt.stack = None, answer.stack or halt.stack
-            halt.blocks_loop = answer.blocks_loop
-        if answer.forced and host in self._on_loss:
+    # Hearing from hosts
+
+    def _hear(self, host: HostHandle, message: m.FromHost) -> None:
+        match message:
+            case m.News():
+                self._hear_news(host, message)
+            case m.Stopping():
+                self._hear_stopping(host, message)
+            case m.Loaded():
+                settle(host.loaded, message.tasklets)
+            case m.LoadFailed():
+                settle(host.loaded, host.version.error(message.cause, message.file, message.line))
+            case m.Stacks():
+                settle(self._stack_requests[host.id].popleft(), message.threads)
+
+    def _hear_news(self, host: HostHandle, news: m.News) -> None:
+        if news.logs or news.beats:
+            _copy_to_container_log(host, news.logs)
+            self._runs.note_output(host.id, news.logs, news.beats)
+            if any(host.runs[beat.job].flag is not None for beat in news.beats if beat.job in host.runs):
+                self._patrol_soon()  # A run that was reported as slow has a deadline again.
+        self._end_runs(host, news.endings)
+        if news.done is not None:
+            self._runs.release(host.id, news.done)
+        elif news.endings:  # A run has turned slow, and the jobs behind it came back.
+            for run, entry in host.started_runs():
+                self._runs.times.is_taking(run.loaded.key, self.now() - entry.since)
+
+    def _end_runs(self, host: HostHandle, ended: list[Ending]) -> None:
+        for run, error in self._runs.end(host.id, ended):
+            if not (run.assignment.purpose and error.outcome is Outcome.CANCELLED):
+                prefix = f"job {run.job} ({run.loaded.tasklet.name}) {error.outcome}: "
+                host.log.rationed(logging.WARNING, prefix, error.message[:500])
+        self._store.ask_for_round()
+        host.changed.fire()
+
+    def _hear_stopping(self, host: HostHandle, answer: m.Stopping) -> None:
+        if (run := host.runs.get(answer.job)) and run.stop:
+            run.stop.answered(answer.stack, answer.blocks_loop)
+        if answer.forced and host.id in self._on_loss:
             host.log.warning(
                 "Job %d had to be stopped by force, so host %d is replaced", answer.job, host.pid
             )
             self._lose(host)
 
-    def on_exit(self, host: Host) -> None:
-        self.hosts.discard(host)
-        self.usage.forget(host.pid)
-        survivors.forget(self._node.home, host.pid)
-        if self._node.life.has_lapsed:
+    def _bury(self, host: HostHandle) -> None:
+        host.state = "gone"
+        host.exited.set_result(None)
+        settle(host.loaded, host.version.error(f"its host {host.process.cause_of_death} while importing it"))
+        del self.hosts[host.id]
+        self._stack_requests.pop(host.id, None)
+        if self.lease_has_lapsed:
             host.killed_for = host.killed_for or "its node lost touch with the store"
-        endings, notes = endings_after_death(host)
-        self._node.dispatcher.on_death(host, endings, notes)
+        ended, last_words = endings_after_death(host)
+        self._end_runs(host, ended)
+        self._runs.remove_host(host.id, last_words)
         self._lose(host)
 
-    def kill_all(self, why: str) -> None:
-        for host in list(self.hosts):
-            host.kill(why)
+    def _lose(self, host: HostHandle) -> None:
+        if on_loss := self._on_loss.pop(host.id, None):
+            on_loss(host)
+
+    # Stopping runs
+
+    def stop_run(
+        self, run: Run, outcome: Outcome, reason: str, force: bool, grace: float | None = None
+    ) -> None:
+        """Ask a run to stop. With `force`, it is made to once its grace is over."""
+        if run.stop and (run.stop.is_forced or not force):
+            return
+        run.stop, tasklet = deadlines.StopOrder(outcome, reason), run.loaded.tasklet
+        # A service that is only being moved gets its whole grace, even in a host that is busy in C.
+        is_overdue = force and not (tasklet.service and outcome is Outcome.CANCELLED)
+        if force:
+            if grace is None:
+                grace = tasklet.hung_after.grace if tasklet.hung_after else deadlines.DEFAULT_GRACE
+            run.stop.force(self.now(), grace, needs_answer=is_overdue)
+            self._patrol_soon()
+        self.hosts[run.assignment.host].process.send(m.Stop(run.job, outcome, reason, with_stack=is_overdue))
+        self._runs.interrupt_waits(run)
+
+    def _patrol_soon(self) -> None:
+        if not self._patrols_soon:
+            self._patrols_soon = True
+            self._patrol.set(PATROL_EVERY)
+
+    def _check_deadlines(self) -> None:
+        now, soonest = self.now(), inf
+        for host in [host for host in self.hosts.values() if host.runs]:
+            started = {run: entry.since for run, entry in host.started_runs()}
+            for run in list(host.runs.values()):
+                soonest = min(soonest, self._check_deadline(host, run, started.get(run, now), now))
+        self._patrols_soon = soonest - now <= PATROL_EVERY
+        self._patrol.set(max(soonest - now, PATROL_EVERY))
+
+    def _check_deadline(self, host: HostHandle, run: Run, since: float, now: float) -> float:
+        """Returns when the run must be looked at again."""
+        if run.stop and run.stop.is_forced:
+            self._escalate(host, run, run.stop, now)
+            return inf if run.is_abandoned else now
+        tasklet = run.loaded.tasklet
+        due = deadlines.deadline(tasklet, since, run.beat.at if run.beat else None, self.limits.suspect)
+        if now < due.at:
+            return due.at
+        if due.action == "stop":
+            self.stop_run(run, Outcome.HUNG, due.reason, force=True)
+            return now
+        if run.flag is None:
+            host.log.rationed(logging.WARNING, f"job {run.job} ({tasklet.name}): ", due.reason)
+            host.process.send(m.Flag(run.job, due.reason, warn=due.action == "warn"))
+        run.flag = due.reason
+        return inf
+
+    def _escalate(self, host: HostHandle, run: Run, order: deadlines.StopOrder, now: float) -> None:
+        match order.next_step(now):
+            case "raise":
+                host.process.send(m.Stop(run.job, order.outcome, order.reason, with_stack=True, force=True))
+            case "kill host":
+                spawn(self._kill_stuck(host, run.job))
+            case "abandon":
+                if order.blocks_loop:
+                    host.kill(f"job {run.job} blocked the event loop of its host, and would not stop")
+                self._lose(host)
+                # The run keeps its claim until its host is dead, but not its slot.
+                self._runs.release_slot(run.assignment)
+                self._store.write_until_stored(lambda tx: endings.abandon(tx, tx.owner, run.claimed.job))
+                host.changed.fire()
+
+    async def _kill_stuck(self, host: HostHandle, job: int) -> None:
+        if not host.killed_for:
+            host.killed_for = f"its host did not answer when job {job} had to stop"
+            host.log.warning("Killing host %d, which does not answer", host.pid)
+            self._lose(host)
+            await host.process.dump_stacks()
+            host.kill(host.killed_for)
+
+
+def _copy_to_container_log(host: HostHandle, logs: list[m.LogChunk]) -> None:
+    for chunk in logs:
+        if not host.log.has_room():
+            return
+        name = run.loaded.tasklet.name.partition(".")[2] if (run := host.runs.get(chunk.job)) else "job"
+        host.log.rationed(logging.INFO, f"[{name} {chunk.job}] ", chunk.data.decode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Memory and CPU of the container and its hosts."""
+"""The memory and CPU use of one process."""
 
 from contextlib import suppress
 from time import time
@@ -9,25 +9,19 @@ _SHORTEST_SPAN = 0.5
 
 
 class Usage:
-    def __init__(self) -> None:
-        #: For each process: its psutil handle, and the time, CPU seconds and percentage of the last sample.
-        self._samples: dict[int, tuple[Any, float, float, float]] = {}
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._sampled_at = self._cpu_seconds = self._percent = 0.0
 
-    def of(self, pid: int) -> dict[str, Any]:
-        """Resident bytes, and percent of one core since the last look."""
+    def sample(self) -> dict[str, Any]:
+        """Resident bytes, and percent of one core since the last sample."""
         import psutil
 
         with suppress(psutil.Error):
-            if pid not in self._samples:
-                process = psutil.Process(pid)
-                self._samples[pid] = process, process.create_time(), 0.0, 0.0
-            process, at, seconds, percent = self._samples[pid]
-            if (now := time()) - at >= _SHORTEST_SPAN:
+            process = psutil.Process(self._pid)
+            if (span := time() - (self._sampled_at or process.create_time())) >= _SHORTEST_SPAN:
                 used = sum(process.cpu_times()[:2])
-                percent = round(100 * (used - seconds) / (now - at), 1)
-                self._samples[pid] = process, now, used, percent
-            return {"memory": process.memory_info().rss, "cpu": percent}
+                self._percent = round(100 * (used - self._cpu_seconds) / span, 1)
+                self._sampled_at, self._cpu_seconds = time(), used
+            return {"memory": process.memory_info().rss, "cpu": self._percent}
         return {"memory": None, "cpu": None}
-
-    def forget(self, pid: int) -> None:
-        self._samples.pop(pid, None)

@@ -16,7 +16,7 @@ _numbers = count(1)
 
 class Version:
     def __init__(self, home: Home, code: m.Code, setup: m.Load, env: dict[str, str]) -> None:
-        self._home, self.env, self.setup = home, env, setup
+        self.shown, self.env, self.setup = home.shown, env, setup
         self.origin, self.digest, self.site = code.plugin.origin, code.plugin.digest, code.site
         self.plugin = code.plugin.name
         self.label = f"{setup.profile}/{code.plugin.name}"
@@ -29,11 +29,11 @@ class Version:
             file.write(m.pack(code))
 
     def error(self, cause: str, file: str | None = None, line: int | None = None) -> LoadError:
-        return LoadError(cause, self._home.shown(file or self.origin), line)
+        return LoadError(cause, self.shown(file or self.origin), line)
 
     @property
     def shown_origin(self) -> str:
-        return self._home.shown(self.origin)
+        return self.shown(self.origin)
 
     @property
     def is_exclusive(self) -> bool:

@@ -3,15 +3,12 @@
 import inspect
 import json
 import os
-import pkgutil
 import random
-from importlib import import_module
 
 import msgspec
 from msgspec import inspect as shapes
 
-from tasklet_container.container import commands
-from tasklet_container.container.commands.call import HANDLERS
+from tasklet_container.container.commands.table import every_command
 from tests.support.wire import Wire, line
 
 SEED, ROUNDS = int(os.environ.get("FUZZ_SEED", 1)), int(os.environ.get("FUZZ_ROUNDS", 20))
@@ -111,9 +108,7 @@ def start(rig):
 
 def each_method(client):
     """Before each, what an earlier one may have removed is put back."""
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}")
-    for method in sorted(HANDLERS.keys() - {"stop"}):
+    for method in sorted(every_command().keys() - {"stop"}):
         client.request("load")
         client.queue("mail", create=True).add(1)
         client.actor("one", plugin="work", create=True)
@@ -126,7 +121,7 @@ def test_every_method_answers_any_parameters_with_a_result_or_a_clear_error(rig)
         for method in each_method(rig.client):
             rng = random.Random(f"{SEED} {method}")
             for _ in range(1 if method in ("reload", "unload") else ROUNDS):
-                message = line(method, **parameters(rng, HANDLERS[method]))
+                message = line(method, **parameters(rng, every_command()[method].handler))
                 try:
                     reply = wire.ask(message)
                 except TimeoutError:
@@ -136,7 +131,7 @@ def test_every_method_answers_any_parameters_with_a_result_or_a_clear_error(rig)
                 if not 0 < len(text) < LONGEST_ERROR or "Internal error" in text or "cannot be used" in text:
                     faults.setdefault((method, text[:45]), f"{text[:150]} <- {abridged(message)}")
     assert not faults, "\n".join(faults.values())
-    assert results > len(HANDLERS) * ROUNDS / 5
+    assert results > len(every_command()) * ROUNDS / 5
     assert rig.client.request("ping")["healthy"]
 
 
@@ -144,7 +139,9 @@ def test_no_error_repeats_an_overlong_text(bare_rig):
     huge, repeated = "x" * 100_000, []
     with Wire(start(bare_rig)) as wire:
         for method in each_method(bare_rig.client):
-            _, *declared = inspect.signature(HANDLERS[method], eval_str=True).parameters.values()
+            _, *declared = inspect.signature(
+                every_command()[method].handler, eval_str=True
+            ).parameters.values()
             sound = {
                 each.name: next(
                     v for v in [*LIKELY.get(each.name, ()), 1, "a", [], {}] if fits(v, each.annotation)

@@ -1,22 +1,19 @@
 """What a plugin's hosts are made from, and how that becomes a version."""
 
-from __future__ import annotations
+from typing import Any, NamedTuple
 
-from typing import TYPE_CHECKING, Any, NamedTuple
-
+from ...config.container import ContainerSettings
+from ...config.profile import ProfileSettings
 from ...config.secrets import secrets_of
 from ...model import messages as m
 from ...model.errors import LoadError
+from ...model.home import Home
 from ...model.plugins import Snapshot
 from ..supervisor.lifecycle import StartFailed
 from ..supervisor.version import Version
 
-if TYPE_CHECKING:
-    from ..node import Node
-    from .profile import Profile
 
-
-class Recipe(NamedTuple):
+class HostSpec(NamedTuple):
     """All that calls for new hosts when it changes."""
 
     snapshot: Snapshot
@@ -29,20 +26,20 @@ class Recipe(NamedTuple):
         return any(each.requirements for each in (self.snapshot, *self.extensions))
 
 
-async def make_version(node: Node, profile: Profile, recipe: Recipe) -> Version:
+async def make_version(
+    home: Home, container: ContainerSettings, profile: str, settings: ProfileSettings, spec: HostSpec
+) -> Version:
     """Installs its requirements, if it has any. Raises `StartFailed`."""
-    home, limits, site = node.home, node.settings.limits, None
+    limits, site = container.limits, None
     try:
-        if recipe.has_requirements:
+        if spec.has_requirements:
             from ..discovery.requirements import install
 
-            site = await install(home, [recipe.snapshot, *recipe.extensions])
-        secrets = secrets_of(node.settings, profile.settings)
-        setup = m.Load(
-            home.root, profile.name, recipe.settings, secrets, limits.size, limits.depth, limits.log
-        )
-        return Version(home, m.Code(recipe.snapshot, recipe.extensions, site), setup, recipe.env)
+            site = await install(home, [spec.snapshot, *spec.extensions])
+        secrets = secrets_of(container, settings)
+        setup = m.Load(home.root, profile, spec.settings, secrets, limits.size, limits.depth, limits.log)
+        return Version(home, m.Code(spec.snapshot, spec.extensions, site), setup, spec.env)
     except LoadError as error:
         raise StartFailed(error.cause, error.file, error.line) from None
     except OSError as error:
-        raise StartFailed(f"its code cannot be kept: {error}", home.shown(recipe.snapshot.origin)) from None
+        raise StartFailed(f"its code cannot be kept: {error}", home.shown(spec.snapshot.origin)) from None

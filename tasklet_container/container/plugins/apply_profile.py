@@ -1,45 +1,32 @@
-"""Fitting a plugin's declared tasklets to its profile: overrides, pools and schedules."""
+"""Applying a profile's overrides and pools to the tasklets that a plugin declares."""
 
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from ...config.profile import Override, ProfileSettings, apply_override
+from ...core.schedules_in_force import Schedules, SchedulesInForce
+from ...core.tasklets import LoadedTasklet
 from ...model.errors import InvalidInput, LoadError, did_you_mean
 from ...model.home import Home
-from ...model.tasklets import ScheduleSpec, Tasklet
-from ..dispatch.takers import Provider, Taker
-from ..scheduler.agenda import Entry, Source
-
-MakeEntries = Callable[[Taker, Sequence[ScheduleSpec], Source], list[Entry]]
-
-
-class Fitted(NamedTuple):
-    takers: dict[str, Taker]
-    entries: dict[Taker, list[Entry]]
+from ...model.tasklets import Tasklet
 
 
 def override_for(settings: ProfileSettings, tasklet: Tasklet) -> Override | None:
     return settings.tasklets.get(tasklet.name) or settings.tasklets.get(tasklet.name.partition(".")[2])
 
 
-def fit(
-    home: Home,
-    profile: str,
-    settings: ProfileSettings,
-    declared: list[Tasklet],
-    provider: Provider,
-    make_entries: MakeEntries,
-) -> Fitted:
-    """Raises `LoadError`, which points at the override or the decorator that is at fault."""
-    fitted = Fitted({}, {})
+def apply_profile(
+    home: Home, profile: str, settings: ProfileSettings, declared: list[Tasklet], in_force: SchedulesInForce
+) -> Schedules:
+    """Each tasklet with its schedules. A `LoadError` points at the override or the decorator at fault."""
+    applied: Schedules = {}
     for tasklet in declared:
         override = override_for(settings, tasklet)
         tasklet = apply_override(tasklet, override) if override else tasklet
-        taker = fitted.takers[tasklet.name] = Taker(profile, tasklet, provider)
+        loaded = LoadedTasklet(profile, tasklet)
         overridden = bool(override and override.changes_schedule)
         try:
-            fitted.entries[taker] = make_entries(
-                taker, tasklet.schedules, "profile.yaml" if overridden else "code"
+            applied[loaded] = in_force.entries_of(
+                loaded, tasklet.schedules, "profile.yaml" if overridden else "code"
             )
             overridden = bool(override and override.options.keys() & {"pool", "lock"})
             _check(tasklet, settings)
@@ -51,10 +38,10 @@ def fit(
             )
             cause = str(error) if str(error).startswith(tasklet.name) else f"{tasklet.name}: {error}"
             raise LoadError(cause, *place) from None
-    return fitted
+    return applied
 
 
-def strays(
+def unused_settings(
     profile: str, settings: ProfileSettings, plugins: Collection[str], tasklets: Sequence[Tasklet]
 ) -> list[str]:
     """Settings that apply to nothing, which usually means a typo."""

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import structs
 
-from ...config.container import ContainerSettings
-from ...model.encoding import encode
-from ...model.errors import InvalidInput
-from ...model.jobs import iso
-from ...model.tasklets import ScheduleSpec
-from ...schedules.calendars import Calendar
-from ...schedules.cursor import (
+from ..config.container import ContainerSettings
+from ..model.encoding import encode
+from ..model.errors import InvalidInput
+from ..model.jobs import iso
+from ..model.tasklets import ScheduleSpec
+from ..schedules.calendars import Calendar
+from ..schedules.cursor import (
     Cursor,
     advance,
     after_clock_step,
@@ -21,14 +21,14 @@ from ...schedules.cursor import (
     resume_cursor,
     start_cursor,
 )  # fmt: skip
-from ...store import cursors, events, intake
-from ...store.blocking import Ties
-from ...store.catalog import Lane
-from ...store.transaction import Transaction
-from ..dispatch.takers import Taker
+from ..store import cursors, events, intake
+from ..store.blocking import Ties
+from ..store.catalog import Lane
+from ..store.transaction import Transaction
+from .tasklets import LoadedTasklet
 
 if TYPE_CHECKING:
-    from ...schedules.schedule import Schedule
+    from ..schedules.schedule import Schedule
 
 Source = Literal["code", "profile.yaml", "command"]
 
@@ -36,17 +36,17 @@ Source = Literal["code", "profile.yaml", "command"]
 class Entry:
     """One schedule of one tasklet."""
 
-    __slots__ = ("arguments", "due", "id", "lane", "schedule", "source", "taker")
+    __slots__ = ("arguments", "due", "id", "lane", "loaded", "schedule", "source")
 
-    def __init__(self, taker: Taker, schedule: Schedule, source: Source) -> None:
-        self.taker, self.schedule, self.source = taker, schedule, source
-        self.arguments = encode(taker.binder.bind((), schedule.spec.kwargs), "kwargs")
-        self.lane = Lane(*taker.key, "overlap" if schedule.spec.overlap == "allow" else "schedule")
+    def __init__(self, loaded: LoadedTasklet, schedule: Schedule, source: Source) -> None:
+        self.loaded, self.schedule, self.source = loaded, schedule, source
+        self.arguments = encode(loaded.binder.bind((), schedule.spec.kwargs), "kwargs")
+        self.lane = Lane(*loaded.key, "overlap" if schedule.spec.overlap == "allow" else "schedule")
         self.id = 0
         self.due: float | None = None
 
     def job(self, slot: float | None) -> intake.NewJob:
-        spec, tasklet = self.schedule.spec, self.taker.tasklet
+        spec, tasklet = self.schedule.spec, self.loaded.tasklet
         queues = spec.overlap == "queue" or (spec.missed == "all" and spec.overlap == "skip")
         ties = None
         if queues or tasklet.lock:
@@ -66,7 +66,7 @@ def calendars_of(settings: ContainerSettings) -> dict[str, Calendar]:
 
 
 def entries_of(
-    taker: Taker,
+    loaded: LoadedTasklet,
     specs: Sequence[ScheduleSpec],
     source: Source,
     zone: str | None,
@@ -76,14 +76,14 @@ def entries_of(
     """Raises `InvalidInput` for a schedule that cannot be honoured."""
     if not specs:
         return []
-    from ...schedules.schedule import Schedule  # A start need not wait for cron and time zones.
+    from ..schedules.schedule import Schedule  # A start need not wait for cron and time zones.
 
     entries: dict[str, Entry] = {}
     for spec in specs:
         schedule = Schedule(spec, zone, calendars, now)
         if schedule.key in entries:
-            raise InvalidInput(f"{taker.tasklet.name} has the schedule {spec.when!r} twice")
-        entries[schedule.key] = Entry(taker, schedule, source)
+            raise InvalidInput(f"{loaded.tasklet.name} has the schedule {spec.when!r} twice")
+        entries[schedule.key] = Entry(loaded, schedule, source)
     return list(entries.values())
 
 
@@ -91,7 +91,7 @@ def install(
     tx: Transaction, profile: str, plugin: str, entries: Sequence[Entry], spare: bool = False
 ) -> dict[Entry, float | None]:
     """Give a plugin's entries their cursors, and drop or `spare` its others. Returns when each is due."""
-    keys = [(entry.taker.tasklet.name, entry.schedule.key) for entry in entries]
+    keys = [(entry.loaded.tasklet.name, entry.schedule.key) for entry in entries]
     fresh = dict.fromkeys(keys, start_cursor(tx.now))
     stored = cursors.keep_only(tx, profile, plugin, fresh, spare)
     due, moved = {}, []
@@ -122,7 +122,7 @@ def fire(tx: Transaction, entries: Sequence[Entry], ahead: float = 0) -> dict[En
     for which, anchor, latest, fired, busy in rows:
         entry, cursor = by_id[which], Cursor(anchor, latest, fired)
         schedule, moment = entry.schedule, now
-        suspended = catalog.is_suspended(entry.taker.key)
+        suspended = catalog.is_suspended(entry.loaded.key)
         if entry.due and now < entry.due <= now + ahead and not (busy or suspended):
             moment = entry.due
         step = advance(schedule, cursor, moment, bool(busy), suspended)
@@ -151,7 +151,7 @@ def run_early(tx: Transaction, entry: Entry) -> None:
     for which, anchor, latest, fired, busy in cursors.read(tx, [entry.id]):
         slot = next_slot(entry.schedule, Cursor(anchor, latest, fired))
         catches_up = slot is not None and slot <= tx.now and entry.schedule.spec.missed != "skip"
-        if not (busy or catches_up or tx.catalog.is_suspended(entry.taker.key)):
+        if not (busy or catches_up or tx.catalog.is_suspended(entry.loaded.key)):
             [job] = intake.add(tx, [entry.job(None)], "start-up").ids
             cursors.move(tx, [(which, anchor, latest, fired, job)])
 

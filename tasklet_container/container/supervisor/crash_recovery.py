@@ -2,40 +2,40 @@
 
 import re
 
+from ...core.reports import LastWords
 from ...model.jobs import Ending, Error, Outcome
-from .host import Host
+from .host_handle import HostHandle
 
 
-def endings_after_death(host: Host) -> tuple[list[Ending], dict[int, str]]:
+def endings_after_death(host: HostHandle) -> tuple[list[Ending], list[LastWords]]:
     """An ending for every job that it had not reported, and last words for the logs of those cut off."""
     finished = {
         ending.job: ending
-        for page in host.journal.pages()
-        for ending in page.endings()
-        if ending.job in host.runs and host.runs[ending.job][0].claim == ending.claim
+        for ending in host.process.unsent_endings()
+        if ending.job in host.runs and host.runs[ending.job].claimed.claim == ending.claim
     }
-    threads = {entry.job: entry.thread for entry in host.running() if entry.job not in finished}
-    endings, notes = list(finished.values()), {}
-    for job, (ticket, _, turn) in host.runs.items():
+    threads = {run.job: entry.thread for run, entry in host.started_runs() if run.job not in finished}
+    endings, last_words = list(finished.values()), []
+    for job, run in host.runs.items():
         if job in finished:
             continue
         if job not in threads:
-            endings.append(Ending(job, ticket.claim, Outcome.UNSTARTED))
+            endings.append(Ending(job, run.claimed.claim, Outcome.UNSTARTED))
             continue
-        halt, stack = host.halts.get(job), thread_in_dump(host.stderr, threads[job])
-        if halt:
-            error = Error(halt.outcome, None, halt.reason, halt.stack or stack)
+        stack = thread_in_dump(host.process.output, threads[job])
+        if run.stop:
+            error = Error(run.stop.outcome, None, run.stop.reason, run.stop.stack or stack)
         elif host.killed_for:
             error = Error(Outcome.INTERRUPTED, None, host.killed_for)
         else:
-            error = Error(Outcome.CRASHED, None, f"its host {host.cause_of_death}", stack)
-        at_fault = error.outcome is Outcome.CRASHED and (len(threads) == 1 or turn.alone)
-        endings.append(Ending(job, ticket.claim, error.outcome, error=error, own_fault=at_fault))
-        unseen = stack if stack and error.traceback is stack else None
-        notes[job] = f"The run ended with its host: {error.message}" + (
-            f", at:\n{unseen}" if unseen else "\n"
+            error = Error(Outcome.CRASHED, None, f"its host {host.process.cause_of_death}", stack)
+        at_fault = error.outcome is Outcome.CRASHED and (len(threads) == 1 or run.assignment.is_suspect)
+        endings.append(Ending(job, run.claimed.claim, error.outcome, error=error, own_fault=at_fault))
+        where = f", at:\n{stack}" if stack and error.traceback is stack else "\n"
+        last_words.append(
+            LastWords(job, run.claimed.claim, f"The run ended with its host: {error.message}{where}")
         )
-    return endings, notes
+    return endings, last_words
 
 
 def thread_in_dump(dump: str, thread: int | None) -> str | None:

@@ -1,1 +1,0 @@
-"""Which job runs next, and where."""

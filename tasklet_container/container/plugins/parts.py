@@ -1,0 +1,33 @@
+"""The parts of a node that its profiles and plugins work with."""
+
+from msgspec import Struct, field
+
+from ...config.container import ContainerSettings
+from ...core.round import NodeProcess
+from ...core.runs import Runs
+from ...core.tasklets import LoadedTasklets
+from ...model.home import Home
+from ..clock import Clock
+from ..scheduler.scheduler import Scheduler
+from ..store_driver import StoreDriver
+from ..supervisor.supervisor import Supervisor
+from ..tasks import Pulse
+
+
+class Parts(Struct):
+    home: Home
+    settings: ContainerSettings
+    process: NodeProcess
+    clock: Clock
+    store: StoreDriver
+    runs: Runs
+    supervisor: Supervisor
+    scheduler: Scheduler
+    #: Replaced whenever a plugin loads or closes.
+    tasklets: LoadedTasklets = field(default_factory=LoadedTasklets)
+    #: Fires when a profile or a plugin has moved on in its loading.
+    changed: Pulse = field(default_factory=Pulse)
+    is_stopping: bool = False
+    #: A sandbox turns these off.
+    runs_services: bool = True
+    watches_files: bool = True

@@ -1,0 +1,84 @@
+"""Around each round: the snapshot that the node gives it, and what the node does with its effects."""
+
+import logging
+from math import inf
+
+from ..core.claiming import Capacity
+from ..core.round import Effects, Snapshot
+from ..model.jobs import Outcome
+from ..store.writer import LeaseLost
+from .lease import NodeLease
+from .plugins.actors import Actors
+from .plugins.parts import Parts
+from .plugins.profiles import Profiles
+from .tasks import Alarm
+from .watchers import Watchers
+
+#: A job that a limit holds back is looked at this often at least, in case the clock has stepped.
+_LONGEST_HELD_BACK = 60.0
+_log = logging.getLogger("container")
+
+
+class Rounds:
+    def __init__(
+        self, parts: Parts, profiles: Profiles, actors: Actors, watchers: Watchers, lease: NodeLease
+    ) -> None:
+        self._parts, self._profiles, self._actors = parts, profiles, actors
+        self._watchers, self._lease = watchers, lease
+        self._limit_ends = Alarm(parts.store.ask_for_round)
+        self._began_at = 0.0
+
+    def take_snapshot(self, is_stale: bool) -> Snapshot:
+        parts, runs = self._parts, self._parts.runs
+        self._began_at = now = parts.clock.monotonic()
+        slots = runs.free_slots(now)
+        snapshot = Snapshot(
+            parts.process,
+            parts.store.owner,
+            runs.take_reports(),
+            parts.settings.limits.log,
+            is_stale=is_stale,
+        )
+        if parts.store.trouble:
+            snapshot.held = runs.held_jobs()
+        snapshot.renews_lease = self._lease.needs_renewal_in_round
+        if not parts.supervisor.lease_has_lapsed:
+            accepting = {each.key: it for each in self._profiles.plugins() if (it := each.hosts.accepts)}
+            snapshot.capacity = Capacity(
+                parts.process.name,
+                parts.tasklets,
+                slots,
+                accepting,
+                runs.times.estimates(),
+                parts.is_stopping,
+            )
+        self._watchers.add_to(snapshot)
+        return snapshot
+
+    def apply(self, snapshot: Snapshot, effects: Effects) -> None:
+        parts = self._parts
+        if snapshot.renews_lease:
+            self._lease.extend(self._began_at)
+        for assignment in effects.claims.assignments:
+            parts.runs.accept(assignment)
+            if (plugin := self._profiles.plugin_at(assignment.plugin)) is None:
+                parts.supervisor.assign(None, assignment)
+            elif assignment.actor:
+                self._actors.run(plugin.hosts, assignment)
+            else:
+                plugin.hosts.run(assignment)
+        if (again_at := effects.claims.again_at) < inf:
+            self._limit_ends.set(min(again_at - parts.store.now(), _LONGEST_HELD_BACK))
+        for run in parts.runs.to_cancel(effects.cancels) if effects.cancels else ():
+            by_force = effects.cancels[run.job]
+            reason = "cancelled by force" if by_force else "cancelled on request"
+            parts.supervisor.stop_run(run, Outcome.CANCELLED, reason, by_force)
+        self._watchers.wake(snapshot, effects)
+
+    def take_back(self, snapshot: Snapshot, error: Exception) -> None:
+        """The next snapshot is stale, and so checks every watched job again."""
+        self._parts.runs.put_back(snapshot.reports)
+        if isinstance(error, LeaseLost):
+            if not self._parts.is_stopping:
+                _log.error("Other nodes took this one for dead, and have taken its runs")
+            self._lease.stop_runs()

@@ -1,0 +1,235 @@
+"""Claiming the ready jobs that this node has room for."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from heapq import heapify, heappop, heappush
+from itertools import takewhile
+from math import inf
+from operator import attrgetter
+from random import shuffle
+from typing import Literal
+
+from msgspec import Struct
+
+from ..model.jobs import ClaimedRun
+from ..model.policy import Policy
+from ..store import actors, claims
+from ..store.catalog import Lane, TaskletKey
+from ..store.transaction import Transaction
+from .assignments import Assignment
+from .limits import Limits
+from .run_times import batch_size
+from .tasklets import SCHEDULED_ORIGINS, LoadedTasklet, LoadedTasklets, PluginKey, PoolKey
+
+#: Which jobs a plugin takes: all, those of schedules and those that runs wait for, or only the last kind.
+Accepts = Literal["all", "scheduled", "awaited"]
+#: A lane that has ready jobs, and a tasklet that could run them.
+Candidate = tuple[int, LoadedTasklet]
+
+
+class Slots(Struct):
+    #: For each pool that has any.
+    free: Mapping[PoolKey, int]
+    #: The tasklets whose jobs runs are waiting for.
+    awaited: Collection[TaskletKey] = ()
+    #: How many of the free slots go to each of those tasklets before any other.
+    lent: Mapping[TaskletKey, int] = {}
+    #: How many jobs may start, for tasklets with a crowd of waiting runs.
+    crowded: Mapping[TaskletKey, int] = {}
+
+
+class Capacity(Struct):
+    """What this node could start, as a round began."""
+
+    node: str
+    tasklets: LoadedTasklets
+    slots: Slots
+    #: The plugins that have a host to take work.
+    accepting: Mapping[PluginKey, Accepts]
+    #: How many seconds each tasklet's runs take.
+    estimates: Mapping[TaskletKey, float] = {}
+    is_stopping: bool = False
+
+
+class Claims(Struct):
+    assignments: list[Assignment] = []
+    #: The store's time at which a job that a limit held back may go.
+    again_at: float = inf
+
+
+def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
+    claimer, slots = _Claimer(tx, capacity), capacity.slots
+    by_pool, for_actors = _candidates(tx, capacity)
+    for pool, candidates in by_pool.items():
+        free = slots.free[pool]
+        for key, lent in slots.lent.items():
+            share = min(lent, free)
+            free -= share - claimer.fill(pool, share, [each for each in candidates if each[1].key == key])
+        claimer.fill(pool, free, candidates)
+    if for_actors:
+        claimer.serve_actors(for_actors)
+    return Claims(claimer.assignments, claimer.limits.again_at)
+
+
+def _candidates(
+    tx: Transaction, capacity: Capacity
+) -> tuple[dict[PoolKey, list[Candidate]], dict[int, LoadedTasklet]]:
+    """Those of each pool that has room, and those of actors, which need no pool."""
+    by_pool: dict[PoolKey, list[Candidate]] = defaultdict(list)
+    for_actors: dict[int, LoadedTasklet] = {}
+    for lane_id in list(tx.memory.ready):
+        lane = tx.catalog.lanes[lane_id]
+        if lane.origin == "pinned":
+            tx.memory.ready.discard(lane_id)
+            continue
+        for loaded in _able_to_run(tx, capacity.tasklets, lane):
+            is_awaited = loaded.key in capacity.slots.awaited
+            if capacity.is_stopping and not is_awaited:
+                continue
+            if lane.origin == "actor":
+                for_actors[lane_id] = loaded
+            elif (pool := loaded.pool(lane.origin)) in capacity.slots.free and (
+                (accepts := capacity.accepting.get(loaded.plugin)) == "all"
+                or (accepts and is_awaited)
+                or (accepts == "scheduled" and lane.origin in SCHEDULED_ORIGINS)
+            ):
+                by_pool[pool].append((lane_id, loaded))
+    return by_pool, for_actors
+
+
+def _able_to_run(tx: Transaction, tasklets: LoadedTasklets, lane: Lane) -> list[LoadedTasklet]:
+    if not lane.queue:
+        return [loaded] if (loaded := tasklets.by_key.get((lane.profile, lane.tasklet))) else []
+    if tx.catalog.queues.get(lane.queue, True):  # The queue is suspended or deleted.
+        return []
+    readers = [
+        each for each in tasklets.readers(lane.queue, lane.topic) if not tx.catalog.is_suspended(each.key)
+    ]
+    shuffle(readers)
+    return readers
+
+
+class _ReadyJobs:
+    """The ready jobs of several lanes, in the order in which they should start, read a few at a time."""
+
+    def __init__(self, tx: Transaction, lanes: Collection[int], per_lane: int) -> None:
+        self._tx = tx
+        self._rows = claims.peek(tx, lanes, per_lane)
+        #: For each lane that may have more than has been read: how many were last asked for.
+        self._asked = {lane: per_lane for lane, rows in self._rows.items() if len(rows) == per_lane}
+        self._heads = [rows[0] for rows in self._rows.values()]
+        heapify(self._heads)
+        self.taken: dict[int, list[ClaimedRun]] = defaultdict(list)
+
+    def pop_first(self) -> ClaimedRun | None:
+        """The most urgent job. Its lane is left out from now on, unless `take` follows."""
+        return heappop(self._heads) if self._heads else None
+
+    def take(self, first: ClaimedRun, most: int, room_beyond: int) -> list[ClaimedRun]:
+        """`first`, and those of its lane that can go with it, as far as they go before other lanes' jobs.
+
+        `most` fit in this assignment, and `room_beyond` more in the slots that are still free.
+        """
+        lane, heads = first.lane, self._heads
+        rows = self._rows[lane]
+        ahead = bisect_left(rows, heads[0]) if heads else len(rows)
+        runs = list(takewhile(attrgetter("arguments"), rows[: min(ahead, most)])) or [first]
+        self.taken[lane] += runs
+        del rows[: len(runs)]
+        if not rows and lane in self._asked and (room := most - len(runs) + room_beyond):
+            asked = self._asked[lane] = min(self._asked[lane] * 4, room + 1)
+            rows += claims.peek_on(self._tx, lane, asked, len(self.taken[lane]))
+            if len(rows) < asked:
+                del self._asked[lane]
+        if rows:
+            heappush(heads, rows[0])
+        elif lane in self._asked:
+            heads.clear()  # The rest of this lane is unread, and may go before the other lanes' jobs.
+        else:
+            self._tx.memory.ready.discard(lane)
+        return runs
+
+
+class _Claimer:
+    def __init__(self, tx: Transaction, capacity: Capacity) -> None:
+        self._tx, self._capacity = tx, capacity
+        self.limits = Limits(tx, capacity.slots.crowded)
+        self.assignments: list[Assignment] = []
+
+    def fill(self, pool: PoolKey, free: int, candidates: list[Candidate]) -> int:
+        """Returns how many slots are left. Where several tasklets read one lane, each gets its turn."""
+        while candidates and free:
+            by_lane: dict[int, LoadedTasklet] = {}
+            allowed: dict[LoadedTasklet, int] = {}
+            later = []
+            for lane, loaded in candidates:
+                if lane in by_lane:
+                    later.append((lane, loaded))
+                elif allowance := self.limits.allowance(loaded, lane):
+                    by_lane[lane], allowed[loaded] = loaded, allowance
+            if by_lane:
+                free = self._fill_from(pool, free, by_lane, allowed)
+            candidates = later
+        return free
+
+    def _fill_from(
+        self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet], allowed: dict[LoadedTasklet, int]
+    ) -> int:
+        tx = self._tx
+        sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in allowed}
+        most = max(min(allowed[loaded], free * size) for loaded, size in sizes.items())
+        ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane), 2))
+        #: For each plugin: the assignment that its short jobs join, and which part of that is still empty.
+        open_batches: dict[PluginKey, tuple[Assignment, float]] = {}
+        while first := ready.pop_first():
+            loaded = by_lane[first.lane]
+            if not allowed[loaded]:
+                continue
+            size = sizes[loaded] if first.arguments else 1
+            assignment, room = open_batches.get(loaded.plugin, (None, 0.0))
+            if size == 1 or assignment is None or not _fitting(room, size):
+                if not free:
+                    break
+                assignment, room, free = Assignment(loaded.plugin, pool, tx.owner), 1.0, free - 1
+                self.assignments.append(assignment)
+            runs = ready.take(first, min(allowed[loaded], _fitting(room, size)), free * sizes[loaded])
+            if not first.arguments:
+                runs[0], assignment.is_suspect = claims.in_full(tx, first.job)
+            assignment.add(loaded, runs, from_queue=bool(tx.catalog.lanes[first.lane].queue))
+            allowed[loaded] -= len(runs)
+            if size > 1:
+                open_batches[loaded.plugin] = assignment, room - len(runs) / size
+        self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])
+        return free
+
+    def serve_actors(self, by_lane: dict[int, LoadedTasklet]) -> None:
+        tx = self._tx
+        ready = actors.ready_jobs(tx, list(by_lane))
+        tx.memory.ready -= by_lane.keys() - {lane for _, lane, *_ in ready}
+        for job, lane, actor, life, node in ready:
+            if node in (None, tx.owner) and self.limits.allowance(loaded := by_lane[lane], lane):
+                assignment = Assignment(loaded.plugin, None, tx.owner, actor=actor, actor_life=life)
+                assignment.add(loaded, [claims.in_full(tx, job)[0]])
+                self.assignments.append(assignment)
+                actors.set_owner(tx, actor, tx.owner)
+                self._claim([(loaded, assignment.runs)])
+
+    def _claim(self, taken: list[tuple[LoadedTasklet, list[ClaimedRun]]]) -> None:
+        """Each list is of one lane. Lanes with the same policy share a statement."""
+        tx, node = self._tx, self._capacity.node
+        by_policy: dict[Policy, list[ClaimedRun]] = defaultdict(list)
+        for loaded, runs in taken:
+            if (lane := tx.catalog.lanes[lane_id := runs[0].lane]).queue:
+                lane_id = tx.lane(Lane(*loaded.key, "queue", lane.queue, lane.topic))
+                claims.take(tx, runs, tx.owner, node, loaded.policy, into=lane_id)
+            else:
+                by_policy[loaded.policy] += runs
+            self.limits.count_claimed(loaded, lane_id, len(runs))
+        for policy, runs in by_policy.items():
+            claims.take(tx, runs, tx.owner, node, policy)
+
+
+def _fitting(room: float, size: int) -> int:
+    """How many jobs fit in that part of an assignment, if `size` fill it. The margin absorbs rounding."""
+    return int(room * size + 0.01)

@@ -1,0 +1,74 @@
+"""When a run is overdue, and the steps by which it is then stopped.
+
+Times are on the monotonic clock, which stands still while the machine sleeps.
+"""
+
+from math import inf
+from typing import Literal, NamedTuple
+
+from ..model.jobs import Outcome
+from ..model.tasklets import Tasklet
+from ..model.text import format_duration
+
+DEFAULT_GRACE = 5.0
+#: A host that has not answered a stop by then is taken to be stuck with the GIL held.
+ANSWER_WITHIN = 2.0
+#: What a run gets, after the forced raise, for its `finally` blocks.
+UNWIND_WITHIN = 1.0
+#: Progress reaches the container a little late.
+_BEAT_DELAY = 0.2
+
+
+class Deadline(NamedTuple):
+    at: float
+    action: Literal["stop", "warn", "flag"]
+    reason: str
+
+
+def deadline(tasklet: Tasklet, since: float, beat: float | None, suspect_after: float) -> Deadline:
+    """`since` is the run's start and `beat` its last progress. `suspect_after` is the default limit."""
+    quiet_since = max(since, beat or since) + _BEAT_DELAY
+    if (limit := tasklet.hung_after) is None:
+        reason = f"possibly hung: no progress for {format_duration(suspect_after)}"
+        return Deadline(inf if tasklet.service else quiet_since + suspect_after, "flag", reason)
+    start, words = (
+        (quiet_since, "no progress for") if limit.without_progress else (since, "still running after")
+    )
+    action: Literal["stop", "warn"] = "warn" if limit.warn_only else "stop"
+    return Deadline(start + limit.after, action, f"{words} {format_duration(limit.after)}")
+
+
+class StopOrder:
+    """A run has been told to stop. If that is forced, each step that fails leads to a harder one."""
+
+    def __init__(self, outcome: Outcome, reason: str) -> None:
+        self.outcome, self.reason = outcome, reason
+        self.is_forced = False
+        #: Where the run was, as its host reported.
+        self.stack: str | None = None
+        #: The run is a coroutine that keeps every other one of its host from moving.
+        self.blocks_loop = False
+        #: The run has survived the raise, and ends only with its host.
+        self.is_abandoned = False
+        self._answer_by = self._raise_at = self._abandon_at = inf
+
+    def force(self, now: float, grace: float, needs_answer: bool) -> None:
+        self.is_forced, self._raise_at = True, now + grace
+        self._answer_by = now + ANSWER_WITHIN if needs_answer else inf
+
+    def answered(self, stack: str | None, blocks_loop: bool) -> None:
+        self._answer_by, self.stack, self.blocks_loop = inf, stack or self.stack, blocks_loop
+
+    def next_step(self, now: float) -> Literal["raise", "abandon", "kill host"] | None:
+        """The step that is due, if any. Each is given once."""
+        if now > self._answer_by:
+            self._answer_by = inf
+            return "kill host"
+        if now >= self._raise_at:
+            self._raise_at, self._abandon_at = inf, now + UNWIND_WITHIN
+            self._answer_by = min(self._answer_by, now + ANSWER_WITHIN)
+            return "raise"
+        if now >= self._abandon_at and self._answer_by == inf:
+            self._abandon_at, self.is_abandoned = inf, True
+            return "abandon"
+        return None

@@ -1,0 +1,190 @@
+"""A round: the one transaction in which a node records what has happened, and claims what it can start.
+
+It reads nothing but the store and a snapshot, so it can run on the writer's thread, and run again.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from ..model.jobs import JobView
+from ..store import endings, job_control, logs, owners, receipts, views
+from ..store.database import StoreError
+from ..store.transaction import Transaction
+from ..store.writer import Writer
+from .claiming import Capacity, Claims, claim_ready_jobs
+from .reports import Reports
+from .switches import Switches
+
+
+class Write(Struct):
+    """A change that a command or the container asks for. The round fills in `result` or `error`."""
+
+    work: Callable[[Transaction], Any]
+    must_sync: bool = False
+    #: The request whose receipt the work looks for.
+    request: receipts.Request | None = None
+    result: Any = None
+    error: Exception | None = None
+
+
+class NodeProcess(Struct, frozen=True):
+    name: str
+    #: Tells this process from one of the same name on another machine.
+    started_at: float
+    #: How long the node may stay silent.
+    lease: float
+    #: The name and start of the process that last ran in this home, and so is dead.
+    former: tuple[str, float] | None = None
+
+
+class Snapshot(Struct):
+    """All that a round knows of its node."""
+
+    node: NodeProcess
+    #: The node's present life as an owner of claims, or zero where the round must begin one.
+    owner: int
+    reports: Reports
+    log_limit: int
+    #: None where the node may start nothing.
+    capacity: Capacity | None = None
+    #: Whether another node, or a round that failed, may have written since the last round.
+    is_stale: bool = False
+    #: Given only after the store was in trouble: the jobs that the node knows it holds. A commit whose
+    #: answer was lost may have claimed others, which never reached a host.
+    held: Collection[int] | None = None
+    renews_lease: bool = False
+    #: Jobs whose end a client waits for, and those of them that may have finished in an earlier round.
+    watched: set[int] = set()
+    unchecked: set[int] = set()
+
+
+class Effects(Struct):
+    """What the node must do once the round is committed."""
+
+    owner: int
+    claims: Claims
+    #: This node's runs that must stop, and whether by force.
+    cancels: dict[int, bool]
+    #: Jobs and batches that finished, and jobs whose log, progress or state changed.
+    finished: list[int]
+    moved: list[int]
+    #: The watched jobs that are finished or gone, and a call that gives the finished ones.
+    done: set[int]
+    outcomes: Callable[[], list[JobView]]
+    #: The queues that have a ready job. None where the round has changed nothing.
+    ready_queues: set[str] | None
+    switches: Switches
+    #: The store's time at which the next delay ends.
+    next_wake: float
+    #: The store's clock, less this machine's.
+    skew: float
+    has_new_measures: bool
+    is_synced: bool
+    #: After trouble: why larger writes will still fail, although this one got through.
+    shortage: str | None
+
+
+def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> Effects:
+    tx.owner = snapshot.owner or _begin_life(tx, snapshot.node)
+    _record(tx, snapshot.reports, snapshot.log_limit)
+    if snapshot.held is not None:
+        endings.give_back(tx, tx.owner, spare=snapshot.held)
+
+    _apply(tx, writes)
+
+    capacity = snapshot.capacity
+    claims = claim_ready_jobs(tx, capacity) if capacity and tx.memory.ready else Claims()
+    cancels = job_control.cancel_requests(tx, tx.owner) if tx.cancel_requested or snapshot.is_stale else {}
+    if snapshot.renews_lease:
+        owners.renew_node(tx.db, tx.owner)
+
+    # Reading finished jobs here spares each of their waiters a read of its own.
+    done = snapshot.watched.intersection(tx.finished) if snapshot.watched else set()
+    if snapshot.unchecked:
+        done |= snapshot.unchecked - views.unfinished(tx.db, snapshot.unchecked)
+    has_news = tx.newsworthy or snapshot.is_stale
+    return Effects(
+        owner=tx.owner,
+        claims=claims,
+        cancels=cancels,
+        finished=tx.finished,
+        moved=tx.moved,
+        done=done,
+        outcomes=views.outcomes_by_commit(tx.db, done) if done else list,
+        ready_queues={tx.catalog.lanes[lane].queue for lane in tx.memory.ready} if has_news else None,
+        switches=Switches(tx.catalog.epoch, tx.catalog.queues, tx.catalog.controls),
+        next_wake=tx.memory.next_wake,
+        skew=tx.skew,
+        has_new_measures=bool(tx.runs),
+        is_synced=tx.sync or tx.db.shared,
+        shortage=None if snapshot.held is None else tx.db.shortage(),
+    )
+
+
+def commit_round(
+    writer: Writer,
+    snapshot: Snapshot,
+    writes: list[Any],
+    take_latecomers: Callable[[], Sequence[Write]] = list,
+) -> Effects:
+    """`take_latecomers` gives the requests that came while other nodes held the store. They join `writes`."""
+
+    def work(tx: Transaction) -> Effects:
+        if tx.has_company and (late := take_latecomers()):
+            writes.extend(late)
+            receipts.look_up(tx, _requests_of(late))
+        return run_round(tx, snapshot, writes)
+
+    writer.owner = snapshot.owner
+    writer.memory.stale |= snapshot.is_stale
+    try:
+        return writer.transact(work, _requests_of(writes))
+    except _Refused:
+        return writer.transact(work, _requests_of(writes))
+
+
+class _Refused(Exception):
+    """A write raised, and may have left changes behind. The round is rolled back and run again."""
+
+
+def _apply(tx: Transaction, writes: Sequence[Write]) -> None:
+    """Savepoints are slow, so only a round that has already met a refusal uses them."""
+    is_careful = any(write.error for write in writes)
+    for write in writes:
+        if write.error:
+            continue
+        try:
+            write.result = tx.undoing_on_error(write.work) if is_careful else write.work(tx)
+        except StoreError:
+            raise
+        except Exception as error:
+            write.error = error
+            if not is_careful:
+                raise _Refused from None
+        else:
+            tx.sync |= write.must_sync
+
+
+def _record(tx: Transaction, reports: Reports, log_limit: int) -> None:
+    if reports.logs:
+        logs.append(tx, tx.owner, reports.logs, log_limit)
+    for words in reports.last_words:
+        logs.add_note(tx, tx.owner, words.job, words.claim, words.text, log_limit)
+    if reports.beats:
+        logs.set_progress(tx, tx.owner, list(reports.beats.values()))
+    if reports.endings:
+        endings.finish_if_claimed(tx, tx.owner, reports.endings)
+
+
+def _begin_life(tx: Transaction, node: NodeProcess) -> int:
+    """Release the claims of this home's earlier lives, and become an owner of claims."""
+    for owner, *process in owners.processes(tx.db):
+        if not tx.db.shared or tuple(process) in (node.former, (node.name, node.started_at)):
+            owners.release(tx, owner, "its container was killed")
+    return owners.add(tx, "node", node.name, node.lease, node.started_at)
+
+
+def _requests_of(writes: Sequence[Write]) -> set[receipts.Request]:
+    return {write.request for write in writes if write.request}

@@ -1,0 +1,237 @@
+"""The one owner of this node's runs, its pools' slots, and its runs' waits for other jobs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+
+from msgspec import Struct
+
+from ..model.jobs import Ending, Error, Outcome
+from ..model.messages import Beat, LogChunk
+from ..store.catalog import TaskletKey
+from .assignments import Assignment, Run
+from .claiming import Slots
+from .reports import LastWords, Reports
+from .run_times import RunTimes
+from .tasklets import PoolKey
+from .waits import Wait, WaitGraph
+
+#: A tasklet with this many waiting runs starts no more, so that free slots go to what they wait for.
+CROWD = 100
+#: While nothing at all is working, a crowded tasklet may still start a job this often. What a wait needs
+#: is known only so far, and the rest could be among that tasklet's jobs.
+TRICKLE_EVERY = 1.0
+
+
+class Pool(Struct):
+    size: int
+    busy: int = 0
+
+
+class Runs:
+    """An assignment takes its slot in `accept`, and gives it up in `release` or while its run waits.
+
+    Other parts read these fields, and change them only through the methods.
+    """
+
+    def __init__(self, times: RunTimes) -> None:
+        self.times = times
+        self.pools: dict[PoolKey, Pool] = {}
+        self.waits: set[Wait] = set()
+        #: By host, then by job. After a lost lease, a job can be in a dying host and a new one at once.
+        self._by_host: dict[int, dict[int, Run]] = {}
+        #: By host, then by id. Those whose host is still starting are under zero.
+        self._assignments: dict[int, dict[int, Assignment]] = {0: {}}
+        #: Waits that are over, oldest first, and what to call once their run has a slot again.
+        self._resuming: dict[Wait, Callable[[], object]] = {}
+        self._reports = Reports()
+        self._ids = count(1)
+        self._trickled_at = 0.0
+
+    # Looking
+
+    def __iter__(self) -> Iterator[Run]:
+        return (run for runs in self._by_host.values() for run in runs.values())
+
+    def find(self, job: int | None) -> Run | None:
+        return next((runs[job] for runs in reversed(self._by_host.values()) if job in runs), None)
+
+    def assignments_in(self, host: int) -> Mapping[int, Assignment]:
+        return self._assignments.get(host, {})
+
+    def held_jobs(self) -> set[int]:
+        """Every job that this node knows it has claimed."""
+        without_host = {run.job for assignment in self._assignments[0].values() for run in assignment.runs}
+        return without_host.union(*self._by_host.values())
+
+    def wait_graph(self) -> WaitGraph:
+        endless = [wait for wait in self.waits if not wait.has_timeout]
+        return WaitGraph(endless, {wait.run.job: wait.run.loaded.key for wait in endless})
+
+    # Hosts and pools
+
+    def add_host(self, host: int) -> Mapping[int, Run]:
+        """Returns a live view of the host's runs, by job."""
+        self._assignments[host] = {}
+        return self._by_host.setdefault(host, {})
+
+    def remove_host(self, host: int, last_words: list[LastWords]) -> None:
+        """Call `end` for its runs first."""
+        self._reports.last_words += last_words
+        for assignment in self._assignments.pop(host).values():
+            self.release_slot(assignment)
+        del self._by_host[host]
+
+    def resize(self, pool: PoolKey, size: int) -> None:
+        self.pools.setdefault(pool, Pool(size)).size = size
+
+    # The life of an assignment
+
+    def accept(self, assignment: Assignment) -> None:
+        assignment.id = next(self._ids)
+        self._assignments[0][assignment.id] = assignment
+        self._count_slot(assignment, +1)
+
+    def place(self, assignment: Assignment, host: int) -> None:
+        assignment.host, lanes = host, assignment.lanes
+        self._assignments[host][assignment.id] = self._assignments[0].pop(assignment.id)
+        self._by_host[host].update(
+            {run.job: Run(run, lanes[run.lane][0], assignment) for run in assignment.runs}
+        )
+
+    def give_back(self, assignment: Assignment, delay: float = 0) -> None:
+        """No host could take it. Its jobs are ready again after `delay`."""
+        self.release(0, assignment.id)
+        self._reports.endings += [
+            Ending(run.job, run.claim, Outcome.UNSTARTED, delay=delay) for run in assignment.runs
+        ]
+
+    def note_output(self, host: int, logs: list[LogChunk], beats: list[Beat]) -> None:
+        for beat in beats:
+            if run := self._by_host[host].get(beat.job):
+                run.beat, run.flag = beat, run.flag and ""
+        self._reports.add_output(logs, beats)
+
+    def end(self, host: int, endings: list[Ending]) -> list[tuple[Run, Error]]:
+        """Returns the runs that ended with an error."""
+        runs, measure, failed = self._by_host[host], self.times.measure, []
+        for ending in endings:
+            run = runs.pop(ending.job)
+            if ending.started and ending.finished:
+                measure(run.loaded.key, ending.finished - ending.started)
+            elif ending.outcome is Outcome.UNSTARTED:
+                self.times.stop_presuming(run.loaded.key)
+            if ending.error:
+                failed.append((run, ending.error))
+            if run.assignment.on_end:
+                run.assignment.on_end(ending)
+        self._reports.endings += endings
+        return failed
+
+    def release(self, host: int, assignment: int) -> None:
+        """The host has done all of the assignment."""
+        if done := self._assignments[host].pop(assignment, None):
+            self.release_slot(done)
+
+    def release_slot(self, assignment: Assignment) -> None:
+        if not assignment.waits:
+            self._count_slot(assignment, -1)
+        assignment.pool = None
+
+    def _count_slot(self, assignment: Assignment, change: int) -> None:
+        if assignment.pool:
+            self.pools[assignment.pool].busy += change
+
+    def to_cancel(self, jobs: Mapping[int, object]) -> list[Run]:
+        """The runs of those jobs. One that has no host yet is marked, and never gets one."""
+        for assignment in self._assignments[0].values():
+            assignment.is_cancelled |= any(run.job in jobs for run in assignment.runs)
+        return [runs[job] for runs in self._by_host.values() for job in jobs.keys() & runs.keys()]
+
+    # Waits
+
+    def begin_wait(self, wait: Wait) -> None:
+        """Raises `InvalidInput` for a wait that could never end."""
+        if wait.obstacles.caller:
+            self.wait_graph().refuse_if_endless(wait)
+        assignment = wait.run.assignment
+        if not assignment.waits:
+            self._count_slot(assignment, -1)
+        assignment.waits += 1
+        self.waits.add(wait)
+
+    def ask_for_slot(self, wait: Wait, on_slot: Callable[[], object]) -> None:
+        """The wait is over. `free_slots` ends it once the pool has room, ahead of any new job."""
+        self._resuming[wait] = on_slot
+
+    def end_wait(self, wait: Wait) -> None:
+        """The run goes on now, whether or not its pool has room."""
+        self._resuming.pop(wait, None)
+        if wait in self.waits:
+            self.waits.remove(wait)
+            wait.run.assignment.waits -= 1
+            if not wait.run.assignment.waits:
+                self._count_slot(wait.run.assignment, +1)
+
+    def interrupt_waits(self, run: Run) -> None:
+        for wait in [wait for wait in self.waits if wait.run is run] if run.assignment.waits else ():
+            wait.interrupt()
+
+    # For a round
+
+    def take_reports(self) -> Reports:
+        reports, self._reports = self._reports, Reports()
+        return reports
+
+    def put_back(self, reports: Reports) -> None:
+        """The round that took them has failed."""
+        reports.absorb(self._reports)
+        self._reports = reports
+
+    def free_slots(self, now: float) -> Slots:
+        """What the next round may fill. Runs resume only here, so no slot is given out twice."""
+        if not self.waits:
+            return Slots(self._free())
+        for wait, on_slot in list(self._resuming.items()):
+            assignment = wait.run.assignment
+            pool = assignment.pool and self.pools[assignment.pool]
+            if not pool or pool.busy < pool.size or assignment.waits > 1:
+                self.end_wait(wait)
+                on_slot()
+        unmet = [wait for wait in self.waits if wait not in self._resuming]
+        awaited = {key for wait in unmet for key in wait.may_need}
+        return Slots(self._free(), awaited, self._lent_slots(unmet), self._crowded(now))
+
+    def _free(self) -> dict[PoolKey, int]:
+        return {key: pool.size - pool.busy for key, pool in self.pools.items() if pool.size > pool.busy}
+
+    def _lent_slots(self, waits: list[Wait]) -> dict[TaskletKey, int]:
+        """A waiting run lends its slot to the tasklets that it needs, unless they already hold one."""
+        lent = Counter(key for wait in waits for key in wait.needs)
+        for assignments in self._assignments.values() if lent else ():
+            for assignment in assignments.values():
+                if assignment.pool and not assignment.waits:
+                    lent.subtract({loaded.key for loaded, _ in assignment.lanes.values()})
+        return +lent
+
+    def _crowded(self, now: float) -> dict[TaskletKey, int]:
+        """How many jobs each tasklet with a crowd of waiting runs may start."""
+        if len(self.waits) < CROWD:
+            return {}
+        needs: dict[TaskletKey, set[TaskletKey]] = {}
+        for wait in self.waits:
+            needs.setdefault(wait.run.loaded.key, set()).update(wait.needs)
+        waiting = Counter(run.loaded.key for run in {wait.run for wait in self.waits})
+        is_idle = not any(pool.busy for pool in self.pools.values())
+        trickles = is_idle and now - self._trickled_at >= TRICKLE_EVERY
+        if trickles or not is_idle:
+            self._trickled_at = now
+        return {key: int(trickles) for key, n in waiting.items() if n >= CROWD and not _recurses(key, needs)}
+
+
+def _recurses(key: TaskletKey, needs: Mapping[TaskletKey, set[TaskletKey]]) -> bool:
+    """Whether the tasklet's waiting runs need, directly or not, more runs of the same tasklet."""
+    reached = set(needs[key])
+    while more := {further for each in reached for further in needs.get(each, ())} - reached:
+        reached |= more
+    return key in reached

@@ -1,0 +1,20 @@
+"""What operators have set, as the latest round saw it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from ..store.catalog import Control, TaskletKey
+
+
+class Switches(Struct, frozen=True):
+    """The writer replaces these mappings and never changes them, so the event loop may read them."""
+
+    #: Rises whenever the store's catalog changes.
+    epoch: int = -1
+    #: Every queue, and whether it is suspended.
+    queues: Mapping[str, bool] = {}
+    controls: Mapping[TaskletKey, Control] = {}
+
+    def is_suspended(self, key: TaskletKey) -> bool:
+        return key in self.controls and self.controls[key].suspended

@@ -1,0 +1,63 @@
+"""The tasklets that this node has loaded. Nothing here changes once it is made, so any thread may read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from ..model.arguments import Binder
+from ..model.jobs import JobView
+from ..model.policy import Policy
+from ..model.tasklets import Tasklet
+from ..store.catalog import TaskletKey
+
+#: A profile's name, and the name of one of its plugins.
+PluginKey = tuple[str, str]
+#: A profile's name, and the name of one of its pools.
+PoolKey = tuple[str, str]
+SCHEDULED_ORIGINS = ("schedule", "overlap")
+
+
+class LoadedTasklet:
+    """A tasklet of one profile, with the operator's overrides applied."""
+
+    def __init__(self, profile: str, tasklet: Tasklet) -> None:
+        self.profile, self.tasklet = profile, tasklet
+        self.key: TaskletKey = profile, tasklet.name
+        self.plugin: PluginKey = profile, tasklet.plugin
+        self.policy = Policy(tasklet.retries, tasklet.backoff, tasklet.at_most_once)
+
+    @cached_property
+    def binder(self) -> Binder:
+        return Binder(self.tasklet)
+
+    def pool(self, origin: str) -> PoolKey:
+        """The pool in which its jobs of that origin run."""
+        return self.profile, self.tasklet.pool or (
+            "scheduled" if origin in SCHEDULED_ORIGINS else "on_demand"
+        )
+
+
+class LoadedTasklets:
+    """Every loaded tasklet, by its name and by the queues that it reads."""
+
+    def __init__(self, tasklets: Iterable[LoadedTasklet] = ()) -> None:
+        self.by_key = {loaded.key: loaded for loaded in tasklets}
+        #: Each queue's readers, with the one topic that each takes, or None for all.
+        self.by_queue: dict[str, list[tuple[LoadedTasklet, str | None]]] = {}
+        for loaded in self.by_key.values():
+            for binding in loaded.tasklet.queues:
+                self.by_queue.setdefault(binding.queue, []).append((loaded, binding.topic))
+
+    def replacing(self, old: Iterable[LoadedTasklet], new: Iterable[LoadedTasklet]) -> LoadedTasklets:
+        gone = set(old)
+        return LoadedTasklets([*(loaded for loaded in self.by_key.values() if loaded not in gone), *new])
+
+    def readers(self, queue: str, topic: str | None) -> list[LoadedTasklet]:
+        return [loaded for loaded, wanted in self.by_queue.get(queue, ()) if wanted in (None, topic)]
+
+    def able_to_run(self, job: JobView) -> list[LoadedTasklet]:
+        if job.queue:
+            return self.readers(job.queue, job.topic)
+        loaded = self.by_key.get((job.profile or "", job.tasklet or ""))
+        return [loaded] if loaded else []
