@@ -1,6 +1,7 @@
 """Imports go one way."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -22,17 +23,22 @@ ROWS = [
 DEPTH = {package: depth for depth, row in enumerate(ROWS) for package in row}
 
 
-def imported_packages(path):
+def imported_names(path):
+    """Also those that are imported inside a function, or only for type checkers."""
     package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text())):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
-        if isinstance(node, ast.ImportFrom):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package)
-            names = [f"{base}.{name}" for name in names]
-        for name in names:
-            top, _, rest = name.partition(".")
-            if top == ROOT.name and (inner := rest.partition(".")[0]) in DEPTH:
-                yield inner
+            yield from (name for alias in node.names for name in (base, f"{base}.{alias.name}"))
+
+
+def imported_packages(path):
+    for name in imported_names(path):
+        top, _, rest = name.partition(".")
+        if top == ROOT.name and (inner := rest.partition(".")[0]) in DEPTH:
+            yield inner
 
 
 def imports_of(package):
@@ -53,3 +59,23 @@ def test_a_package_imports_only_from_below(package):
 
 def test_built_ins_reach_the_container_only_through_the_client():
     assert {other for _, other in imports_of("builtin")} <= {"builtin", "client", "model"}
+
+
+@pytest.mark.parametrize("package", ["container", "core"])
+def test_no_files_of_the_daemon_import_each_other_in_a_circle(package):
+    files = {
+        ".".join(p.relative_to(ROOT.parent).with_suffix("").parts): p for p in (ROOT / package).rglob("*.py")
+    }
+    imports = {name: files.keys() & imported_names(path) for name, path in files.items()}
+    assert any(imports.values())
+    TopologicalSorter(imports).prepare()
+
+
+def test_the_core_only_decides():
+    used = {name.partition(".")[0] for path in (ROOT / "core").glob("*.py") for name in imported_names(path)}
+    assert "msgspec" in used and not used & {"asyncio", "threading", "socket", "subprocess", "time", "os"}
+
+
+def test_commands_do_not_import_the_node():
+    used = {name for path in (ROOT / "container/commands").glob("*.py") for name in imported_names(path)}
+    assert used and f"{ROOT.name}.container.node" not in used

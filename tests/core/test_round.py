@@ -1,0 +1,121 @@
+"""The round, called directly: a snapshot and some writes go in, and effects come out."""
+
+import pytest
+
+from tasklet_container import NotFound
+from tasklet_container.core.claiming import Capacity, Slots
+from tasklet_container.core.reports import Reports
+from tasklet_container.core.round import NodeProcess, Snapshot, Write, commit_round
+from tasklet_container.core.tasklets import LoadedTasklet, LoadedTasklets
+from tasklet_container.model.jobs import Ending, Outcome
+from tasklet_container.model.tasklets import Tasklet
+from tasklet_container.store import intake, job_control, listing, measures, schema
+from tasklet_container.store.blocking import Ties
+from tasklet_container.store.catalog import Lane
+from tasklet_container.store.database import open_database
+from tasklet_container.store.transaction import Transaction
+from tasklet_container.store.writer import Writer
+
+PLUGIN, POOL = ("default", "p"), ("default", "on_demand")
+A, B = ("default", "p.a"), ("default", "p.b")
+TASKLETS = LoadedTasklets(LoadedTasklet("default", Tasklet(name, "p")) for _, name in (A, B))
+
+
+class Node:
+    def __init__(self, address):
+        schema.prepare(db := open_database(address))
+        self.db, self.writer, self.owner = db, Writer(db, lambda: 1000.0, 10_000), 0
+
+    def round(self, *writes, free=0, slots=None, accepts="all", endings=(), estimates=None, **more):
+        slots = slots or Slots({POOL: free} if free else {})
+        capacity = Capacity("n", TASKLETS, slots, {PLUGIN: accepts}, estimates or {})
+        snapshot = Snapshot(NodeProcess("n", 1, 60), self.owner, Reports([*endings]), 1000, capacity, **more)
+        effects = commit_round(self.writer, snapshot, list(writes))
+        self.owner = effects.owner
+        return effects
+
+    def counts(self):
+        return listing.total(counts for _, _, counts in listing.tallies(self.db))
+
+
+@pytest.fixture
+def node(store_url, tmp_path):
+    node = Node(store_url or str(tmp_path / "store.db"))
+    yield node
+    node.db.close()
+
+
+def submit(key=A, n=1, origin="demand", **options):
+    jobs = [intake.NewJob(Lane(*key, origin), b"{}", **options)] * n
+    return Write(lambda tx: intake.add(tx, jobs, "test").ids)
+
+
+def runs_of(effects):
+    return [[run.job for run in assignment.runs] for assignment in effects.claims.assignments]
+
+
+def test_one_round_records_an_ending_adds_its_follower_and_claims_that(node):
+    first = node.round(added := submit(), free=1)
+    [job] = added.result
+    assert runs_of(first) == [[job]]
+    follower = submit(B, ties=Ties(after=(job,)))
+    second = node.round(
+        follower, free=1, endings=[Ending(job, 1, Outcome.SUCCEEDED, result=b"7")], watched={job}
+    )
+    assert runs_of(second) == [follower.result] and second.finished == [job]
+    assert [bytes(view.result) for view in second.outcomes()] == [b"7"]
+
+
+def test_no_more_is_claimed_than_there_are_slots_and_short_jobs_share_one(node):
+    assert runs_of(node.round(submit(n=9), free=2)) == [[1], [2]]
+    assert runs_of(node.round(free=2, estimates={A: 0.0013})) == [[3, 4, 5], [6, 7, 8]]
+    assert runs_of(node.round()) == []
+
+
+def test_a_lent_slot_goes_to_the_awaited_tasklet_before_older_jobs(node):
+    node.round(submit(A, 3), submit(B, 3))
+    assert runs_of(node.round(slots=Slots({POOL: 2}, {B}, {B: 1}))) == [[4], [1]]
+
+
+def test_a_plugin_that_is_making_way_takes_only_what_it_accepts(node):
+    node.round(submit(A), submit(A, origin="overlap"), submit(B))
+    free = {POOL: 5, ("default", "scheduled"): 5}
+    assert runs_of(node.round(slots=Slots(free, {B}), accepts="awaited")) == [[3]]
+    assert runs_of(node.round(slots=Slots(free), accepts="scheduled")) == [[2]]
+
+
+def test_a_cancel_comes_back_as_an_effect_and_an_unheard_claim_goes_back(node):
+    node.round(submit(n=2), free=2)
+    assert node.round(Write(lambda tx: job_control.cancel(tx, [1], "test", True))).cancels == {1: True}
+    assert runs_of(node.round(free=1, held={1})) == [[2]]
+
+
+def test_refused_writes_leave_nothing_and_cost_the_others_one_more_try(node):
+    tries = []
+
+    def counted(write):
+        return Write(lambda tx: (tries.append(1), write.work(tx))[1])
+
+    def half_done(tx):
+        submit(("default", "p.new")).work(tx)
+        raise NotFound("no")
+
+    good = [counted(submit(B, ties=Ties(("lock l",)))) for _ in range(100)]
+    bad = [
+        counted(submit(ties=Ties(("lock l",), (10**9,))) if n % 2 else Write(half_done)) for n in range(100)
+    ]
+    effects = node.round(*(write for pair in zip(good, bad, strict=True) for write in pair), free=5)
+    assert len(tries) <= 2 * 200
+    assert [write.result for write in good] == [[n] for n in range(1, 101)]
+    assert all(isinstance(write.error, NotFound) for write in bad)
+    assert runs_of(effects) == [[1]] and node.counts()["queued"] == 99
+    assert [lane.tasklet for _, lane, _ in listing.tallies(node.db)] == ["p.b"]
+
+
+def test_runs_are_counted_once_although_the_round_that_saves_them_meets_a_refusal(node):
+    node.round(submit(n=100), free=100)
+    ended = [Ending(job, 1, Outcome.SUCCEEDED) for job in range(1, 101)]
+    node.round(endings=ended[:60])
+    node.round(Write(Transaction.save_measures), submit(ties=Ties(after=(10**9,))), endings=ended[60:])
+    node.round(Write(Transaction.save_measures))
+    assert [each["outcomes"] for each in measures.by_tasklet(node.db)] == [{"succeeded": 100}]
