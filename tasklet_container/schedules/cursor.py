@@ -42,6 +42,13 @@ class Passed(NamedTuple):
     count: int  # type: ignore[assignment]  # Hides `tuple.count`, which is of no use here.
 
 
+class Absence(NamedTuple):
+    """A known cause, such as a broken plugin, for which a schedule has not been in force."""
+
+    cause: str
+    since: float
+
+
 class Step(NamedTuple):
     """Make one job for each of `slots`, in order, in the transaction that stores `cursor`."""
 
@@ -62,7 +69,21 @@ def next_slot(schedule: Schedule, cursor: Cursor) -> float | None:
     return schedule.timetable.next_after(cursor.last, cursor.anchor)
 
 
-def advance(schedule: Schedule, cursor: Cursor, now: float, busy: bool, suspended: bool) -> Step:
+def why_overdue(slot: float, absence: Absence | None) -> str:
+    """Why nobody dealt with a slot at its time."""
+    return (
+        absence.cause if absence and slot >= absence.since else "the container was stopped, asleep or behind"
+    )
+
+
+def advance(
+    schedule: Schedule,
+    cursor: Cursor,
+    now: float,
+    busy: bool,
+    suspended: bool,
+    absence: Absence | None = None,
+) -> Step:
     """Deal with every slot up to `now`. `busy` says that the schedule's previous job is unfinished."""
     first = next_slot(schedule, cursor)
     if first is None or first > now:
@@ -76,13 +97,13 @@ def advance(schedule: Schedule, cursor: Cursor, now: float, busy: bool, suspende
     if suspended:
         passed.append(_passed(schedule, anchor, "skipped", "the tasklet was suspended", first, newest))
     elif spec.missed == "skip" and now - newest > MERELY_LATE:
-        passed.append(_missed(schedule, anchor, first, newest))
+        passed += _missed(schedule, anchor, first, newest, absence)
     else:
         slots.append(newest)
         while slots[0] > first:
             earlier = _latest(schedule, anchor, first, nextafter(slots[0], -inf))
             if spec.missed != "all" or len(slots) == MOST_CAUGHT_UP:
-                passed.append(_missed(schedule, anchor, first, earlier))
+                passed += _missed(schedule, anchor, first, earlier, absence)
                 break
             slots.insert(0, earlier)
         if busy and spec.overlap == "skip" and spec.missed != "all":
@@ -117,9 +138,19 @@ def resume_cursor(schedule: Schedule, cursor: Cursor, now: float) -> Cursor:
     return cursor
 
 
-def _missed(schedule: Schedule, anchor: float, first: float, last: float) -> Passed:
-    reason = f"the container was stopped, asleep or behind, and {_CATCHES_UP[schedule.spec.missed]}"
-    return _passed(schedule, anchor, "missed", reason, first, last)
+def _missed(
+    schedule: Schedule, anchor: float, first: float, last: float, absence: Absence | None
+) -> list[Passed]:
+    """Two stretches where the absence began among the slots, as the earlier ones had another cause."""
+    stretches = [(first, last)]
+    if absence and first < absence.since <= last:
+        before = _latest(schedule, anchor, first, nextafter(absence.since, -inf))
+        stretches = [(first, before), (schedule.next_after(before, anchor) or last, last)]
+    policy = _CATCHES_UP[schedule.spec.missed]
+    return [
+        _passed(schedule, anchor, "missed", f"{why_overdue(start, absence)}, and {policy}", start, end)
+        for start, end in stretches
+    ]
 
 
 def _passed(

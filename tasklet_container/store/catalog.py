@@ -22,6 +22,10 @@ class Lane(NamedTuple):
     queue: str = ""
     topic: str = ""
 
+    @property
+    def is_scheduled(self) -> bool:
+        return self.origin in ("schedule", "overlap")
+
 
 class Control(NamedTuple):
     suspended: bool = False

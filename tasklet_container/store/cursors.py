@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..model.jobs import iso
+from ..schedules.cursor import Absence
 from .database import Database, Row
 from .schema import SUCCEEDED
 from .transaction import Transaction
@@ -45,6 +46,27 @@ def keep_only(
     return found
 
 
+def note_absence(tx: Transaction, profile: str, plugin: str | None, cause: str) -> None:
+    """Why the schedules of a plugin, or of a whole profile, are not in force. It holds until `move`."""
+    prefix = f"{plugin}." if plugin else ""
+    tx.db.run(
+        "UPDATE cursors SET absence = ?, absent_since = coalesce(absent_since, ?) WHERE profile = ?"
+        " AND substr(tasklet, 1, CAST(? AS INTEGER)) = ?",
+        cause, tx.now, profile, len(prefix), prefix,
+    )  # fmt: skip
+
+
+def absences(db: Database, ids: Collection[int]) -> dict[int, Absence]:
+    sql = "SELECT id, absence, absent_since FROM cursors WHERE id IN [?] AND absence IS NOT NULL"
+    return {which: Absence(*rest) for which, *rest in db.run(sql, db.ids(ids))} if ids else {}
+
+
+def of_tasklet(db: Database, profile: str, tasklet: str) -> dict[str, tuple[int, Position]]:
+    """The id and position of each of its cursors, by the schedule's key."""
+    sql = "SELECT schedule, id, anchor, latest, fired FROM cursors WHERE profile = ? AND tasklet = ?"
+    return {row[0]: (row[1], row[2:]) for row in db.run(sql, profile, tasklet)}
+
+
 def read(tx: Transaction, ids: Collection[int]) -> list[Row]:
     """id, anchor, latest, fired, and whether the schedule's previous job is unfinished."""
     return tx.db.run(
@@ -59,8 +81,8 @@ def move(tx: Transaction, rows: Sequence[tuple[int, float, float, int, int | Non
     tx.db.each(
         "which INT, a REAL, l REAL, f INT, job INT",
         rows,
-        "UPDATE cursors SET anchor = r.a, latest = r.l, fired = r.f, last_job = coalesce(r.job, last_job)"
-        " FROM r WHERE id = r.which",
+        "UPDATE cursors SET anchor = r.a, latest = r.l, fired = r.f, last_job = coalesce(r.job, last_job),"
+        " absence = NULL, absent_since = NULL FROM r WHERE id = r.which",
     )
 
 

@@ -11,7 +11,7 @@ from msgspec import json, structs
 
 from ..model.jobs import Ending, Error, Outcome, Report
 from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
-from . import blocking, causes, events
+from . import blocking, causes, events, slots
 from .catalog import Lane
 from .claims import NO_POLICY
 from .database import Row
@@ -137,6 +137,7 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> None:
     """Count the runs, emit their events, and release what waited for them."""
     tied: list[Finished] = []
     batches: set[int] = set()
+    scheduled: list[tuple[int, int]] = []
     loud: dict[str, list[int]] = {"job.hung": [], "job.succeeded": [], "job.failed": []}
     for outcome, state, quiet, rows in groups:
         _, lane, batch, _ = _kind_of(rows[0])
@@ -150,10 +151,13 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> None:
         if state != RUNNING:
             tx.move(lane, batch, RUNNING, state, len(jobs))
             tx.finished += jobs
+            if tx.catalog.lanes[lane].is_scheduled:
+                scheduled += zip(jobs, repeat(lane))
             if any(awaited) or any(ties):
                 tied += map(Finished, jobs, repeat(state), awaited, ties)
             if batch:
                 batches.add(batch)
+    slots.record_endings(tx, scheduled)
     for event in loud if tx.catalog.listeners else ():
         events.emit_about_jobs(tx, event, loud[event])
     if tied or batches:
@@ -247,6 +251,7 @@ def cancel_queued(tx: Transaction, reasons: dict[int, str]) -> None:
         for (lane, batch), n in Counter(row[1:3] for row in rows).items():
             tx.move(lane, batch, READY, CANCELLED, n)
         tx.finished += [row[0] for row in rows]
+        slots.record_endings(tx, [row[:2] for row in rows])
         tx.newsworthy = True
         tied = [
             Finished(job, CANCELLED, awaited, ties) for job, _, _, awaited, ties in rows if awaited or ties

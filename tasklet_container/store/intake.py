@@ -135,7 +135,8 @@ def add_batch(
     batch = tx.last_id = tx.last_id + 1
     added = add(tx, jobs, asked_by, quiet, batch)
     tx.db.run(
-        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, NULL)",
+        "INSERT INTO batches (id, last_job, profile, tasklet, submitted_at, borrowed)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
         batch, tx.last_id, lane.profile, lane.tasklet, tx.now, json.encode(added.borrowed),
     )  # fmt: skip
     tx.pin_last_id()

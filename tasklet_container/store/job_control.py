@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from . import blocking, causes, endings, keys, views
+from ..model.jobs import STATES
+from . import blocking, causes, endings, keys, slots, views
 from .keys import Holder, Key
 from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
-from .transaction import Transaction
+from .transaction import TALLY, Transaction
 
 _QUIET_UNTIL_RETRIED = 2
 
@@ -113,6 +114,7 @@ def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers
     returning = [job for job in candidates if job.id not in bars]
     again = [job.id for job in returning]
     endings.archive_runs(tx, again)
+    slots.record_endings(tx, [(job.id, job.lane) for job in returning], count=-1)
     homes = {lane: endings.waiting_lane(tx, lane) for lane in {job.lane for job in returning}}
     db.each(
         "job INT, home INT",
@@ -158,14 +160,18 @@ def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
     tx.pin_last_id()
     rows = db.run(
         f"DELETE FROM jobs WHERE id IN [?] AND state + 0 BETWEEN {SUCCEEDED} AND {CANCELLED}"
-        " RETURNING id, lane, state",
+        " RETURNING id, lane, state, batch",
         listed,
     )
-    deleted = [job for job, _, _ in rows]
+    deleted = [row[0] for row in rows]
     listed = db.ids(deleted)
     for table in ("runs", "logs", "large_arguments", "waits"):
         db.run(f"DELETE FROM {table} WHERE job IN [?]", listed)
     keys.free(tx, deleted)
-    for (lane, state), n in Counter((lane, state) for _, lane, state in rows).items():
-        tx.count(lane, None, state, -n)  # A batch keeps the counts that it ended with.
+    for (lane, state), n in Counter((lane, state) for _, lane, state, _ in rows).items():
+        tx.count(lane, None, state, -n)
+    # A batch keeps the counts that it ended with, as they decide the fate of jobs that follow it.
+    for (batch, state), n in Counter((batch, state) for _, _, state, batch in rows if batch).items():
+        column = f"deleted_{STATES[TALLY[state]]}"
+        db.run(f"UPDATE batches SET {column} = {column} + ? WHERE id = ?", n, batch)
     return deleted

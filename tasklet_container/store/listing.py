@@ -14,7 +14,7 @@ from . import keys
 from .catalog import Lane
 from .claims import ANY_PRIORITY
 from .database import Database, Row
-from .schema import BLOCKED
+from .schema import BLOCKED, FAILED, HAS_FAILED
 from .transaction import TALLY
 
 NEWEST = 1 << 62
@@ -36,6 +36,8 @@ class Selection(Struct, frozen=True):
     actor: str | None = None
     #: Whether start-up, stop and service jobs count.
     pinned: bool = True
+    #: Whether only the jobs of schedules count.
+    only_scheduled: bool = False
 
     def covers(self, lane: Lane) -> bool:
         return (
@@ -43,6 +45,7 @@ class Selection(Struct, frozen=True):
             and self.queue in (None, lane.queue)
             and self.topic in (None, lane.topic)
             and (self.pinned or lane.origin != "pinned")
+            and (not self.only_scheduled or lane.is_scheduled)
             and (self.actor is None or lane.origin == "actor")
             and (self.tasklet is None or matches(lane.tasklet, self.tasklet))
         )
@@ -158,6 +161,15 @@ def _ranks(db: Database, state: int, lane: int) -> list[int]:
         f" SELECT ({following} n) FROM p WHERE n IS NOT NULL) SELECT n FROM p WHERE n IS NOT NULL",
         state, lane, state, lane,
     )  # fmt: skip
+
+
+def latest_failures(db: Database, selection: Selection, limit: int) -> list[int]:
+    """The failed jobs that ended last, the latest first."""
+    lanes = [
+        lane_id for lane_id, lane, counts in tallies(db) if counts[TALLY[FAILED]] and selection.covers(lane)
+    ]
+    sql = f"SELECT id FROM jobs WHERE {HAS_FAILED} AND lane + 0 IN [?] ORDER BY finished_at DESC LIMIT ?"
+    return db.column(sql, db.ids(lanes), limit) if lanes else []
 
 
 def batches(db: Database, limit: int, before: int) -> list[int]:

@@ -56,7 +56,9 @@ TABLES = {
     # borrowed maps the positions of items whose unique key matched another job to that job.
     # finished_at is NULL while the batch is under way.
     "batches": """(id KEY, last_job INT NOT NULL, profile TEXT NOT NULL, tasklet TEXT NOT NULL,
-        submitted_at REAL NOT NULL, borrowed BLOB NOT NULL, finished_at REAL)""",
+        submitted_at REAL NOT NULL, borrowed BLOB NOT NULL, finished_at REAL,
+        deleted_succeeded INT NOT NULL DEFAULT 0, deleted_failed INT NOT NULL DEFAULT 0,
+        deleted_cancelled INT NOT NULL DEFAULT 0)""",
     # The newest job with each key. state and finished_at are set once that job has been pruned.
     "unique_keys": """(job KEY, name TEXT NOT NULL, profile TEXT NOT NULL, tasklet TEXT NOT NULL,
         queue TEXT NOT NULL, actor TEXT NOT NULL, kept_for REAL NOT NULL, state INT, finished_at REAL)""",
@@ -75,13 +77,18 @@ TABLES = {
     # What operators have set by command. NULL schedules leaves the declared ones in force.
     "controls": """(profile TEXT NOT NULL, tasklet TEXT NOT NULL, suspended INT NOT NULL, schedules BLOB,
         PRIMARY KEY (profile, tasklet))""",
+    # absence says why no node has had the schedule in force since absent_since.
     "cursors": """(id KEY, profile TEXT NOT NULL, tasklet TEXT NOT NULL, schedule TEXT NOT NULL,
         anchor REAL NOT NULL, latest REAL NOT NULL, fired INT NOT NULL, last_job INT,
-        skipped INT NOT NULL DEFAULT 0, missed INT NOT NULL DEFAULT 0)""",
+        skipped INT NOT NULL DEFAULT 0, missed INT NOT NULL DEFAULT 0, absence TEXT, absent_since REAL)""",
     # Slots that made no job: one row for each unbroken stretch with one reason.
     "passes": """(cursor_id INT NOT NULL, fired INT NOT NULL, reason TEXT NOT NULL, kind TEXT NOT NULL,
         first_slot REAL NOT NULL, last_slot REAL NOT NULL, n INT NOT NULL,
         PRIMARY KEY (cursor_id, fired, reason))""",
+    # What became of a tasklet's slots in each period. See slots.py.
+    "slots": """(profile TEXT NOT NULL, tasklet TEXT NOT NULL, period INT NOT NULL, fate TEXT NOT NULL,
+        reason TEXT NOT NULL, first_slot REAL NOT NULL, last_slot REAL NOT NULL, n INT NOT NULL, job INT,
+        detail TEXT NOT NULL, PRIMARY KEY (profile, tasklet, period, fate, reason)) CLUSTERED""",
     "queues": "(name TEXT NOT NULL PRIMARY KEY, suspended INT NOT NULL)",
     "actors": """(id TEXT NOT NULL PRIMARY KEY, profile TEXT NOT NULL, plugin TEXT NOT NULL,
         life INT NOT NULL, idle REAL, used_at REAL NOT NULL, owner INT, stopping INT NOT NULL)""",
@@ -102,8 +109,12 @@ _RETENTION_INDEXES = (
     "UNIQUE INDEX keys_by_name ON unique_keys (name, profile, tasklet, queue, actor)",
     "INDEX keys_by_lapse ON unique_keys ((finished_at + kept_for)) WHERE finished_at IS NOT NULL",
 )
+#: Written so that a planner can serve it only from `jobs_by_failure`.
+HAS_FAILED = f"state + 0 = {FAILED}"
+_FAILURES_INDEX = f"INDEX jobs_by_failure ON jobs (finished_at) WHERE {HAS_FAILED}"
 INDEXES = (
     *_RETENTION_INDEXES,
+    _FAILURES_INDEX,
     "INDEX jobs_by_state ON jobs (state, lane, rank, id)",
     "INDEX jobs_by_wake ON jobs (wake_at) WHERE wake_at IS NOT NULL",
     "INDEX jobs_by_actor ON jobs (actor, id) WHERE actor IS NOT NULL",
@@ -153,6 +164,13 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
             CASE WHEN queue = '' THEN tasklet ELSE '' END, queue, coalesce(actor, ''), 366 * 86400
             FROM jobs j JOIN lanes l ON l.id = j.lane WHERE unique_key IS NOT NULL GROUP BY 2, 3, 4, 5, 6""",
         "DROP INDEX jobs_by_key",
+        f"CREATE {_FAILURES_INDEX}",
+        f"CREATE TABLE slots {TABLES['slots']}",
+        "ALTER TABLE cursors ADD COLUMN absence TEXT",
+        "ALTER TABLE cursors ADD COLUMN absent_since REAL",
+        "ALTER TABLE batches ADD COLUMN deleted_succeeded INT NOT NULL DEFAULT 0",
+        "ALTER TABLE batches ADD COLUMN deleted_failed INT NOT NULL DEFAULT 0",
+        "ALTER TABLE batches ADD COLUMN deleted_cancelled INT NOT NULL DEFAULT 0",
     ),
 ]
 

@@ -1,6 +1,6 @@
 """Dropping the records that no job needs any more."""
 
-from . import causes, keys, measures, queues, receipts, retention
+from . import causes, keys, measures, queues, receipts, retention, slots
 from .transaction import Transaction
 
 
@@ -9,6 +9,7 @@ def tidy(tx: Transaction, batch_age: float) -> bool:
     db = tx.db
     db.run("DELETE FROM receipts WHERE at < ?", tx.now - receipts.KEPT_FOR)
     measures.thin_history(tx)
+    slots.forget_old(tx)
     queues.free_topics(tx)
     empty = db.column(
         "SELECT id FROM batches b WHERE finished_at IS NOT NULL AND (last_job > id OR finished_at < ?)"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Raw, json
 
 from ..model.errors import NotFound
-from ..model.jobs import NULL, STATES, JobView, Outcome, Progress, Report, iso
+from ..model.jobs import FINISHED, NULL, STATES, JobView, Outcome, Progress, Report, iso
 from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
 from . import blocking, causes
@@ -242,14 +242,16 @@ def _no_such_batch(batch_id: int) -> NotFound:
 
 def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
     """A job that several items share counts once. `shared` lists unfinished ones from outside the batch."""
-    found = []
-    for batch, last_job, profile, tasklet, submitted, borrowed, *counts in db.run(
+    found: list[dict[str, Any]] = []
+    for batch, last_job, profile, tasklet, submitted, borrowed, *figures in db.run(
         "SELECT b.id, last_job, profile, tasklet, submitted_at, borrowed, queued, running, succeeded, failed,"
-        " cancelled FROM batches b LEFT JOIN tallies ON scope = -b.id"
-        f" WHERE b.id IN [?] AND {_IS_WHOLE} ORDER BY b.id DESC",
+        " cancelled, deleted_succeeded, deleted_failed, deleted_cancelled"
+        f" FROM batches b LEFT JOIN tallies ON scope = -b.id WHERE b.id IN [?] AND {_IS_WHOLE}"
+        " ORDER BY b.id DESC",
         db.ids(ids),
     ):
-        counts = [n or 0 for n in counts]
+        counts = [n or 0 for n in figures[:5]]
+        deleted = dict(zip(FINISHED, figures[5:], strict=True))
         outside = {job for job in json.decode(borrowed).values() if not batch < job <= last_job}
         states = causes.states(db, outside).items() if outside else ()
         for _, state in states:
@@ -257,7 +259,7 @@ def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
         found.append(
             {"id": batch, "profile": profile, "tasklet": tasklet, "submitted_at": iso(submitted),
              "total": sum(counts), "done": sum(counts[2:]), **dict(zip(STATES, counts, strict=True)),
-             "shared": [job for job, state in states if state <= RUNNING]}
+             "shared": [job for job, state in states if state <= RUNNING], "deleted": deleted}
         )  # fmt: skip
     return found
 
