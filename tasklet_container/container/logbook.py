@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import sys
+import threading
 from collections import deque
 from queue import SimpleQueue
-from threading import Thread
 from time import localtime, monotonic, strftime
 from typing import Any
 
@@ -24,19 +24,25 @@ class Logbook(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: deque[dict[str, Any]] = deque(maxlen=LINES_KEPT)
+        #: The latest error that the container's own code did not expect, with its time.
+        self.internal_error: str | None = None
         self.grew = Pulse()
         self._loop = asyncio.get_running_loop()
         self._count = 0
         self._unwritten: SimpleQueue[str | None] = SimpleQueue()
-        self._thread: Thread | None = None
+        self._thread: threading.Thread | None = None
 
     def open(self, path: str, echo: bool) -> None:
         """A thread does the writing, so that a slow disk or terminal delays nothing."""
         self._thread = started(lambda: self._write(path, echo), "log")
+        threading.excepthook = _log_end_of_thread
 
     def emit(self, record: logging.LogRecord) -> None:
         source = harmless(getattr(record, "source", "container")).encode(errors="replace").decode()
         at = strftime("%Y-%m-%d %H:%M:%S", localtime(record.created))
+        if record.levelno >= logging.ERROR and record.exc_info:
+            summary = mask_text(f"{record.getMessage()}: {record.exc_info[1]!r}")[:LONGEST_LINE]
+            self.internal_error = f"{at} {harmless(summary).encode(errors='replace').decode()}"
         for line in harmless(mask_text(self.format(record))).split("\n"):
             self._count += 1
             text = line[:LONGEST_LINE].encode(errors="replace").decode()
@@ -62,6 +68,12 @@ class Logbook(logging.Handler):
         if self._thread:
             self._unwritten.put(None)
             self._thread.join(1)
+
+
+def _log_end_of_thread(end: threading.ExceptHookArgs) -> None:
+    """Python would only write to stderr, which nobody reads in a daemon."""
+    name = end.thread.name if end.thread else "unknown"
+    logging.getLogger("container").error("Internal error in the thread %r", name, exc_info=end.exc_value)
 
 
 class PluginLog(logging.LoggerAdapter[logging.Logger]):

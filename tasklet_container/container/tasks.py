@@ -1,13 +1,16 @@
 """Small helpers for work on the event loop."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from math import ceil, inf
 from subprocess import Popen
 from threading import Thread
 from typing import Any, TypeVar
+
+from ..model.policy import backoff
 
 T = TypeVar("T")
 _running: set[asyncio.Task[Any]] = set()
@@ -15,7 +18,7 @@ _running: set[asyncio.Task[Any]] = set()
 
 def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """A task that is not collected while it runs, and whose failure is logged."""
-    task = asyncio.create_task(coroutine)
+    task = asyncio.create_task(coroutine, name=getattr(coroutine, "__qualname__", None))
     _running.add(task)
     task.add_done_callback(_finished)
     return task
@@ -24,7 +27,24 @@ def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 def _finished(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled() and (error := task.exception()):
-        task.get_loop().call_exception_handler({"message": "Internal error", "exception": error})
+        report(error, task.get_name())
+
+
+def report(error: BaseException, what: str) -> None:
+    """A container logs it and shows it in `status`. A sandbox fails its test."""
+    context = {"message": f"Internal error in {what}", "exception": error}
+    asyncio.get_running_loop().call_exception_handler(context)
+
+
+async def keep_going(work: Callable[[], Awaitable[None]], what: str) -> None:
+    """For work that lasts as long as a container or a plugin: where it raises, it is started again."""
+    for failures in count():
+        try:
+            await work()
+            break
+        except Exception as error:
+            report(error, what)
+        await asyncio.sleep(backoff(1.0, failures, longest=60.0))
 
 
 def settle(future: asyncio.Future[T], value: T) -> None:

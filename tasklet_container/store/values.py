@@ -49,7 +49,8 @@ def note_files(tx: Transaction, watcher: str, stamps: Sequence[tuple[bytes, int,
     """Record (path, size, mtime) stamps. Returns the paths that were new or changed."""
     rows = tx.db.each(
         "path BLOB, size INT, mtime INT",
-        stamps,
+        # Nanoseconds overflow 64 bits in the year 2262. They are only compared, so they may wrap around.
+        [(path, size, (mtime + 2**63) % 2**64 - 2**63) for path, size, mtime in stamps],
         "INSERT INTO seen_files (path, size, mtime, watcher) SELECT r.*, ? FROM r WHERE true"
         " ON CONFLICT (watcher, path) DO UPDATE SET size = excluded.size, mtime = excluded.mtime"
         " WHERE seen_files.size <> excluded.size OR seen_files.mtime <> excluded.mtime RETURNING path",

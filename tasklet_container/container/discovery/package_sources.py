@@ -15,7 +15,7 @@ import msgspec
 from ...model.errors import LoadError
 from ...model.home import Home
 from ...model.plugins import PackageSources
-from .metadata import canonical, read_toml, table_at
+from .metadata import OWN_DISTRIBUTION, canonical, read_toml, table_at
 
 
 class _Settings(msgspec.Struct, rename="kebab"):
@@ -102,7 +102,9 @@ def _read(table: dict[str, Any], folder: Path, members: dict[str, Path], file: s
         raise LoadError(f"its settings for uv are wrong: {error}", file) from None
 
     def url(place: object) -> str:
-        return str(place) if re.match(r"[\w+]+://", str(place)) else (folder / str(place)).resolve().as_uri()
+        if re.match(r"[\w+]+://", str(place)):
+            return str(place)
+        return Path(os.path.normpath(folder / str(place))).as_uri()
 
     def located(name: str, source: dict[str, Any]) -> dict[str, Any]:
         if source.get("workspace") is True and canonical(name) in members:
@@ -116,6 +118,7 @@ def _read(table: dict[str, Any], folder: Path, members: dict[str, Path], file: s
         # Extras and groups are never installed, and uv refuses a source for one that it does not know.
         if wanted := [located(name, each) for each in listed if not each.keys() & {"extra", "group"}]:
             by_package[canonical(name)] = wanted
+    by_package.pop(OWN_DISTRIBUTION, None)  # The host provides it.
     indexes = [*given.index, *({"url": each} for each in given.extra_index_url)]
     if given.index_url:
         indexes.append({"url": given.index_url, "default": True})

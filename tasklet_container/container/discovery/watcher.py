@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,22 @@ Folder = tuple[str, bool]
 
 _log = logging.getLogger(__name__)
 _SETTINGS_FILES = ("profile.yaml", "tasklets.yaml", "pyproject.toml", "profile.yml", "tasklets.yml")
+
+
+class Change(Enum):
+    """What has happened to a file."""
+
+    #: Some program has written to it, and `CLOSED` will follow. Only Linux tells of that.
+    WRITTEN = auto()
+    CLOSED = auto()
+    #: It was moved away or deleted.
+    LEFT = auto()
+    OTHER = auto()
+
+
+_CHANGES = {"closed": Change.CLOSED, "moved": Change.LEFT, "deleted": Change.LEFT}
+if sys.platform == "linux":
+    _CHANGES["modified"] = Change.WRITTEN
 
 
 def watched_folders(home: Home, found: Iterable[Found]) -> list[Folder]:
@@ -84,10 +102,12 @@ def _may_be_code(path: str, below: str, is_folder: bool) -> bool:
 class Watcher:
     """Calls `on_change`, on a thread of its own, when a file that matters changes in a watched folder.
 
-    `matters` is given a file's path. Without it, the files that matter are those that discovery reads.
+    `matters` is told of each change. Without it, the files that matter are those that discovery reads.
     """
 
-    def __init__(self, on_change: Callable[[], None], matters: Callable[[str], bool] | None = None) -> None:
+    def __init__(
+        self, on_change: Callable[[], None], matters: Callable[[str, Change], bool] | None = None
+    ) -> None:
         self._on_change, self._matters = on_change, matters
         self._lock = threading.Lock()
         self._observer: BaseObserver | None = None
@@ -155,7 +175,7 @@ class Watcher:
     def _schedule(self, folder: Folder, inode: int) -> None:
         from watchdog import events
 
-        # Named one by one, so that the kernel never wakes us for an open, a read or a close.
+        # Named one by one, so that the kernel never wakes us for an open or a read.
         kinds: list[type[FileSystemEvent]] = [
             *(
                 events.FileCreatedEvent,
@@ -164,7 +184,7 @@ class Watcher:
                 events.FileModifiedEvent,
             ),
             *(events.DirCreatedEvent, events.DirDeletedEvent, events.DirMovedEvent),
-            *(events.FileAttribEvent, events.EventsLostEvent),
+            *(events.FileAttribEvent, events.FileClosedEvent, events.EventsLostEvent),
         ]
         try:
             watch = self._started().schedule(self, folder[0], recursive=folder[1], event_filter=kinds)  # type: ignore[arg-type]
@@ -176,25 +196,29 @@ class Watcher:
             self._watches[folder] = watch, inode
 
     def dispatch(self, event: FileSystemEvent) -> None:
-        """Watchdog's entry. An atomic save shows the file's name only in `dest_path`."""
-        paths = [os.fsdecode(path) for path in (event.src_path, event.dest_path) if path]
-        changed = False
-        for path in paths:
-            if path in self._links or any(_within(real, path) for real in self._wanted.values()):
-                with self._lock:
-                    self._attach(list(self._wanted), replaced=path)
-                changed = True
-        if changed or any(self._concerns(path, event.is_directory) for path in paths):
+        """Watchdog's entry. An error here would end its thread, and with that all watching."""
+        try:
+            changed = self._follow(os.fsdecode(event.src_path), event, _CHANGES.get(event.event_type))
+            if event.dest_path:  # An atomic save shows the file's name only here.
+                changed |= self._follow(os.fsdecode(event.dest_path), event, None)
+        except Exception:
+            _log.exception("Cannot follow a change to %s", event.src_path)
+            changed = True
+        if changed:
             self._on_change()
 
-    def _concerns(self, path: str, is_folder: bool) -> bool:
+    def _follow(self, path: str, event: FileSystemEvent, change: Change | None) -> bool:
+        if path in self._links or any(_within(real, path) for real in self._wanted.values()):
+            with self._lock:
+                self._attach(list(self._wanted), replaced=path)
+            return True
         for (given, recursive), real in self._wanted.items():
             if _within(path, real) and (recursive or os.path.dirname(path) == real):
                 below = path[len(real) :].lstrip(os.sep)
                 if self._matters is None:
-                    if _may_be_code(path, below, is_folder):
+                    if _may_be_code(path, below, event.is_directory):
                         return True
-                elif self._matters(os.path.join(given, below)):
+                elif self._matters(os.path.join(given, below), change or Change.OTHER):
                     return True
         return False
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
@@ -14,7 +15,7 @@ from ...model.errors import LoadError, NotFound, did_you_mean
 from ...store import descriptions
 from ...store.transaction import Transaction
 from ..discovery.scan import Found
-from ..tasks import Alarm, call_back, spawn, within
+from ..tasks import Alarm, call_back, keep_going, report, spawn, within
 from .parts import Parts
 from .plugin import Plugin
 from .profile import GONE_AFTER, Profile, forget_plugin
@@ -63,6 +64,7 @@ class Profiles:
         self._scanning = asyncio.Lock()
         self._alarm = Alarm(lambda: spawn(self.scan()))
         self._burst_began: float | None = None
+        self._real_home = os.path.realpath(parts.home.root)
 
     def get(self, name: str) -> Profile:
         if name not in self.by_name:
@@ -85,7 +87,7 @@ class Profiles:
         await self.scan()
         if not parts.store.is_shared:  # Other nodes may have plugins that this one has not.
             parts.store.write_until_stored(self._forget_absent())
-        spawn(self._follow_controls())
+        spawn(keep_going(self._follow_controls, "following operators' commands"))
         # The watcher's import would slow the first jobs down, and the scan after it covers the gap.
         await parts.changed.until(lambda: self.have_imported, 0.5)
         loop = asyncio.get_running_loop()
@@ -110,11 +112,13 @@ class Profiles:
             self._alarm.set(self._source.read_again_after)
             try:
                 readings = await asyncio.to_thread(self._source.read, self._known(only))
+                if not self._parts.is_stopping and self._apply(readings, only, reload):
+                    self._alarm.set(GONE_AFTER / 2)
             except OSError as error:
                 _log.error("Cannot read the profiles: %s", error)
                 return
-            if not self._parts.is_stopping and self._apply(readings, only, reload):
-                self._alarm.set(GONE_AFTER / 2)
+            except Exception as error:  # The watcher must still be started, or no edit could mend this.
+                report(error, "reading the profiles")
             self.scanned = True
             self._parts.changed.fire()
 
@@ -129,6 +133,8 @@ class Profiles:
         return known
 
     def _apply(self, readings: dict[str, Reading], only: str | None, reload: str | None) -> bool:
+        # When a link to the home is swapped, hosts still work in the old folder, even those of equal code.
+        former_home, self._real_home = self._real_home, os.path.realpath(self._parts.home.root)
         look_again = False
         for name, reading in sorted(readings.items()):
             settings, found, error = reading.settings, reading.found, reading.error
@@ -151,6 +157,8 @@ class Profiles:
                 and (is_first or name == only or settings.reload or profile.settings.reload)
             ):
                 named = None if name != only else {*profile.plugins} if reload == "*" else {reload or ""}
+                if former_home != self._real_home:
+                    named = {*profile.plugins}
                 look_again |= profile.apply(settings, found, named)
         for name in self.by_name.keys() - readings.keys():
             look_again = True

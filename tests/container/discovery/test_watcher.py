@@ -69,7 +69,7 @@ def test_only_what_discovery_reads_wakes_it(home, work, write, probe):
 )
 def test_a_missing_or_recreated_folder_is_watched_when_it_appears(root, remove):
     folder, seen = root / "a/b/inbox", {}
-    watcher = Watcher(lambda: None, lambda path: seen.setdefault(path, threading.Event()).set())
+    watcher = Watcher(lambda: None, lambda path, _: seen.setdefault(path, threading.Event()).set())
     watcher.watch([(str(folder), True)])
     try:
         for name in ("first", "second"):

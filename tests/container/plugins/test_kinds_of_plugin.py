@@ -118,3 +118,18 @@ def test_an_editable_install_keeps_its_name_and_is_reloaded(bare_rig, reached_th
     rig.write("checkout/src/edited/part.py", "VALUE = 2")
     until(lambda: call(rig, "value") == ["edited", 2])
     assert not list(rig.home.glob("checkout/**/*.pyc"))
+
+
+def test_when_the_whole_home_is_swapped_plugins_work_in_the_new_folder(bare_rig, tmp_path):
+    rig, current = bare_rig, tmp_path / "current"
+    rig.write("profiles/default/demo.py", module("os", "os.path.basename(os.getcwd())"))
+    (tmp_path / "shared").mkdir()
+    (rig.home / ".tasklets").symlink_to("../shared")
+    shutil.copytree(rig.home, tmp_path / "next", symlinks=True)
+    current.symlink_to(first := rig.home.name)
+    rig.home = current
+    rig.start()
+    assert call(rig, "value") == first
+    (tmp_path / "link").symlink_to("next")
+    (tmp_path / "link").rename(current)
+    until(lambda: call(rig, "value") == "next", timeout=20)  # Sooner than the scan of every 30 s.

@@ -1,5 +1,6 @@
 """Schedules on real containers."""
 
+import os
 import time
 from datetime import datetime
 
@@ -184,6 +185,34 @@ def test_a_file_makes_one_job_for_each_version_even_if_it_came_while_stopped(rig
     rig.start()
     finished(container, "take", 4)
     assert sorted(job.result() for job in container.jobs(tasklet="take")) == ["a", "b", "b again", "c"]
+
+
+def test_a_file_runs_whatever_its_name_and_date_and_again_when_it_is_moved_back(rig):
+    rig.plugin(
+        "demo",
+        """
+        @run_on_file("inbox/*")
+        def take(path: Path):
+            print("taking", path)
+            return path.rename(Path("done", path.name))
+
+        @run_on_file("inbox-of-text/*")
+        def refuse(path: str): raise ValueError(f"{path} holds {Path(path).read_text()}")
+        """,
+    )
+    (rig.home / "done").mkdir()
+    latin = os.fsdecode("café".encode("latin-1"))
+    os.utime(rig.write("inbox/late", ""), (in_2300 := datetime(2300, 1, 1).timestamp(), in_2300))
+    rig.write(f"inbox/{latin}", "")
+    rig.write(f"inbox-of-text/{latin}", "nonsense")
+    container = rig.start()
+    finished(container, "take", 2)
+    (rig.home / "done/late").rename(rig.home / "inbox/late")
+    finished(container, "take", 3)
+    results = sorted(job.result() for job in container.jobs(tasklet="take"))
+    assert results == [f"done/{latin}", "done/late", "done/late"]
+    [failed] = until(lambda: container.jobs(tasklet="refuse", states="failed"))
+    assert "holds nonsense" in rig.tell("job", failed.id).stdout
 
 
 def test_nodes_whose_code_differs_do_not_silence_each_others_schedules(make_rig, postgres):
