@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 import pluggy
 
+from ..model.arguments import secret_paths
 from ..model.checks import Misfit, apply_at, unknown_name
 from ..model.conversion import Converter, collection_of, mapping_of
 from ..model.encoding import Digits, exact_decoder, restore
 from ..model.reserved import RESERVED
-from ..model.secrets import is_secret, may_name_a_secret, secrets_in
+from ..model.secrets import is_secret, mark_secrets, may_name_a_secret, secrets_in
 from ..model.signals import Abort
 from ..model.tasklets import Shape, Tasklet
 from .monitor import Monitor
@@ -50,6 +51,7 @@ class Runnable:
         self._unchanged = {name: converter.unchanged for name, converter in self._converters.items()}
         self._required = [p.name for p in description.parameters if p.required]
         self._decode = _decode_digits if parameters.takes_decimals else _decode
+        self._secret_paths = secret_paths(description)
         self._secret_defaults = parameters.secret_defaults
         self._may_hold_secrets = any(
             is_secret(p.name) or p.passing == "**" or _may_hold_secrets(p.shape)
@@ -77,7 +79,9 @@ class Runnable:
             given = self._decode(arguments)
             if self._secret_defaults:
                 run.secrets += self._secret_defaults
-            if arguments.find(RESERVED) >= 0:
+            # A queue's payload comes unmarked, since a queue does not know its readers' annotations.
+            if self._secret_paths or arguments.find(RESERVED) >= 0:
+                given = mark_secrets(given, self._secret_paths)
                 run.secrets += tuple(secrets_in(given))
                 given = restore(given)
             elif self._may_hold_secrets and may_name_a_secret(arguments.decode()):

@@ -141,7 +141,7 @@ class Host:
         capture.set_baseline()
         if any(runnable.is_async for runnable in self.runnables.values()):
             self.event_loop = HostRun.event_loop()
-        self._send(m.Loaded([runnable.description for runnable in self.runnables.values()]))
+        self._send(m.Loaded.of([runnable.description for runnable in self.runnables.values()]))
         gc.freeze()
 
     def _hand_over(self, hand_over: m.HandOver) -> None:

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from ..model.context import current_run
+from ..model.secrets import Secret, mask_text
 
 #: Set by each write. Clear it before a call, to learn whether that call wrote.
 has_written: ContextVar[bool] = ContextVar("has_written", default=True)
@@ -31,7 +32,11 @@ class _Bytes(io.BufferedIOBase):
         has_written.set(True)
         data = memoryview(data).tobytes()
         if (run := current_run.get()) is None:
-            return os.write(self._descriptor, data)
+            if not Secret.outside_runs:
+                return os.write(self._descriptor, data)
+            # The container masks the secrets in its settings, but cannot know those in the plugin's code.
+            os.write(self._descriptor, mask_text(data.decode(errors="replace")).encode())
+            return len(data)
         # A character may be split between two writes.
         run.decoder = run.decoder or codecs.getincrementaldecoder("utf-8")("replace")
         run.write(run.decoder.decode(data))

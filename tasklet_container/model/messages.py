@@ -1,7 +1,7 @@
 """What the container and a host say to each other: length-prefixed MessagePack on a socket pair."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -77,7 +77,16 @@ class Exit(Message):
 
 
 class Loaded(Message):
-    tasklets: list[Tasklet]
+    #: The tasklets as JSON, since MessagePack cannot hold a default or a choice such as `2**64`.
+    described: bytes
+
+    @classmethod
+    def of(cls, tasklets: Iterable[Tasklet]) -> "Loaded":
+        return cls(msgspec.json.encode(list(tasklets)))
+
+    @property
+    def tasklets(self) -> list[Tasklet]:
+        return msgspec.json.decode(self.described, type=list[Tasklet])
 
 
 class LoadFailed(Message):

@@ -147,7 +147,7 @@ class _Host:
             self._hosts.load_error = error
             self._say(m.LoadFailed(error.cause, error.file, error.line))
         else:
-            self._say(m.Loaded([runnable.description for runnable in self._runnables.values()]))
+            self._say(m.Loaded.of([runnable.description for runnable in self._runnables.values()]))
 
     def _start(self, assignment: m.HandOver) -> None:
         [claimed] = assignment.tickets

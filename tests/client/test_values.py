@@ -7,6 +7,7 @@ import urllib.request
 from decimal import Decimal
 from pathlib import Path
 
+import msgspec
 import pydantic
 import pytest
 
@@ -18,6 +19,7 @@ from tests.support.sandboxes import sandbox_of  # noqa: F401
 PLUGIN = """
 import asyncio, functools, subprocess, threading
 from decimal import Decimal
+from typing import Literal
 
 KEY = Secret("a-constant")
 print("importing with", KEY)
@@ -50,6 +52,10 @@ def odd(kind: str):
 @run_on_trigger("PRICE", sync=True)
 def price(amount: Decimal):
     return str(amount)
+
+@run_every("1d", kwargs={"low": -(2**70)})
+def span(low: Literal[0, -(2**70)] = 0, high: int = 2**64):
+    return high - low
 
 @tasklet
 def size_of(file: Path):
@@ -194,6 +200,12 @@ def test_a_json_number_reaches_a_decimal_with_all_its_digits(rig):
     assert job.result(30) == "1.10"
 
 
+def test_whole_numbers_of_any_size_can_be_defaults_choices_and_a_schedules_arguments(rig):
+    span = rig.client.tasklet("span")
+    assert (span.info().parameters[1].default, span.info().schedules[0].kwargs) == (2**64, {"low": -(2**70)})
+    assert span.call(-(2**70)) == 2**64 + 2**70
+
+
 @on_sqlite
 def test_a_returned_coroutine_is_awaited_on_the_shared_loop_and_decorators_work(rig):
     tasklet = rig.client.tasklet
@@ -261,6 +273,8 @@ def test_files_and_inherited_secrets_are_masked_in_a_container_and_in_debug(rig)
     line = f"{MASK} {MASK} /the/working/folder {MASK}\n"
     assert (job.result(30), job.log()) == (SALT.encode(), line)
     assert job.refresh().fields["result"] == MASK and "salt" not in job.progress.status
+    assert line in rig.run("tasklets", "debug", "demo.configured").stdout
+    assert f"importing with {MASK}" in rig.log
     assert rig.client.tasklet("scheduled").info().schedules[0].kwargs == {"pin": MASK, "salt": MASK}
 
 
@@ -333,6 +347,8 @@ def test_pydantic_models_go_both_ways_and_their_secrets_stay_hidden(sandbox_of, 
         assert job.result() == {"total": "1.10", "buyer": "Ada", "card": card, "note": None}
         assert job.log() == f"{MASK} {MASK} {MASK}\n"
         assert "4242" not in str(job.refresh().fields) and job.arguments["cvv"] == MASK
+    queued = sandbox.queue("orders").add(order | {"total": msgspec.Raw(DIGITS)})
+    assert (queued.result()["total"], queued.log()) == (DIGITS, f"{MASK} {MASK} {MASK}\n")
     with pytest.raises(JobFailed, match="order is not valid: total: Field required") as failure:
         sandbox.call("price", {"card": card, "buyer": "Ada"})
     assert "42" not in str(failure.value)

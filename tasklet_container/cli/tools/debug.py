@@ -7,10 +7,10 @@ import pdb
 import sys
 from bdb import BdbQuit
 from collections.abc import Coroutine, MutableMapping
-from contextlib import nullcontext, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from contextvars import copy_context
 from time import time
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
@@ -50,6 +50,20 @@ class _DebugRun(HostRun):
         return self.runner.run(coroutine, context=copy_context())
 
 
+class _Masked:
+    """A stream that masks what is printed to it, as a run's log would. In all else it is the terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write((current_run.get() or _DebugRun(0, 0, 1, "")).clean(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: bool) -> int:
     home, cwd = context.home, working_folder()
     inspection = Inspection(home, load_container_settings(home), profile)
@@ -62,7 +76,8 @@ def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: boo
     os.environ.update(inspection.environment)
     os.chdir(home.root)
     importer.install(code)
-    with redirect_stdout(sys.stderr) if context.json else nullcontext(), asyncio.Runner() as runner:
+    stdout, stderr = _Masked(sys.stderr if context.json else sys.stdout), _Masked(sys.stderr)
+    with redirect_stdout(stdout), redirect_stderr(stderr), asyncio.Runner() as runner:
         runnables = _load(code, settings, pdb)
         logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
         if (chosen := runnables.get(f"{plugin.name}.{tasklet.rpartition('.')[2]}")) is None:

@@ -21,7 +21,7 @@ def main(folder: Path, seconds: float) -> None:
         faulthandler.dump_traceback_later(seconds, file=stack, exit=True)
         try:
             plugin = loading.load(code, msgspec.msgpack.decode((folder / "settings").read_bytes()))
-            answer = m.Loaded([runnable.description for runnable in plugin.tasklets.values()])
+            answer = m.Loaded.of([runnable.description for runnable in plugin.tasklets.values()])
         except LoadError as error:
             answer = m.LoadFailed(error.cause.encode(errors="replace").decode(), error.file, error.line)
         (folder / "answer").write_bytes(m.pack(answer))
