@@ -18,6 +18,7 @@ PLUGIN = """
 # dependencies = ["lib"]
 # ///
 FUTURE
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,10 +35,14 @@ def tasklet_supply(name: str) -> Sized:
         return "supplied"
     return supply if name == "extra" else None
 
+def traced(function):
+    return wraps(function)(lambda *args: function(*args))
+
 class Reports:
     def __init__(self, unused: Sized = ()) -> None: ...
 
     @tasklet
+    @traced
     def which(self, times: int, monitor: Monitor, extra: Sized) -> Sized:
         return ["first", lib.VERSION * times, extra]
 

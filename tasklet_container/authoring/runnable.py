@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import pluggy
 
+from ..model.annotations import signature_of
 from ..model.arguments import secret_paths
 from ..model.checks import Misfit, apply_at, unknown_name
 from ..model.conversion import Converter, collection_of, mapping_of
@@ -219,7 +220,7 @@ def _wrappers_take(function: Callable[..., Any], names: list[str]) -> bool:
     while hasattr(function, "__wrapped__"):
         if inspect.isfunction(wrapper := getattr(function, "__func__", function)):
             try:
-                inspect.signature(wrapper, follow_wrapped=False).bind_partial(**dict.fromkeys(names))
+                signature_of(wrapper, follow_wrapped=False).bind_partial(**dict.fromkeys(names))
             except TypeError:
                 return False
         function = function.__wrapped__

@@ -34,6 +34,7 @@ from ...model.reporting import return_code
 from .. import output
 from ..context import Context
 from .inspection import Inspection
+from .ownership import keeps_owner
 
 
 class _DebugRun(HostRun):
@@ -64,6 +65,7 @@ class _Masked:
         return getattr(self._stream, name)
 
 
+@keeps_owner
 def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: bool) -> int:
     home, cwd = context.home, working_folder()
     inspection = Inspection(home, load_container_settings(home), profile)
