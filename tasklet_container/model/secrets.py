@@ -174,11 +174,13 @@ class Masker:
 
     def value(self, value: Any) -> Any:
         """A copy of a JSON value, which also hides whatever is marked as a secret or named like one."""
+        if type(value) is str:
+            return self.text(value) if self._secrets or "://" in value else value
         if isinstance(value, dict):
             if SECRET_KEY in value:
                 return MASK
-            if (data := bytes_of(value)) is not None:
-                return self.value(data)
+            if self._secrets and (data := bytes_of(value)) is not None:
+                return MASK if self.found_in(data.decode(errors="replace")) else value
             return {
                 self.value(key): MASK if item is not None and is_secret(str(key)) else self.value(item)
                 for key, item in value.items()
@@ -188,7 +190,7 @@ class Masker:
         if isinstance(value, Secret) or (type(value) is int and str(value) in self._secrets):
             return MASK
         if isinstance(value, bytes):
-            return MASK if self.found_in(value.decode(errors="replace")) else bytes_as_json(value)
+            return self.value(bytes_as_json(value))
         return self.text(value) if isinstance(value, str) else value
 
 
