@@ -66,8 +66,9 @@ class Container:
             return TaskletHandle(self, {"profile": profile, "tasklet": name})
         return TaskletHandle(self, {"profile": profile, "tasklet": name_of(name)}, name)
 
-    def _job(self, id: int | None = None, *, unique: str | None = None) -> Steps[Job]:
-        fields = yield Ask(self, "job", id=id, unique=unique)
+    def _job(self, id: int | None = None, *, unique: str | None = None, **whose: str) -> Steps[Job]:
+        """Where several use the `unique` key, name its `tasklet`, `profile`, `actor` or `queue`."""
+        fields = yield Ask(self, "job", id=id, unique=unique, **whose)
         return Job(self, fields["id"], fields)
 
     job, ajob = blocking(_job), awaitable(_job)

@@ -233,9 +233,10 @@ class Job(_Awaitable, Generic[R]):
 
     cancel, acancel = blocking(_cancel), awaitable(_cancel)
 
-    def _retry(self) -> Steps[Self]:
+    def _retry(self, followers: bool = False) -> Steps[Self]:
+        """`followers` also retries the jobs that were cancelled for following it."""
         self._fields = None
-        yield Ask(self._container, "retry", ids=[self.id])
+        yield Ask(self._container, "retry", ids=[self.id], followers=followers)
         return self
 
     retry, aretry = blocking(_retry), awaitable(_retry)
@@ -287,8 +288,8 @@ class Batch(_Awaitable, Generic[R]):
     def _jobs(self) -> Steps[list[Job[R]]]:
         """One for each item, in the order given."""
         return [
-            Job(self._container, job, function=self._function)
-            for job, _, _ in (yield Ask(self._container, "batch.results", id=self.id))
+            Job(self._container, job, duplicate=duplicate, function=self._function)
+            for job, duplicate in (yield Ask(self._container, "batch.jobs", id=self.id))
         ]
 
     jobs, ajobs = blocking(_jobs), awaitable(_jobs)
@@ -325,7 +326,7 @@ class Batch(_Awaitable, Generic[R]):
 
     cancel, acancel = blocking(_cancel), awaitable(_cancel)
 
-    def _retry_failed(self) -> Steps[int]:
-        return int((yield Ask(self._container, "retry", batch=self.id))["count"])
+    def _retry_failed(self, followers: bool = False) -> Steps[int]:
+        return int((yield Ask(self._container, "retry", batch=self.id, followers=followers))["count"])
 
     retry_failed, aretry_failed = blocking(_retry_failed), awaitable(_retry_failed)

@@ -15,7 +15,8 @@ from time import strftime, time
 from typing import NamedTuple
 
 from ..model.errors import InvalidInput, Unavailable
-from . import owners, schema
+from ..model.jobs import Outcome
+from . import descriptions, endings, owners, schema
 from .database import Database, Row, StoreAway, StoreError, open_database
 from .sqlite import Column, Sqlite
 from .transaction import Transaction
@@ -25,12 +26,16 @@ _PAGE_ROWS, _PAGE_BYTES = 2000, 4 << 20
 _SQLITE_MARK = b"SQLite format 3\0"
 #: A store with no rows in these holds nothing worth keeping: the rest follows from them, or from the plugins.
 _PRECIOUS = ("jobs", "kept_values", "controls", "actors", "seen_files")
+#: For a restore that cannot tell how many jobs were submitted after the backup.
+_IDS_SKIPPED = 1_000_000_000
 
 
 class Restored(NamedTuple):
     jobs: int
     #: Where the store that was replaced can be found.
     kept: str | None
+    #: How many `at_most_once` jobs were failed, as they may have run since the backup was made.
+    interrupted: int
 
 
 def write(db: Database, path: str) -> int:
@@ -112,12 +117,13 @@ def restore(path: str, address: str, state: str, force: bool) -> Restored:
         keep = os.path.join(state, f"replaced-{strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
         with closing(_opened(path, plain)) as staged:
             jobs = _jobs(staged)
+            interrupted = _allow_for_lost_work(staged, _last_id_of_replaced(address))
             if not os.path.isabs(address):
                 _fit_to_new_store(staged, shared=True)
                 with closing(open_database(address)) as db:
-                    return Restored(jobs, _replace_rows(staged, db, keep, force))
+                    return Restored(jobs, _replace_rows(staged, db, keep, force), interrupted)
             _fit_to_new_store(staged, shared=False)
-        return Restored(jobs, _replace_file(plain, address, keep, force))
+        return Restored(jobs, _replace_file(plain, address, keep, force), interrupted)
 
 
 def _unpack(path: str, plain: str) -> None:
@@ -144,6 +150,51 @@ def _opened(path: str, plain: str) -> Sqlite:
             db.close()
         raise InvalidInput(str(error).replace(plain, f"in {path}")) from None
     return db
+
+
+def _last_id_of_replaced(address: str) -> int:
+    """Zero where there is no store yet, or none that can be read."""
+    if os.path.isabs(address) and not os.path.exists(address):
+        return 0
+    with suppress(StoreError), closing(open_database(address)) as db:
+        schema.stored_version(db, db.tables())
+        [(pinned, highest)] = db.run("SELECT last_id, (SELECT max(id) FROM jobs) FROM meta")
+        return int(max(pinned, highest or 0))
+    return 0
+
+
+def _allow_for_lost_work(staged: Database, last_id_since: int) -> int:
+    """Work may have gone on after the backup was made, and its callers still hold their jobs' ids.
+
+    Returns how many queued jobs were failed, as they may have run since and must not run twice.
+    """
+
+    def work(tx: Transaction) -> int:
+        was_in_use = bool(owners.nodes(tx.db, tx.now))
+        if not was_in_use and last_id_since <= tx.last_id:  # As in a move to the other database.
+            return 0
+        tx.last_id = max(tx.last_id, last_id_since) + (_IDS_SKIPPED if last_id_since < tx.last_id else 0)
+        tx.pin_last_id()
+        waiting = tx.db.column(
+            f"SELECT id FROM jobs WHERE state <= {schema.BLOCKED} AND lane IN [?]"
+            " AND coalesce(wake_at, 0) <= ?",
+            tx.db.ids(_lanes_run_at_most_once(tx)), tx.now,
+        )  # fmt: skip
+        why = "it may have run since the backup that the store was restored from, and it is at_most_once"
+        endings.cancel_queued(tx, dict.fromkeys(waiting, why), Outcome.INTERRUPTED)
+        return len(waiting)
+
+    return Writer(staged, time, 0).transact(work)
+
+
+def _lanes_run_at_most_once(tx: Transaction) -> list[int]:
+    careful = {key: tasklet for key, tasklet in descriptions.load(tx.db).items() if tasklet.at_most_once}
+    read = {(binding.queue, binding.topic) for tasklet in careful.values() for binding in tasklet.queues}
+    return [
+        lane_id
+        for lane_id, lane in tx.catalog.lanes.items()
+        if (lane.profile, lane.tasklet) in careful or read & {(lane.queue, None), (lane.queue, lane.topic)}
+    ]
 
 
 def _fit_to_new_store(staged: Database, shared: bool) -> None:

@@ -234,29 +234,29 @@ def conclude(tx: Transaction, finished: Sequence[Finished], batches: Collection[
     return doomed
 
 
-def cancel_queued(tx: Transaction, reasons: dict[int, str]) -> None:
-    """Cancel those of the jobs that are queued, and in turn whatever had to follow them."""
+def cancel_queued(tx: Transaction, reasons: dict[int, str], outcome: Outcome = Outcome.CANCELLED) -> None:
+    """Cancel those of the jobs that are queued, and in turn whatever had to follow them.
+
+    With another `outcome`, the jobs themselves count as failed.
+    """
     while reasons:
+        state = CANCELLED if outcome is Outcome.CANCELLED else FAILED
         rows = tx.db.each(
             "job INT, report BLOB",
-            [
-                (job, json.encode(Report(Outcome.CANCELLED, Error(Outcome.CANCELLED, None, why))))
-                for job, why in reasons.items()
-            ],
-            f"UPDATE jobs SET state = {CANCELLED}, rank = 0, wake_at = NULL, finished_at = ?,"
+            [(job, json.encode(Report(outcome, Error(outcome, None, why)))) for job, why in reasons.items()],
+            f"UPDATE jobs SET state = {state}, rank = 0, wake_at = NULL, finished_at = ?,"
             f" report = r.report FROM r WHERE id = r.job AND state + 0 <= {BLOCKED}"
             " RETURNING id, lane, batch, awaited, ties",
             tx.now,
         )
-        for (lane, batch), n in Counter(row[1:3] for row in rows).items():
-            tx.move(lane, batch, READY, CANCELLED, n)
-        tx.finished += [row[0] for row in rows]
-        slots.record_endings(tx, [row[:2] for row in rows])
+        for (lane, batch), n in Counter((lane, batch) for _, lane, batch, _, _ in rows).items():
+            tx.move(lane, batch, READY, state, n)
+        tx.finished += [job for job, *_ in rows]
+        slots.record_endings(tx, [(job, lane) for job, lane, *_ in rows])
         tx.newsworthy = True
-        tied = [
-            Finished(job, CANCELLED, awaited, ties) for job, _, _, awaited, ties in rows if awaited or ties
-        ]
-        reasons = conclude(tx, tied, {row[2] for row in rows if row[2]})
+        tied = [Finished(job, state, awaited, ties) for job, _, _, awaited, ties in rows if awaited or ties]
+        reasons = conclude(tx, tied, {batch for _, _, batch, _, _ in rows if batch})
+        outcome = Outcome.CANCELLED
 
 
 def claims_of(tx: Transaction, owner: int) -> list[tuple[int, int, float]]:

@@ -57,7 +57,10 @@ def test_the_store_and_its_wal_settle_under_thousands_of_noisy_runs(local_rig):
         container.tasklet("noisy").submit_many([{"size": 10_000}] * 900).wait()
         until(shrinks)  # A reader that is under way puts it off until the next prune.
         assert (state / "store.db-wal").stat().st_size <= 16 << 20
-        assert len(container.jobs(profile="default", limit=1)[0].log()) > 10_000
+        last = max(
+            container.jobs(tasklet="noisy", states="succeeded", limit=900), key=lambda job: job.finished_at
+        )
+        assert len(last.log()) > 10_000
     assert (only_run.refresh().state, queued.refresh().state) == ("succeeded", "queued")
     assert container.request("metrics")["tasklets"], "the totals outlive the jobs"
 

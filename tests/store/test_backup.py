@@ -2,20 +2,24 @@ import gzip
 import json
 import os
 import stat
+import time
 import tracemalloc
 from contextlib import closing
 
 import pytest
 
 from tasklet_container import InvalidInput
-from tasklet_container.store import backup, schema
+from tasklet_container.model.tasklets import QueueBinding, Tasklet
+from tasklet_container.store import backup, descriptions, owners, schema
+from tasklet_container.store.catalog import Lane
 from tasklet_container.store.database import open_database
+from tests.store.conftest import Store
 from tests.store.full_store import KEPT, assert_whole, fill
 
 SAMPLE = KEPT / "format-1.db.gz"
 
 
-def store(rig, *words, code=0):
+def run_store(rig, *words, code=0):
     done = rig.run("tasklets", "store", *words)
     assert done.returncode == code and "Traceback" not in done.stderr, done.stderr
     return done.stdout + done.stderr
@@ -29,12 +33,12 @@ def contents(address):
 def test_a_running_store_moves_to_postgres_whole(make_rig, postgres, tmp_path):
     source, target = make_rig(), make_rig(url := postgres.new_database())
     fill(source)
-    store(source, "backup", file := tmp_path / "jobs.backup")
+    run_store(source, "backup", file := tmp_path / "jobs.backup")
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
-    assert f"pid {source.process.pid}" in store(source, "restore", file, "--force", code=12)
-    store(target, "restore", file)
+    assert f"pid {source.process.pid}" in run_store(source, "restore", file, "--force", code=12)
+    run_store(target, "restore", file)
     assert_whole(target)
-    refusal = store(make_rig(url), "restore", file, "--force", code=12)
+    refusal = run_store(make_rig(url), "restore", file, "--force", code=12)
     assert f":{target.process.pid}. Stop every node" in refusal and "hunter2" not in refusal
 
 
@@ -118,12 +122,40 @@ def test_a_store_with_data_is_replaced_only_by_force_and_then_kept(store_url, tm
 
 
 def test_a_damaged_store_is_neither_backed_up_nor_destroyed(local_rig):
-    assert "no container has run" in store(local_rig, "backup", "out", code=16)
+    assert "no container has run" in run_store(local_rig, "backup", "out", code=16)
     local_rig.write(".tasklets/store.db", damaged := "not a database" * 100)
-    assert "is damaged" in store(local_rig, "backup", "out", code=12)
+    assert "is damaged" in run_store(local_rig, "backup", "out", code=12)
     assert not list(local_rig.home.glob("*out*")) + list(local_rig.home.glob(".backup*"))
-    assert "--force" in store(local_rig, "restore", SAMPLE, code=12)
-    answer = json.loads(store(local_rig, "restore", SAMPLE, "--force", "--json"))
+    assert "--force" in run_store(local_rig, "restore", SAMPLE, code=12)
+    answer = json.loads(run_store(local_rig, "restore", SAMPLE, "--force", "--json"))
     assert local_rig.read(answer["kept"]) == damaged
     assert len(contents(local_rig.home / ".tasklets/store.db")["jobs"]) == answer["jobs"] > 0
-    assert "already exists" in store(local_rig, "backup", "tasklets.yaml", code=16)
+    assert "already exists" in run_store(local_rig, "backup", "tasklets.yaml", code=16)
+
+
+def test_a_restore_gives_out_no_id_again_and_repeats_no_at_most_once_job(store, tmp_path):
+    def restored(name, into=None):
+        address = into or f"{tmp_path}/{name}.db"
+        return backup.restore(f"{tmp_path}/{name}", address, str(tmp_path), True).interrupted, Store(address)
+
+    store.now = time.time()
+    pay = Tasklet("demo.pay", "demo", at_most_once=True, queues=(QueueBinding("bills"),))
+    store.write(descriptions.save, "default", "demo", [pay])
+    jobs = [store.submit("pay"), store.submit(Lane("", "", "queue", "bills", "gas"))]
+    jobs += [store.submit("pay", delay=86400), store.submit()]
+    backup.write(store.db, f"{tmp_path}/stopped")
+    node = store.write(owners.add, "node", "n", 1)
+    backup.write(store.db, f"{tmp_path}/running")
+    store.write(owners.release, node, "it stopped")
+    later = store.submit()
+    store.close()
+
+    for name, into, failed, next_id in (
+        ("stopped", None, 0, later),
+        ("stopped", store.address, 2, later + 1),
+        ("running", None, 2, later + 1_000_000_000),
+    ):
+        interrupted, copy = restored(name, into)
+        with closing(copy):
+            assert [copy.job(job).state for job in jobs] == ["failed"] * failed + ["queued"] * (4 - failed)
+            assert (interrupted, copy.submit()) == (failed, next_id)

@@ -19,7 +19,7 @@ web:
 
 # store: postgresql://user@host/jobs    # by default SQLite in .tasklets/; needs the `postgres` extra
 
-# keep: {succeeded: 7d, failed: 30d, jobs: 1000000}   # how much history
+# keep: {succeeded: 7d, failed: 30d, jobs: 1000000, bytes: 5GB}   # how much history
 
 # queues: [emails]                      # made at start
 

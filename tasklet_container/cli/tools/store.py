@@ -50,10 +50,15 @@ def restore(context: Context, file: str, force: bool) -> None:
         except Unavailable as error:
             raise Unavailable(f"{error}. Stop it first, with: tasklets stop") from None
         with lock:
-            jobs, kept = backup.restore(file, address, home.state, force)
+            jobs, kept, interrupted = backup.restore(file, address, home.state, force)
     except OSError as error:
         raise Unavailable(f"Cannot restore {file}: {error}") from None
     lines = [f"Restored {counted(jobs, 'job')} from {file}"]
-    context.show(
-        {"jobs": jobs, "kept": kept}, [*lines, f"The old store is kept as {kept}"] if kept else lines
-    )
+    if interrupted:
+        lines.append(
+            f"Failed {counted(interrupted, 'queued at_most_once job')} that may have run since the backup. "
+            "Check, then use: tell PROFILE retry"
+        )
+    if kept:
+        lines.append(f"The old store is kept as {kept}")
+    context.show({"jobs": jobs, "kept": kept, "interrupted": interrupted}, lines)

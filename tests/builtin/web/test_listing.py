@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tasklet_container.config.container import KeepSettings
-from tasklet_container.store import listing, retention, schema
+from tasklet_container.store import listing, queues, retention, schema
 from tasklet_container.store.database import open_database
 from tasklet_container.store.listing import Selection
 
@@ -64,3 +64,16 @@ def test_no_listing_or_prune_reads_through_the_history(db):
     for number, (work, expected) in enumerate(cases):
         answer, spent = effort(db, work)
         assert answer == expected and 0 < spent < JOBS / 20, number
+
+
+def test_looking_up_one_queue_reads_nothing_of_the_others(tmp_path):
+    with closing(open_database(str(tmp_path / "store.db"))) as db:
+        schema.prepare(db)
+        for insert in (
+            "queues SELECT 'q' || n, 0",
+            "lanes SELECT n, '', '', 'queue', 'q' || n, ''",
+            "tallies SELECT n, n, 0, 0, 0, 0",
+        ):
+            db.each("n INT", [(n,) for n in range(1, 1251)], f"INSERT INTO {insert} FROM r")
+        answer, spent = effort(db, lambda: queues.describe_one(db, "q7"))
+    assert answer["queued"] == 7 and spent < 20
