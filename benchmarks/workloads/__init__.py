@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..bench import Workload
-from . import growth, idle, latency, rates, schedules, ways_to_run, wide
+from . import commands, growth, idle, latency, rates, schedules, ways_to_run, wide
 
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
@@ -11,6 +11,7 @@ WORKLOADS = {
     "submit-one": Workload("speed", partial(rates.submit, 1, 0.75)),
     "submit-many": Workload("speed", partial(rates.submit, 16, 2)),
     "submit-bulk": Workload("speed", rates.submit_in_bulk),
+    "commands": Workload("speed", commands.run_true),
     "schedules-together": Workload("speed", schedules.together),
     "schedules-spread": Workload("speed", schedules.spread),
     "status": Workload("speed", latency.status),

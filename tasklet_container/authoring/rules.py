@@ -6,6 +6,7 @@ from ..model.tasklets import BUILT_IN_EVENTS, Tasklet
 
 _STARTERS = {
     "on_start": "@run_on_start",
+    "at_boot": "at_boot",
     "on_stop": "@run_on_stop",
     "schedules": "a schedule",
     "queues": "@run_on_queue",

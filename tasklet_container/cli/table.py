@@ -134,6 +134,13 @@ TELL = (
     ),
     Command("resume", "Undo suspend", "handlers.tasklets:resume", _TASKLET),
     Command(
+        "restart",
+        "Stop a service, and start it again",
+        "handlers.tasklets:restart",
+        Argument("SERVICE", "plugin.name, or the name alone if unique", completes="tasklet"),
+        details="It returns once the old run of each copy has ended.",
+    ),
+    Command(
         "schedule",
         "Give a tasklet a schedule, in place of those it has",
         "handlers.tasklets:schedule",

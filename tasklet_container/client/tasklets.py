@@ -142,6 +142,12 @@ class TaskletHandle(Generic[P, R]):
 
     resume, aresume = blocking(_resume), awaitable(_resume)
 
+    def _restart(self) -> Steps[Record]:
+        """For a service: stop it and start it again. Returns once its old runs have ended."""
+        return (yield from self._control("restart"))
+
+    restart, arestart = blocking(_restart), awaitable(_restart)
+
 
 def _as_item(item: object) -> Item | dict[str, Any]:
     if isinstance(item, Item):

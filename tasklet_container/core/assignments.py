@@ -11,7 +11,7 @@ from .deadlines import StopOrder
 from .tasklets import LoadedTasklet, PluginKey, PoolKey
 
 #: Why a job belongs to one host alone.
-Purpose = Literal["start-up", "service", "stop"]
+Purpose = Literal["start-up", "service", "boot", "stop"]
 
 
 class Assignment(Struct, eq=False):

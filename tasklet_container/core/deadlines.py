@@ -15,6 +15,8 @@ DEFAULT_GRACE = 5.0
 ANSWER_WITHIN = 2.0
 #: What a run gets, after the forced raise, for its `finally` blocks.
 UNWIND_WITHIN = 1.0
+#: A shell command's host kills the processes itself when their wait is over, and gets this long for that.
+_KILL_WITHIN = 10.0
 #: Progress reaches the container a little late.
 _BEAT_DELAY = 0.2
 
@@ -36,6 +38,13 @@ def deadline(tasklet: Tasklet, since: float, beat: float | None, suspect_after: 
     )
     action: Literal["stop", "warn"] = "warn" if limit.warn_only else "stop"
     return Deadline(start + limit.after, action, f"{words} {format_duration(limit.after)}")
+
+
+def grace_of(tasklet: Tasklet) -> float:
+    """How long a run may take to stop, before it is made to."""
+    if tasklet.program:
+        return tasklet.program.stop_wait + _KILL_WITHIN
+    return tasklet.hung_after.grace if tasklet.hung_after else DEFAULT_GRACE
 
 
 class StopOrder:

@@ -2,6 +2,7 @@
 
 from ..model.jobs import Ending, Outcome
 from ..model.policy import backoff
+from ..model.tasklets import Tasklet
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 300.0
 #: After running this long, a service is taken to have recovered.
@@ -19,6 +20,13 @@ class Restarts:
         earlier = 0 if lasted > STEADY else self.failures
         self.failures = earlier + 1
         return ending.delay or backoff(FIRST_BACKOFF, earlier, longest=LONGEST_BACKOFF)
+
+
+def starts_again(tasklet: Tasklet, ending: Ending) -> bool:
+    """Whether the service's `restart` rule asks for another run."""
+    if tasklet.restart == "always" or ending.outcome is Outcome.UNSTARTED:
+        return True
+    return tasklet.restart == "failure" and ending.outcome is not Outcome.SUCCEEDED
 
 
 def cause_of(ending: Ending) -> str:

@@ -15,6 +15,8 @@ from ..store.catalog import TaskletKey
 PluginKey = tuple[str, str]
 #: A profile's name, and the name of one of its pools.
 PoolKey = tuple[str, str]
+#: The size of a command's own pool, which keeps a large batch from starting all of its processes at once.
+RUNS_OF_A_COMMAND = 32
 SCHEDULED_ORIGINS = ("schedule", "overlap")
 
 
@@ -26,6 +28,8 @@ class LoadedTasklet:
         self.key: TaskletKey = profile, tasklet.name
         self.plugin: PluginKey = profile, tasklet.plugin
         self.policy = Policy(tasklet.retries, tasklet.backoff, tasklet.at_most_once)
+        #: A shell command that names no pool takes no slot of the profile's. It has a pool to itself.
+        self.own_pool: PoolKey | None = self.key if tasklet.program and not tasklet.pool else None
 
     @cached_property
     def binder(self) -> Binder:
@@ -33,6 +37,8 @@ class LoadedTasklet:
 
     def pool(self, origin: str) -> PoolKey:
         """The pool in which its jobs of that origin run."""
+        if self.own_pool:
+            return self.own_pool
         return self.profile, self.tasklet.pool or (
             "scheduled" if origin in SCHEDULED_ORIGINS else "on_demand"
         )

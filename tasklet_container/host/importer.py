@@ -141,6 +141,10 @@ def _real_file(spec: ModuleSpec) -> str | None:
 
 
 def import_target(snapshot: Snapshot) -> object:
+    if snapshot.commands is not None:
+        from .shell.plugin import CommandsPlugin
+
+        return CommandsPlugin(snapshot)
     module, _, attribute = snapshot.target.partition(":")
     top = _top(snapshot)
     if snapshot.folder and top_modules.get(f"_plugin_{top}") == os.path.join(snapshot.folder, top):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Coroutine, MutableMapping
+from collections.abc import Callable, Coroutine, MutableMapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,7 +15,7 @@ from ..model.errors import InvalidInput
 from ..model.jobs import Ending, Error, Outcome, Progress
 from ..model.messages import Load, LogChunk, Stop
 from ..model.secrets import Masker, Secret, masker_for
-from ..model.signals import Abort, Cancelled, Defer
+from ..model.signals import Abort, Cancelled, CommandFailed, Defer
 from . import stacks
 from .hints import with_isolation_hint
 from .output import LogBuffer
@@ -43,6 +43,8 @@ class HostRun(Run):
     stop: Stop | None = None
     #: Where it was when it was told to stop.
     stack: str | None = None
+    #: A shell command sets this, to list its processes wherever a function's stack would be shown.
+    list_processes: Callable[[], str] | None = None
     log: LogBuffer | None = None
     children: Children | None = None
     #: Its folder and umask, and its `sys.stdout` and `sys.stderr`, once they may differ from the plugin's.
@@ -124,7 +126,7 @@ class HostRun(Run):
         if isinstance(error, SystemExit) and error.code in (0, None):
             ending.outcome = Outcome.SUCCEEDED
         elif self.stop:
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not isinstance(error, CommandFailed):
                 self.write(self._traceback(error))
         elif isinstance(error, Defer):
             ending.outcome, ending.delay = Outcome.DEFERRED, error.seconds
@@ -138,7 +140,7 @@ class HostRun(Run):
                 ending.own_fault = True
                 if error.result is not None:
                     self._add_result(ending, error.result)
-            else:
+            elif not isinstance(error, CommandFailed):
                 self.write(trace := self._traceback(error))
                 text = with_isolation_hint(text, error)
             ending.error = Error(

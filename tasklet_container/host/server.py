@@ -231,6 +231,8 @@ class Host:
         return None
 
     def _stack(self, worker: Worker, run: HostRun) -> str:
+        if run.list_processes:
+            return run.list_processes()
         if self.runnables[run.tasklet].is_async:
             return self.event_loop.stack_of(run)
         return stacks.of_thread(worker.ident)

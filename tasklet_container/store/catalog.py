@@ -30,6 +30,8 @@ class Lane(NamedTuple):
 class Control(NamedTuple):
     suspended: bool = False
     schedules: tuple[ScheduleSpec, ...] | None = None
+    #: How often a restart of the service was asked for. Each node restarts it when this changes.
+    restarts: int = 0
 
 
 class Catalog:
@@ -56,9 +58,9 @@ class Catalog:
         self.queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
         self.controls = {
             (profile, tasklet): Control(
-                bool(suspended), specs and exact_decoder(tuple[ScheduleSpec, ...])(specs)
+                bool(suspended), specs and exact_decoder(tuple[ScheduleSpec, ...])(specs), restarts
             )
-            for profile, tasklet, suspended, specs in db.run("SELECT * FROM controls")
+            for profile, tasklet, suspended, specs, restarts in db.run("SELECT * FROM controls")
         }
         self.listeners = {}
         for profile, stored in db.run("SELECT profile, description FROM tasklets WHERE listens = 1"):

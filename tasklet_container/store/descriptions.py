@@ -46,5 +46,7 @@ def set_control(tx: Transaction, key: TaskletKey, wanted: Control) -> None:
     tx.db.run("DELETE FROM controls WHERE profile = ? AND tasklet = ?", *key)
     if wanted != Control():
         specs = None if wanted.schedules is None else json.encode(wanted.schedules)
-        tx.db.run("INSERT INTO controls VALUES (?, ?, ?, ?)", *key, int(wanted.suspended), specs)
+        tx.db.run(
+            "INSERT INTO controls VALUES (?, ?, ?, ?, ?)", *key, int(wanted.suspended), specs, wanted.restarts
+        )
     tx.catalog_changed()

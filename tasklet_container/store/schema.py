@@ -76,7 +76,7 @@ TABLES = {
         description BLOB NOT NULL, PRIMARY KEY (profile, name))""",
     # What operators have set by command. NULL schedules leaves the declared ones in force.
     "controls": """(profile TEXT NOT NULL, tasklet TEXT NOT NULL, suspended INT NOT NULL, schedules BLOB,
-        PRIMARY KEY (profile, tasklet))""",
+        restarts INT NOT NULL DEFAULT 0, PRIMARY KEY (profile, tasklet))""",
     # absence says why no node has had the schedule in force since absent_since.
     "cursors": """(id KEY, profile TEXT NOT NULL, tasklet TEXT NOT NULL, schedule TEXT NOT NULL,
         anchor REAL NOT NULL, latest REAL NOT NULL, fired INT NOT NULL, last_job INT,
@@ -168,6 +168,7 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         f"CREATE TABLE slots {TABLES['slots']}",
         "ALTER TABLE cursors ADD COLUMN absence TEXT",
         "ALTER TABLE cursors ADD COLUMN absent_since REAL",
+        "ALTER TABLE controls ADD COLUMN restarts INT NOT NULL DEFAULT 0",
         "ALTER TABLE batches ADD COLUMN deleted_succeeded INT NOT NULL DEFAULT 0",
         "ALTER TABLE batches ADD COLUMN deleted_failed INT NOT NULL DEFAULT 0",
         "ALTER TABLE batches ADD COLUMN deleted_cancelled INT NOT NULL DEFAULT 0",

@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import NamedTuple
@@ -47,12 +47,32 @@ class ProcessTable:
         return [self.entries[pid].process for pid in found]
 
 
+def _has_ended(process: psutil.Process) -> bool:
+    """A process shows as a zombie once its first thread has ended, though others may go on."""
+    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and not _has_ended(process)
+    return False
+
+
+def session_members(sessions: Collection[int]) -> list[psutil.Process]:
+    """The live processes of these sessions. This costs far less than a `ProcessTable`."""
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if pid and os.getsid(pid) in sessions and is_alive(process := psutil.Process(pid)):
+                members.append(process)
+    return members
+
+
 def _read_entry(pid: int) -> Entry | None:
     try:
         process = psutil.Process(pid)
         with process.oneshot():
-            # A process shows as a zombie once its first thread has ended, though others may go on.
-            if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+            if _has_ended(process):
                 return None
             parent = process.ppid()
     except psutil.Error:

@@ -25,7 +25,7 @@ def find(source: Source) -> Snapshot:
     here = Home(".")
     if isinstance(source, ModuleType):
         return _module(source.__name__)
-    if not isinstance(source, str) or os.sep in source or source.endswith(".py") or source == ".":
+    if not isinstance(source, str) or os.sep in source or source.endswith((".py", ".yaml")) or source == ".":
         return _at(here, os.path.abspath(source))
     known = [*_nearby(here), *installed_candidates(here)]
     for candidate in known:

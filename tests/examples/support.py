@@ -25,7 +25,7 @@ PAGES = {
         "note": ([], 1),
         "free_on_root": ([], int),
     },
-    "docs/moving.md": {"export": ([], None), "resize": (["a.png"], "a.png@800"), "sweep": ([], None)},
+    "docs/moving.md": {"resize": (["a.png"], "a.png@800"), "sweep": ([], None)},
     "docs/schedules.md": {"back_up": ([True], None)},
     "plugins/feeds/README.md": {
         "announce": ([{"name": "feeds.entry", "data": {"title": "T", "link": "L"}}], None)

@@ -93,8 +93,6 @@ def test_each_documented_plugin_loads_and_runs(bare_rig, monkeypatch):
     rig, profiles = bare_rig, {page: re.sub(r"\W", "_", page) for page in PAGES}
     monkeypatch.chdir(rig.home)
     rig.write("rows.csv", "a\nb\n")
-    rig.write("bin/export", "#!/bin/sh\n").chmod(0o755)
-    rig.write("bin/relay", "#!/bin/sh\ntouch relaying; exec sleep 3600\n").chmod(0o755)
     examples = [
         (f"example{number}", profile, source)
         for page, profile in profiles.items()
@@ -109,4 +107,3 @@ def test_each_documented_plugin_loads_and_runs(bare_rig, monkeypatch):
         for name, (args, expected) in calls.items():
             result = call(rig, name, *args, profile=profiles[page])
             assert isinstance(result, expected) if isinstance(expected, type) else result == expected, name
-    until((rig.home / "relaying").exists)

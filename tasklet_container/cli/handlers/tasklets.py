@@ -35,6 +35,11 @@ def resume(context: Context, tasklet: str) -> None:
     context.show(found, [f"Resumed {found['name']}", *view.schedules(found)])
 
 
+def restart(context: Context, service: str) -> None:
+    found = context.ask("restart", tasklet=service)
+    context.show(found, [f"Restarted {found['name']}"])
+
+
 def schedule(
     context: Context,
     tasklet: str,

@@ -17,7 +17,7 @@ from ...container.discovery.sources import NEVER_CODE
 from ...container.discovery.uv import install_command, uv_environment
 from ...model.errors import InvalidInput, NotFound
 from ...model.home import Home
-from ...model.plugins import PackageSources
+from ...model.plugins import COMMANDS_SUFFIX, PackageSources
 from ...model.secrets import mask_text
 
 #: uv adds these to a distribution's metadata as it installs it.
@@ -30,12 +30,14 @@ def fetch(home: Home, source: str, into: Path) -> Path:
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if path.is_dir():
         return _copy_folder(home, path, into)
-    if path.is_file() and path.suffix in (".py", ".whl"):
+    if path.is_file() and path.name.endswith((".py", ".whl", COMMANDS_SUFFIX)):
         return Path(shutil.copyfile(path, into / path.name))
     if path.is_file() and path.name.endswith((".tar.gz", ".zip")):
         return _download(home, str(path), into)
     if path.exists():
-        raise InvalidInput(f"{source} is not a .py file, a package, a project, a wheel or a source archive")
+        raise InvalidInput(
+            f"{source} is not a .py or commands file, a package, a project, a wheel or a source archive"
+        )
     if match := re.fullmatch(r"([\w.-]+@[\w.-]+):(?!//)(.+)", source):
         source = f"git+ssh://{match[1]}/{match[2]}"
     elif re.match(r"(git|ssh)://|(https?|file)://\S+\.git/?([@#]|$)", source):

@@ -21,7 +21,7 @@ _LISTED = 3
 
 def _starts(tasklet: Answer) -> list[str]:
     """What starts it, but for its schedules."""
-    moments = {"service": "as a service", "on_start": "at start", "on_stop": "at stop"}
+    moments = {"service": "as a service", "at_boot": "at boot", "on_start": "at start", "on_stop": "at stop"}
     queues = ("/".join(filter(None, (each["queue"], each["topic"]))) for each in tasklet["queues"])
     return [
         *(said for key, said in moments.items() if tasklet[key]),

@@ -106,7 +106,7 @@ def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str,
 
 def _runs(call: Call, host: HostHandle) -> Iterator[dict[str, Any]]:
     for run, entry in host.started_runs():
-        tasklet, pool = run.loaded.tasklet, run.assignment.pool
+        tasklet, pool = run.loaded.tasklet, None if run.loaded.own_pool else run.assignment.pool
         note = run.flag or ("waiting for another job" if run.assignment.waits else None)
         yield {
             "job": run.job, "tasklet": tasklet.name, "attempt": run.claimed.attempt, "pid": host.pid,

@@ -74,6 +74,8 @@ def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
     if tasklet.concurrency and len(running) >= tasklet.concurrency:
         return f"its concurrency limit of {tasklet.concurrency}{before}", estimate
     if pool and pool.busy >= pool.size:
+        if loaded.own_pool:
+            return f"its limit of {pool.size} runs at once{before}", estimate
         return f"a thread of pool {pool_key[1]} ({pool.size} of {pool.size} busy){before}", estimate
     if tasklet.rate:
         starts, period = tasklet.rate

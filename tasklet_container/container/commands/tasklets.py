@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec import structs
@@ -14,7 +15,7 @@ from ...model.errors import InvalidInput
 from ...model.jobs import STATES, iso
 from ...model.secrets import mark_secrets, mask
 from ...model.tasklets import ScheduleSpec
-from ...store import cursors, descriptions, listing
+from ...store import cursors, descriptions, listing, pinned
 from ...store.catalog import Control, TaskletKey
 from ...store.database import Database
 from ...store.transaction import TALLY, Transaction
@@ -24,6 +25,7 @@ from .table import command
 
 #: A listing shows this many of a tasklet's schedules, the soonest first, and `info` this many passes of each.
 SHOWN = 50
+_RESTART_POLL = 0.05
 
 
 @command("list")
@@ -87,6 +89,8 @@ async def _describe(
                 structs.asdict(loaded.tasklet)
                 | {
                     "profile": loaded.profile, "file": call.parts.home.shown(loaded.tasklet.file),
+                    # The fingerprint stays inside, as it would let a weak secret be guessed.
+                    "program": (program := loaded.tasklet.program) and {"stop_wait": program.stop_wait},
                     "signature": signature(loaded.tasklet), "suspended": control.suspended,
                     "schedules": [_schedule(each, records.get(each.id, {}), control) for each in shown[key]],
                     "schedule_count": len(entries[key]), "schedule_source": source,
@@ -139,6 +143,26 @@ async def resume(call: Call, tasklet: str, profile: str = "default") -> dict[str
     return await _control(
         call, await tasklet_named(call, profile, tasklet), lambda old: old._replace(suspended=False)
     )
+
+
+@command("restart")
+async def restart(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
+    """Stop each copy of a service, on any node, and start it again. Answers once the old runs have ended."""
+    loaded = await tasklet_named(call, profile, tasklet)
+    if not loaded.tasklet.service:
+        raise InvalidInput(f"{loaded.tasklet.name} is not a service, so it cannot be restarted")
+
+    def ask_for_restart(old: Control) -> Control:
+        if old.suspended:
+            raise InvalidInput(f"{loaded.tasklet.name} is suspended; start it with resume")
+        return old._replace(restarts=old.restarts + 1)
+
+    running = partial(pinned.running, key=loaded.key)
+    old_runs = await call.read(running)
+    answer = await _control(call, loaded, ask_for_restart)
+    while old_runs.keys() & await call.read(running):
+        await asyncio.sleep(_RESTART_POLL)
+    return answer
 
 
 @command("schedule")

@@ -4,14 +4,15 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+from ...config.files import read_file
 from ...model.errors import LoadError
 from ...model.home import Home
-from ...model.plugins import Snapshot
+from ...model.plugins import COMMANDS_SUFFIX, LARGEST_COMMANDS_FILE, Snapshot
 from .candidates import Candidate, printable, source_snapshot
 from .metadata import checked_requirements, script_header
 from .package_sources import combined, header_sources
 from .projects import project_candidates
-from .sources import collect_sources, list_folder, unreadable
+from .sources import collect_sources, digest_of, list_folder, unreadable
 from .wheels import distribution_of, wheel_candidates
 
 #: The plugins that each project and wheel last declared. A broken edit hides those names, and
@@ -33,6 +34,9 @@ def candidates_in(home: Home, folder: str) -> list[Candidate]:
         if os.path.isfile(path):
             if name.endswith(".py"):
                 found.append(Candidate(name[:-3], path, partial(_module, home, name[:-3], path)))
+            elif name.endswith((COMMANDS_SUFFIX, ".commands.yml")):
+                plugin = name.rpartition(".commands.")[0]
+                found.append(Candidate(plugin, path, partial(_commands, home, plugin, path)))
             elif name.endswith(".whl"):
                 found += _declared(wheel_candidates, home, path, distribution_of(path))
         elif os.path.isfile(os.path.join(path, "pyproject.toml")):
@@ -56,6 +60,16 @@ def _declared(
         return [Candidate(name, path, error, alias) for name in _last_declared.get(key, [alias])]
     _last_declared[key] = [candidate.name for candidate in candidates]
     return candidates
+
+
+def _commands(home: Home, name: str, path: str) -> Snapshot:
+    if not path.endswith(COMMANDS_SUFFIX):
+        raise LoadError(f"rename this file to {name}{COMMANDS_SUFFIX}", home.shown(path))
+    try:
+        content = read_file(path, LARGEST_COMMANDS_FILE)
+    except OSError as error:
+        raise unreadable(home, path, error) from None
+    return Snapshot(name, "", path, digest=digest_of([content]), commands=content)
 
 
 def _module(home: Home, name: str, path: str) -> Snapshot:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Folder = tuple[str, bool]
 
 _log = logging.getLogger(__name__)
+_PLUGIN_SUFFIXES = (".py", ".whl", ".commands.yaml", ".commands.yml")
 _SETTINGS_FILES = ("profile.yaml", "tasklets.yaml", "pyproject.toml", "profile.yml", "tasklets.yml")
 
 
@@ -93,7 +94,7 @@ def _may_be_code(path: str, below: str, is_folder: bool) -> bool:
     if any(part.startswith(".") or part in NEVER_CODE for part in below.split(os.sep)):
         return False
     name = os.path.basename(path)
-    if is_folder or name.endswith((".py", ".whl")) or name in _SETTINGS_FILES:
+    if is_folder or name.endswith(_PLUGIN_SUFFIXES) or name in _SETTINGS_FILES:
         return True
     # A link to a folder is reported as a file, and once it is gone only its name can tell.
     return os.path.isdir(path) or ("." not in name and not os.path.exists(path))

@@ -44,7 +44,7 @@ class HostGroup:
         self.error: LoadError | None = None
         self._wanted = 1
         #: While a new version needs the old hosts gone, none is brought back.
-        self._is_swapping = False
+        self.is_swapping = False
         self._reviving: asyncio.Task[None] | None = None
         self._crashes = 0
         self._emptying = asyncio.Lock()
@@ -67,7 +67,7 @@ class HostGroup:
             if host.state == "starting" and host.runs:
                 names = ", ".join(sorted(run.loaded.tasklet.name for run in host.runs.values()))
                 return f"start-up tasklet {names} to end (work that never ends belongs in a @service)"
-            if host.retiring and host.tasklets and (self._is_swapping or host.version.is_exclusive):
+            if host.retiring and host.tasklets and (self.is_swapping or host.version.is_exclusive):
                 return f"the old host of {self.key[1]} to finish its runs and stop"
         return "a job that must run alone" if self._emptying.locked() else None
 
@@ -125,18 +125,18 @@ class HostGroup:
 
     async def make_way(self, successor: HostHandle) -> None:
         """End the other main hosts, for a plugin that cannot have two at once."""
-        self._is_swapping = True
+        self.is_swapping = True
         self._retire_main_hosts(but=successor)
         await self.changed.until(lambda: not self.main_hosts(but=successor))
 
     def give_up_swap(self) -> None:
-        self._is_swapping = False
+        self.is_swapping = False
         self._keep_up()
 
     def put_in_force(self, host: HostHandle) -> None:
         """The host has started well on a new version, and takes the place of the other main hosts."""
         self._retire_main_hosts(but=host)
-        self.version, self._is_swapping = host.version, False
+        self.version, self.is_swapping = host.version, False
         if self.on_demand:
             self.retire(host, "it is started on demand")
         else:
@@ -175,7 +175,7 @@ class HostGroup:
 
     def _keep_up(self) -> None:
         """Bring the number of main hosts to what the profile asks for."""
-        if self.is_closed or self.on_demand or self._is_swapping or not self.version:
+        if self.is_closed or self.on_demand or self.is_swapping or not self.version:
             return
         for host in self.serving[self._wanted :]:
             self.retire(host, "the profile asks for fewer processes")

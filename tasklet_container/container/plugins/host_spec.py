@@ -37,7 +37,16 @@ async def make_version(
 
             site = await install(home, [spec.snapshot, *spec.extensions])
         secrets = secrets_of(container, settings)
-        setup = m.Load(home.root, profile, spec.settings, secrets, limits.size, limits.depth, limits.log)
+        setup = m.Load(
+            home.root,
+            profile,
+            spec.settings,
+            secrets,
+            limits.size,
+            limits.depth,
+            limits.log,
+            mail_server=container.alerts.mail,
+        )
         return Version(home, m.Code(spec.snapshot, spec.extensions, site), setup, spec.env)
     except LoadError as error:
         raise StartFailed(error.cause, error.file, error.line) from None

@@ -27,6 +27,8 @@ class Parts(Struct):
     tasklets: LoadedTasklets = field(default_factory=LoadedTasklets)
     #: Fires when a profile or a plugin has moved on in its loading.
     changed: Pulse = field(default_factory=Pulse)
+    #: True until the profiles have been read once.
+    is_starting: bool = True
     is_stopping: bool = False
     #: A sandbox turns these off.
     runs_services: bool = True

@@ -7,7 +7,7 @@ from itertools import count
 
 from ...config.profile import ProfileSettings
 from ...core.schedules_in_force import Schedules
-from ...core.tasklets import PluginKey
+from ...core.tasklets import RUNS_OF_A_COMMAND, PluginKey
 from ...model.errors import LoadError
 from ...model.policy import backoff
 from ...model.reporting import counted
@@ -40,6 +40,8 @@ class Plugin:
         self.followers = Followers(parts, self.hosts)
         #: What it was last asked to load.
         self.spec: HostSpec | None = None
+        #: The digest of the code that the container started with. No later version runs boot commands.
+        self._boot_digest: str | None = None
         self.loaded_at: float | None = None
         #: How far the load has come. None once it has succeeded or failed.
         self.phase: str | None = None
@@ -62,6 +64,8 @@ class Plugin:
         """A host that is still starting for an earlier spec is dropped."""
         self._cancel_load()
         self.spec, self.phase = spec, "installing" if spec.has_requirements else "importing"
+        if self._parts.is_starting:
+            self._boot_digest = spec.snapshot.digest
         self._loading = spawn(self._load(spec))
 
     def refuse(self, error: LoadError) -> None:
@@ -175,6 +179,9 @@ class Plugin:
         parts, key = self._parts, self.key
         parts.tasklets = parts.tasklets.replacing(self._declared, declared)
         self._declared, self.hosts.tasklets = declared, {loaded.tasklet.name: loaded for loaded in declared}
+        for loaded in declared:
+            if own_pool := loaded.own_pool:
+                parts.runs.resize(own_pool, loaded.tasklet.concurrency or RUNS_OF_A_COMMAND)
         parts.changed.fire()
         tasklets = [loaded.tasklet for loaded in declared]
         parts.store.write_until_stored(lambda tx: descriptions.save(tx, *key, tasklets))
@@ -189,6 +196,9 @@ class Plugin:
             if self.hosts.is_closed:
                 self._parts.scheduler.remove(self.key)
             self.followers.update()
+            if self._boot_digest == version.digest:
+                self.followers.run_boot_commands()
+            self._boot_digest = None
 
     async def close(self, why: str, patience: float | None) -> None:
         """Take no more work, and end every host once its runs have ended or patience has."""

@@ -119,7 +119,7 @@ class Profiles:
                 return
             except Exception as error:  # The watcher must still be started, or no edit could mend this.
                 report(error, "reading the profiles")
-            self.scanned = True
+            self.scanned, self._parts.is_starting = True, False
             self._parts.changed.fire()
 
     def _known(self, only: str | None) -> dict[str, Known]:

@@ -1,50 +1,132 @@
 """Keeping a service running for as long as its plugin is loaded."""
 
 import asyncio
-from functools import partial
+from typing import NamedTuple
 
-from ...core.services import Restarts, cause_of
-from ...model.jobs import Outcome
+from ...core.assignments import Run
+from ...core.services import Restarts, cause_of, starts_again
+from ...model.jobs import Ending, Outcome
+from ...model.tasklets import Tasklet
 from ...model.text import format_duration
+from ...store.catalog import Control
 from ..supervisor.host_handle import HostHandle
+from ..tasks import spawn
 from .host_group import HostGroup
 from .parts import Parts
 
 #: How often a node looks whether another still runs a service.
 STANDBY = 0.5
+#: How a run ends when the container stops it.
+_STOPPED = (Outcome.CANCELLED, Outcome.UNSTARTED)
 
 
-async def keep_service(parts: Parts, hosts: HostGroup, name: str, errors: dict[str, str]) -> None:
-    """One task outlives reloads, so the service ends in the old host before it starts in the new."""
-    restarts = Restarts()
+class _Order(NamedTuple):
+    """What a service was started for. When this changes, the service must start afresh."""
 
-    def is_declared() -> bool:
-        return not hosts.is_closed and name in hosts.tasklets and hosts.tasklets[name].tasklet.service
+    #: A function belongs to one version of its plugin. A shell command depends only on its own definition
+    #: and on the profile's environment, so it may stay in its old host through a reload.
+    definition: object
+    #: How often operators have asked for a restart.
+    restarts: int
 
-    def may_run() -> bool:
-        is_suspended = parts.store.switches.is_suspended((hosts.key[0], name))
-        return bool(hosts.serving) and name in hosts.serving[0].tasklets and not is_suspended
 
-    def has_left(host: HostHandle) -> bool:
-        return hosts.is_closed or hosts.version is not host.version
+class ServiceKeeper:
+    """Keeps one copy of one service. It outlives reloads, so the old run ends before the new one starts."""
 
-    while await hosts.changed.until(lambda: may_run() or not is_declared()) and is_declared():
-        host, loaded, began = hosts.serving[0], hosts.tasklets[name], parts.clock.monotonic()
-        ending = await parts.supervisor.run_pinned(host, loaded, "service", not loaded.tasklet.everywhere)
-        if ending is None:
-            await asyncio.sleep(STANDBY)
-        elif ending.outcome in (Outcome.CANCELLED, Outcome.UNSTARTED) and (host.retiring or not may_run()):
-            restarts = Restarts()
+    def __init__(self, parts: Parts, hosts: HostGroup, name: str, copy: int, errors: dict[str, str]) -> None:
+        self._parts, self._hosts, self._errors = parts, hosts, errors
+        self._name, self._copy, self._key = name, copy, (hosts.key[0], name)
+        self._label = f"{name} (copy {copy})" if copy else name
+        self._order = self._current_order()
+        #: The reason for a stop may be gone by the time that the run has ended, as after suspend and resume.
+        self._has_stopped_it = False
+
+    async def keep(self) -> None:
+        """Returns once the service has ended and is no longer declared."""
+        hosts, restarts = self._hosts, Restarts()
+        await hosts.changed.until(self._is_past_autostart)
+        while (
+            await hosts.changed.until(lambda: self._may_start() or not self._declared()) and self._declared()
+        ):
+            host, began, self._order = hosts.serving[0], self._parts.clock.monotonic(), self._current_order()
+            ending = await self._run_in(host)
+            was_moved = ending and ending.outcome in _STOPPED and (self._has_stopped_it or host.retiring)
+            if ending is None:
+                await asyncio.sleep(STANDBY)
+            elif was_moved or self._reason_to_stop():
+                restarts = Restarts()
+            else:
+                await self._rest(ending, restarts.delay_after(ending, self._parts.clock.monotonic() - began))
+
+    async def _run_in(self, host: HostHandle) -> Ending | None:
+        supervisor, changed = self._parts.supervisor, self._hosts.changed
+        loaded, placed = self._hosts.tasklets[self._name], list[Run]()
+
+        self._has_stopped_it = False
+
+        def on_placed(run: Run) -> None:
+            placed.append(run)
+            changed.fire()
+
+        copy = self._copy if loaded.tasklet.program else None
+        running = spawn(
+            supervisor.run_pinned(host, loaded, "service", not loaded.tasklet.everywhere, copy, on_placed)
+        )
+        running.add_done_callback(lambda _: changed.fire())
+        await changed.until(lambda: running.done() or (placed and self._reason_to_stop()))
+        if placed and placed[0].job in host.runs and (reason := self._reason_to_stop()):
+            self._has_stopped_it = True
+            why = host.retired_for if self._hosts.is_closed else reason
+            supervisor.stop_run(placed[0], Outcome.CANCELLED, why or reason, force=True)
+        return await running
+
+    async def _rest(self, ending: Ending, delay: float) -> None:
+        """Wait out the delay or, if the service has ended for good, until there is a new reason to start."""
+
+        def goes_on() -> bool:
+            return (tasklet := self._declared()) is None or starts_again(tasklet, ending)
+
+        hosts = self._hosts
+        if goes_on() or ending.outcome is not Outcome.SUCCEEDED:
+            self._errors[self._label] = cause_of(ending)
+        if goes_on():
+            hosts.log.warning("Service %s ended, and starts again in %s", self._label, format_duration(delay))
+            await hosts.changed.until(self._reason_to_stop, delay)
         else:
-            delay = restarts.delay_after(ending, parts.clock.monotonic() - began)
-            errors[name] = cause_of(ending)
-            hosts.log.warning("Service %s ended, and starts again in %s", name, format_duration(delay))
-            await hosts.changed.until(partial(has_left, host), delay)
-            errors.pop(name, None)
+            hosts.log.info("Service %s ended, and is not started again", self._label)
+        await hosts.changed.until(lambda: goes_on() or self._reason_to_stop())
+        self._errors.pop(self._label, None)
 
+    def _declared(self) -> Tasklet | None:
+        loaded = None if self._hosts.is_closed else self._hosts.tasklets.get(self._name)
+        return (
+            loaded.tasklet
+            if loaded and loaded.tasklet.service and self._copy < loaded.tasklet.copies
+            else None
+        )
 
-def stop_suspended(parts: Parts, hosts: HostGroup) -> None:
-    for host in hosts.serving:
-        for run in host.runs.values():
-            if run.loaded.tasklet.service and parts.store.switches.is_suspended(run.loaded.key):
-                parts.supervisor.stop_run(run, Outcome.CANCELLED, "the service was suspended", force=True)
+    def _control(self) -> Control:
+        return self._parts.store.switches.controls.get(self._key, Control())
+
+    def _current_order(self) -> _Order:
+        tasklet, version = self._declared(), self._hosts.version
+        definition = (tasklet.program, version.env) if tasklet and tasklet.program and version else version
+        return _Order(definition, self._control().restarts)
+
+    def _is_past_autostart(self) -> bool:
+        tasklet = self._declared()
+        return not tasklet or tasklet.autostart or self._control().restarts != self._order.restarts
+
+    def _may_start(self) -> bool:
+        serving = self._hosts.serving
+        return bool(serving) and self._name in serving[0].tasklets and not self._control().suspended
+
+    def _reason_to_stop(self) -> str | None:
+        if not self._declared():
+            return "the service was removed"
+        if self._control().suspended:
+            return "the service was suspended"
+        order = self._current_order()
+        if order.restarts != self._order.restarts:
+            return "the service was restarted"
+        return "the plugin was reloaded" if order != self._order or self._hosts.is_swapping else None

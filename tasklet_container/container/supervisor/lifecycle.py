@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from ...core.assignments import Run
+from ...core.deadlines import grace_of
 from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
 from ...model.errors import LoadError
@@ -100,7 +101,8 @@ def retire(
 async def _wind_down(supervisor: Supervisor, host: HostHandle, why: str, started: bool) -> None:
     if started:
         for run in host.runs.values():
-            if run.loaded.tasklet.service:
+            # A shell command may outlast a reload, so its keeper says when it must stop.
+            if run.loaded.tasklet.service and not run.loaded.tasklet.program:
                 supervisor.stop_run(run, Outcome.CANCELLED, why, force=True)
         await _drain(supervisor, host)
         if not host.exited.done() and not host.killed_for:
@@ -119,7 +121,8 @@ async def _drain(supervisor: Supervisor, host: HostHandle) -> None:
         if host.drain_by is not None and supervisor.now() >= host.drain_by:
             for run in host.live_runs():
                 supervisor.stop_run(run, Outcome.INTERRUPTED, host.retired_for, force=False)
-            await host.changed.until(lambda: not host.live_runs(), INTERRUPT_GRACE)
+            waits = [grace_of(run.loaded.tasklet) for run in host.live_runs() if run.loaded.tasklet.program]
+            await host.changed.until(lambda: not host.live_runs(), max(waits, default=INTERRUPT_GRACE))
             return
         await within(host.changed.next(), host.drain_by and host.drain_by - supervisor.now())
 

@@ -20,6 +20,7 @@ from ...core.assignments import Assignment, Purpose, Run
 from ...core.runs import Runs
 from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
+from ...model.environment import COPY_VARIABLE
 from ...model.errors import ContainerError
 from ...model.jobs import ClaimedRun, Ending, Outcome
 from ...store import endings, pinned
@@ -113,19 +114,37 @@ class Supervisor:
         return bool(assignment.purpose) or all(name in host.tasklets for name in names)
 
     async def run_pinned(
-        self, host: HostHandle, loaded: LoadedTasklet, purpose: Purpose, is_sole: bool = False
+        self,
+        host: HostHandle,
+        loaded: LoadedTasklet,
+        purpose: Purpose,
+        is_sole: bool = False,
+        copy: int | None = None,
+        on_placed: Callable[[Run], None] | None = None,
     ) -> Ending | None:
-        """Run a job that belongs to this host. None if it cannot, or `is_sole` and runs elsewhere."""
+        """Run a job that belongs to this host. None if it cannot, or `is_sole` and runs elsewhere.
+
+        `copy` is the number of a service's copy, and `on_placed` gets the run once it is in the host.
+        """
+        arguments = msgspec.json.encode({} if copy is None else {COPY_VARIABLE: str(copy)})
         # Once its write is asked for, the job may be claimed, and must then be assigned or given back.
-        return await asyncio.shield(spawn(self._run_pinned(host, loaded, purpose, is_sole)))
+        return await asyncio.shield(
+            spawn(self._run_pinned(host, loaded, purpose, is_sole, arguments, on_placed))
+        )
 
     async def _run_pinned(
-        self, host: HostHandle, loaded: LoadedTasklet, purpose: Purpose, is_sole: bool
+        self,
+        host: HostHandle,
+        loaded: LoadedTasklet,
+        purpose: Purpose,
+        is_sole: bool,
+        arguments: bytes,
+        on_placed: Callable[[Run], None] | None,
     ) -> Ending | None:
         store, node = self._store, self._node
 
         def begin(tx: Transaction) -> ClaimedRun | None:
-            return pinned.begin(tx, loaded.key, purpose, tx.owner, node, is_sole)
+            return pinned.begin(tx, loaded.key, purpose, tx.owner, node, is_sole, arguments)
 
         try:
             claimed = await (store.try_write if purpose == "stop" else store.write_until_stored)(begin)
@@ -141,7 +160,11 @@ class Supervisor:
         assignment.add(loaded, [claimed])
         self._runs.accept(assignment)
         is_wanted = purpose == "stop" or host.retiring is None
-        return await ended if self.assign(host if is_wanted else None, assignment) else None
+        if not self.assign(host if is_wanted else None, assignment):
+            return None
+        if on_placed:
+            on_placed(host.runs[claimed.job])
+        return await ended
 
     # Hearing from hosts
 
@@ -217,8 +240,7 @@ class Supervisor:
         # A service that is only being moved gets its whole grace, even in a host that is busy in C.
         is_overdue = force and not (tasklet.service and outcome is Outcome.CANCELLED)
         if force:
-            if grace is None:
-                grace = tasklet.hung_after.grace if tasklet.hung_after else deadlines.DEFAULT_GRACE
+            grace = deadlines.grace_of(tasklet) if grace is None else grace
             run.stop.force(self.now(), grace, needs_answer=is_overdue)
             self._patrol_soon()
         self.hosts[run.assignment.host].process.send(m.Stop(run.job, outcome, reason, with_stack=is_overdue))

@@ -1,0 +1,1 @@
+"""The plugin that a commands file stands for: its tasklets, their processes and their mail."""
