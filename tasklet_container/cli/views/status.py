@@ -45,6 +45,8 @@ def _container_errors(status: Answer) -> Iterator[Line]:
         yield styled("The container is stopping", YELLOW)
     if status["store"]["trouble"]:
         yield styled("The store is in trouble: ", RED), status["store"]["trouble"]
+    if error := status.get("internal_error"):
+        yield styled("The container met an error of its own; its log has more: ", RED), error
 
 
 def _plugin_state(plugin: Answer) -> str:

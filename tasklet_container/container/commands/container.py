@@ -73,7 +73,7 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         "pid": os.getpid(), "node": call.parts.process.name,
         "home": call.parts.home.root, "stopping": call.parts.is_stopping,
         "started_at": iso(call.parts.process.started_at), **_own_usage.sample(),
-        "control_port": node.control_port,
+        "control_port": node.control_port, "internal_error": node.logbook.internal_error,
         "web": web and {"host": web.host, "port": web.port},
         "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
                   "trouble": call.store.trouble or trouble},

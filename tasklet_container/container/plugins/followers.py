@@ -3,7 +3,7 @@
 import asyncio
 
 from ...core.tasklets import LoadedTasklet
-from ..tasks import spawn
+from ..tasks import keep_going, spawn
 from .host_group import HostGroup
 from .parts import Parts
 from .services import ServiceKeeper
@@ -39,9 +39,8 @@ class Followers:
         services = [loaded.tasklet for loaded in tasklets if loaded.tasklet.service and parts.runs_services]
         wanted = {(service.name, copy) for service in services for copy in range(service.copies)}
         for name, copy in sorted(wanted - self._services.keys()):
-            self._services[name, copy] = spawn(
-                ServiceKeeper(parts, hosts, name, copy, self.service_errors).keep()
-            )
+            keeper = ServiceKeeper(parts, hosts, name, copy, self.service_errors)
+            self._services[name, copy] = spawn(keep_going(keeper.keep, f"keeping {name} running"))
         hosts.changed.fire()
 
     def run_boot_commands(self) -> None:

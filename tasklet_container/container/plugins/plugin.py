@@ -16,7 +16,7 @@ from ..logbook import PluginLog
 from ..supervisor import lifecycle
 from ..supervisor.lifecycle import StartFailed
 from ..supervisor.version import Version
-from ..tasks import spawn
+from ..tasks import report, spawn
 from .apply_profile import apply_profile
 from .followers import Followers
 from .host_group import HostGroup
@@ -114,6 +114,10 @@ class Plugin:
                 self.hosts.give_up_swap()
                 if not isinstance(error, StartFailed):
                     return
+            except Exception as error:  # Otherwise it would show as loading for ever, and callers would wait.
+                report(error, f"loading {self.profile}/{self.name}")
+                self._fail(LoadError("the container met an internal error; see its log"))
+                self.hosts.give_up_swap()
             await asyncio.sleep(backoff(FIRST_BACKOFF, failures, longest=LONGEST_BACKOFF))
 
     async def _replace(self, version: Version) -> None:

@@ -85,7 +85,8 @@ class Profiles:
     async def run(self) -> None:
         parts = self._parts
         await self.scan()
-        if not parts.store.is_shared:  # Other nodes may have plugins that this one has not.
+        # A scan that failed says nothing of what is absent, and other nodes may have other plugins.
+        if self.scanned and not parts.store.is_shared:
             parts.store.write_until_stored(self._forget_absent())
         spawn(keep_going(self._follow_controls, "following operators' commands"))
         # The watcher's import would slow the first jobs down, and the scan after it covers the gap.
@@ -119,6 +120,7 @@ class Profiles:
                 return
             except Exception as error:  # The watcher must still be started, or no edit could mend this.
                 report(error, "reading the profiles")
+                return
             self.scanned, self._parts.is_starting = True, False
             self._parts.changed.fire()
 
