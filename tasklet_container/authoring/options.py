@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any, Literal, TypedDict
 
 from ..model.durations import Duration, to_rate, to_seconds
 from ..model.errors import InvalidInput, did_you_mean
+from ..model.policy import full_name
 from ..model.tasklets import PRIORITIES
 
 
@@ -18,8 +19,10 @@ class TaskletOptions(TypedDict, total=False):
     priority: int
     retries: int
     backoff: Duration
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None
     concurrency: int | None
     rate: str | None
+    rate_group: str | None
     lock: str | None
     at_most_once: bool
 
@@ -84,7 +87,7 @@ def read_options(decorator: str, given: Mapping[str, Any], allowed: type) -> dic
 
 
 def read_option(decorator: str, key: str, value: object) -> Any:
-    if callable(value):
+    if callable(value) and key != "retry_on":
         raise InvalidInput(f"@{decorator} needs its {key}: write @{decorator}(...)")
     try:
         return _READERS[key](value)
@@ -122,6 +125,13 @@ def _text(expected: str, pattern: str) -> Callable[[Any], Any]:
     return _reader(expected, lambda t: isinstance(t, str) and t.isprintable() and re.fullmatch(pattern, t))
 
 
+def _exception_names(value: Any) -> tuple[str, ...]:
+    classes = value if isinstance(value, tuple | list) else [value]
+    if not classes or not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+        raise InvalidInput(f"expected exception classes, such as (OSError, KeyError), got {value!r}")
+    return tuple(map(full_name, classes))
+
+
 _flag = _reader("True or False", lambda value: isinstance(value, bool))
 _count = _reader("a number, zero or more", lambda n: type(n) in (int, float) and 0 <= n < 1e15)
 _label = _text("text of 1 to 200 characters", r".{1,200}")
@@ -131,11 +141,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("at_most_once", "everywhere", "sync", "without_progress", "warn_only"), _flag),
     **dict.fromkeys(("duration", "backoff", "grace"), to_seconds),
     **dict.fromkeys(("lock", "queue", "topic"), _label),
-    **dict.fromkeys(("name", "pool"), _word),
+    **dict.fromkeys(("name", "pool", "rate_group"), _word),
     **dict.fromkeys(DurationKeywords.__annotations__, _count),
     "priority": _whole(PRIORITIES),
     "retries": _whole(range(1_000_001)),
     "concurrency": _whole(range(1, 1_000_001)),
+    "retry_on": _exception_names,
     "rate": to_rate,
     "id": _text("letters, digits, '_', '.' and '-'", r"\w[\w.-]{0,199}"),
     "event": _text("one event's name, with no wildcard", r"[^*]{1,200}"),

@@ -14,7 +14,7 @@ _STARTERS = {
     "events": "@run_on_event",
     "files": "@run_on_file",
 }
-_JOB_OPTIONS = ("pool", "retries", "concurrency", "rate", "lock", "at_most_once")
+_JOB_OPTIONS = ("pool", "retries", "retry_on", "concurrency", "rate", "rate_group", "lock", "at_most_once")
 #: What each decorator passes as the first argument, and the kinds of shape that can take it.
 _FIRST_ARGUMENTS = {
     "queues": ("the payload", None),

@@ -42,13 +42,26 @@ def _working_day(element: Element) -> int | str:
     return number
 
 
+def _exception_name(element: Element) -> str:
+    name = read.text(element).strip()
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise element.must_be("the name of an exception class, such as OSError or requests.Timeout")
+    return name
+
+
+def _exception_names(element: Element) -> tuple[str, ...]:
+    return tuple(read.or_off(read.list_of(_exception_name))(element) or ())
+
+
 TASKLET_KEYS: dict[str, read.Reader[Any]] = {
     "pool": read.or_off(read.name),
     "priority": read.whole(PRIORITIES[0], PRIORITIES[-1]),
     "retries": read.whole(0, 1_000_000),
     "backoff": read.duration,
+    "retry_on": _exception_names,
     "concurrency": read.or_off(read.whole(1, 1_000_000)),
     "rate": read.or_off(read.rate),
+    "rate_group": read.or_off(read.name),
     "lock": read.or_off(read.text),
     "at_most_once": read.flag,
     "everywhere": read.flag,

@@ -61,7 +61,9 @@ class Claims(Struct):
 def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
     claimer, slots = _Claimer(tx, capacity), capacity.slots
     by_pool, for_actors = _candidates(tx, capacity)
-    for pool, candidates in by_pool.items():
+    pools = list(by_pool.items())
+    shuffle(pools)  # Where pools share a rate group, none always has the first pick.
+    for pool, candidates in pools:
         free = slots.free[pool]
         for key, lent in slots.lent.items():
             share = min(lent, free)
@@ -154,7 +156,7 @@ class _ReadyJobs:
 class _Claimer:
     def __init__(self, tx: Transaction, capacity: Capacity) -> None:
         self._tx, self._capacity = tx, capacity
-        self.limits = Limits(tx, capacity.slots.crowded)
+        self.limits = Limits(tx, capacity.tasklets, capacity.slots.crowded)
         self.assignments: list[Assignment] = []
 
     def fill(self, pool: PoolKey, free: int, candidates: list[Candidate]) -> int:
@@ -197,7 +199,7 @@ class _Claimer:
             if not first.arguments:
                 runs[0], assignment.is_suspect = claims.in_full(tx, first.job)
             assignment.add(loaded, runs, from_queue=bool(tx.catalog.lanes[first.lane].queue))
-            allowed[loaded] -= len(runs)
+            self.limits.spend(allowed, loaded, len(runs))
             if size > 1:
                 open_batches[loaded.plugin] = assignment, room - len(runs) / size
         self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])

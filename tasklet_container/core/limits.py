@@ -6,7 +6,7 @@ from math import inf
 from ..store import claims
 from ..store.catalog import Lane, TaskletKey
 from ..store.transaction import Transaction
-from .tasklets import LoadedTasklet
+from .tasklets import LoadedTasklet, LoadedTasklets
 
 UNLIMITED = 1 << 30
 #: How soon a round looks again at a tasklet that is held back by its crowd of waiting runs.
@@ -16,8 +16,10 @@ _CROWDED_AGAIN = 1.0
 class Limits:
     """Made for one transaction, whose own claims it counts too."""
 
-    def __init__(self, tx: Transaction, crowded: Mapping[TaskletKey, int]) -> None:
-        self._tx, self._crowded = tx, dict(crowded)
+    def __init__(self, tx: Transaction, tasklets: LoadedTasklets, crowded: Mapping[TaskletKey, int]) -> None:
+        self._tx, self._tasklets, self._crowded = tx, tasklets, dict(crowded)
+        #: How many more starts each tasklet's rate allows, as last worked out.
+        self._rate_left: dict[LoadedTasklet, int] = {}
         self._running: dict[int, int] | None = None
         #: The store's time at which a job that was held back here may go.
         self.again_at = inf
@@ -43,7 +45,8 @@ class Limits:
         return max(allowed, 0)
 
     def _starts_left(self, loaded: LoadedTasklet, rate: tuple[int, float]) -> int:
-        left, frees_at = claims.starts_left(self._tx, "/".join(loaded.key), rate)
+        left, frees_at = claims.starts_left(self._tx, loaded.rate_key, rate)
+        self._rate_left[loaded] = left
         if left <= 0:
             self.again_at = min(self.again_at, frees_at)
         return left
@@ -68,12 +71,24 @@ class Limits:
             self.again_at = tx.now
         return hand_goes_first == (lane_id == scheduled)
 
+    def spend(self, allowed: dict[LoadedTasklet, int], loaded: LoadedTasklet, n: int) -> None:
+        """Take jobs that are about to be claimed off their tasklet's allowance, and off its rate group's."""
+        allowed[loaded] -= n
+        for member in allowed if loaded.tasklet.rate_group else ():
+            if member.rate_key == loaded.rate_key:
+                left = self._rate_left[member] = self._rate_left[member] - n
+                allowed[member] = max(min(allowed[member], left), 0)
+                if left <= 0 and member is not loaded:
+                    self.again_at = self._tx.now  # The next round works out when this member may go on.
+
     def count_claimed(self, loaded: LoadedTasklet, lane: int, n: int) -> None:
         if self._running is not None:
             self._running[lane] = self._running.get(lane, 0) + n
         if loaded.key in self._crowded:
             self._crowded[loaded.key] -= n
         if rate := loaded.tasklet.rate:
-            claims.record_starts(self._tx, "/".join(loaded.key), rate, n)
+            claims.record_starts(
+                self._tx, loaded.rate_key, self._tasklets.longest_periods[loaded.rate_key], n
+            )
             # This sets `again_at`. The runs may outlast the rate's window, and so cause no round in time.
             self._starts_left(loaded, rate)

@@ -27,7 +27,11 @@ class LoadedTasklet:
         self.profile, self.tasklet = profile, tasklet
         self.key: TaskletKey = profile, tasklet.name
         self.plugin: PluginKey = profile, tasklet.plugin
-        self.policy = Policy(tasklet.retries, tasklet.backoff, tasklet.at_most_once)
+        self.policy = Policy(
+            tasklet.retries, tasklet.backoff, tasklet.at_most_once, retry_on=tasklet.retry_on
+        )
+        #: The name under which its starts are counted for its rate, in the whole store.
+        self.rate_key = f"group {tasklet.rate_group}" if tasklet.rate_group else "/".join(self.key)
         #: A shell command that names no pool takes no slot of the profile's. It has a pool to itself.
         self.own_pool: PoolKey | None = self.key if tasklet.program and not tasklet.pool else None
 
@@ -54,6 +58,15 @@ class LoadedTasklets:
         for loaded in self.by_key.values():
             for binding in loaded.tasklet.queues:
                 self.by_queue.setdefault(binding.queue, []).append((loaded, binding.topic))
+
+    @cached_property
+    def longest_periods(self) -> dict[str, float]:
+        """For how long the starts under each `rate_key` matter to one of the tasklets."""
+        periods: dict[str, float] = {}
+        for loaded in self.by_key.values():
+            if rate := loaded.tasklet.rate:
+                periods[loaded.rate_key] = max(rate[1], periods.get(loaded.rate_key, 0))
+        return periods
 
     def replacing(self, old: Iterable[LoadedTasklet], new: Iterable[LoadedTasklet]) -> LoadedTasklets:
         gone = set(old)

@@ -14,6 +14,7 @@ from ..model.encoding import encode, searchable, without_secret_marks
 from ..model.errors import InvalidInput
 from ..model.jobs import Ending, Error, Outcome, Progress
 from ..model.messages import Load, LogChunk, Stop
+from ..model.policy import full_name
 from ..model.secrets import Masker, Secret, masker_for
 from ..model.signals import Abort, Cancelled, CommandFailed, Defer
 from . import stacks
@@ -143,6 +144,7 @@ class HostRun(Run):
             elif not isinstance(error, CommandFailed):
                 self.write(trace := self._traceback(error))
                 text = with_isolation_hint(text, error)
+                ending.raised = tuple(map(full_name, type(error).__mro__))
             ending.error = Error(
                 Outcome.FAILED, type(error).__name__, self.clean(text)[:_LONGEST_MESSAGE], trace
             )

@@ -71,6 +71,8 @@ class Ending(Struct, array_like=True, omit_defaults=True, gc=False):
     delay: float = 0.0
     #: An abort, or a crash that is known to be this job's own.
     own_fault: bool = False
+    #: The full names of the class of the exception that failed it, and of that class's bases.
+    raised: tuple[str, ...] = ()
     #: Why there is no result, although the run returned a value.
     result_error: str | None = None
     #: The secrets that the result holds, which only those who wait for the job get to see.

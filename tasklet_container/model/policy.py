@@ -20,6 +20,7 @@ class Policy(Struct, frozen=True, array_like=True):
     at_most_once: bool = False
     #: A start-up, stop or service job belongs to one host, and is never replayed.
     pinned: bool = False
+    retry_on: tuple[str, ...] = ()
 
 
 class Verdict(NamedTuple):
@@ -44,12 +45,27 @@ def judge(
     if policy.pinned or (policy.at_most_once and outcome in CUT_OFF):
         return Verdict("failed", failures, crashes)
     if outcome in SPENDS_RETRY:
-        if ending.own_fault or failures >= policy.retries:
+        if ending.own_fault or failures >= policy.retries or not _is_retried(ending.raised, policy.retry_on):
             return Verdict("failed", failures + 1, crashes)
         return Verdict("queued", failures + 1, crashes, backoff(policy.backoff, failures, jitter))
     if outcome is Outcome.CRASHED and ending.own_fault:
         return Verdict("failed" if crashes + 1 >= MOST_CRASHES else "queued", failures, crashes + 1)
     return Verdict("queued", failures, crashes, ending.delay)
+
+
+def full_name(exception_class: type) -> str:
+    return f"{exception_class.__module__}.{exception_class.__name__}"
+
+
+def _is_retried(raised: tuple[str, ...], retry_on: tuple[str, ...]) -> bool:
+    """A run that raised nothing, such as a hung one, is retried whatever `retry_on` names."""
+    return not (raised and retry_on) or any(_stands_for(given, name) for given in retry_on for name in raised)
+
+
+def _stands_for(given: str, name: str) -> bool:
+    """`Timeout` and `requests.Timeout` both stand for `requests.exceptions.Timeout`."""
+    package, _, given_class = given.rpartition(".")
+    return name.endswith(f".{given_class}") and (not package or name.startswith(f"{package}."))
 
 
 def backoff(first: float, failures: int, jitter: float = 0.0, longest: float = LONGEST_BACKOFF) -> float:

@@ -92,8 +92,11 @@ class Tasklet(Struct, frozen=True, omit_defaults=True):
     priority: int = DEFAULT_PRIORITY
     retries: int = 0
     backoff: float = 10.0
+    #: The names of the exception classes that are retried. With none, all are.
+    retry_on: tuple[str, ...] = ()
     concurrency: int | None = None
     rate: tuple[int, float] | None = None
+    rate_group: str | None = None
     lock: str | None = None
     at_most_once: bool = False
     hung_after: HangLimit | None = None

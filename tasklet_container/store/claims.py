@@ -111,11 +111,12 @@ def starts_left(tx: Transaction, tasklet: str, rate: tuple[int, float]) -> tuple
     return limit - (total - before), min(at, tx.now) + period
 
 
-def record_starts(tx: Transaction, tasklet: str, rate: tuple[int, float], n: int) -> None:
+def record_starts(tx: Transaction, tasklet: str, period: float, n: int) -> None:
+    """Starts that are older than `period` are forgotten."""
     tx.db.run(
         "DELETE FROM starts WHERE tasklet = ? AND total < coalesce((SELECT total FROM starts"
         " WHERE tasklet = ? AND at > ? ORDER BY total LIMIT 1), 9223372036854775807)",
-        tasklet, tasklet, tx.now - rate[1],
+        tasklet, tasklet, tx.now - period,
     )  # fmt: skip
     total = tx.db.value("SELECT max(total) FROM starts WHERE tasklet = ?", tasklet) or 0
     tx.db.run("INSERT INTO starts VALUES (?, ?, ?, ?)", tasklet, total + n, n, tx.now)

@@ -77,7 +77,7 @@ def test_run_at_keeps_the_zone_of_a_datetime(shop):
 @pytest.mark.parametrize(
     ("decorate", "message"),
     [
-        (lambda: tasklet(retry=3), "no option 'retry'; did you mean 'retries'"),
+        (lambda: tasklet(retires=3), "no option 'retires'; did you mean 'retries'"),
         (lambda: tasklet(retries=-1), "bad retries"),
         (lambda: tasklet(retries=True), "bad retries"),
         (lambda: tasklet(concurrency=0), "bad concurrency"),

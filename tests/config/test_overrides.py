@@ -64,7 +64,7 @@ def test_a_new_schedule_keeps_what_the_declared_ones_agree_on(override):
         ("sync: true", "no trigger"),
         ("schedule: {tz: UTC}", "exactly one of"),
         ("schedule: null", "write off"),
-        ("retry: 3", "did you mean 'retries'"),
+        ("retires: 3", "did you mean 'retries'"),
         ("working_day: 0", "the month's third"),
         ("overlap: never", "skip, queue or allow"),
     ],

@@ -28,7 +28,9 @@ def apply_profile(
             applied[loaded] = in_force.entries_of(
                 loaded, tasklet.schedules, "profile.yaml" if overridden else "code"
             )
-            overridden = bool(override and override.options.keys() & {"pool", "lock"})
+            overridden = bool(
+                override and override.options.keys() & {"pool", "lock", "rate", "rate_group", "retry_on"}
+            )
             _check(tasklet, settings)
         except InvalidInput as error:
             place = (
@@ -66,5 +68,9 @@ def _check(tasklet: Tasklet, settings: ProfileSettings) -> None:
     if tasklet.pool and tasklet.pool not in settings.pools:
         hint = did_you_mean(tasklet.pool, settings.pools) or "; add it under pools: in profile.yaml"
         raise InvalidInput(f"the profile has no pool {tasklet.pool!r}{hint}")
+    if tasklet.rate_group and not tasklet.rate:
+        raise InvalidInput("rate_group needs a rate; give each tasklet of the group the same one")
+    if tasklet.retry_on and tasklet.program:
+        raise InvalidInput("retry_on names exceptions, and a command raises none")
     if tasklet.lock and tasklet.queues:
         raise InvalidInput("a queue's jobs carry no lock; use concurrency=1 to take them one at a time")
