@@ -26,11 +26,13 @@ if TYPE_CHECKING:
     from .client.tasklets import TaskletHandle
     from .model.annotations import SUPPLIED
     from .model.errors import (
+        BadToken,
         ClaimLost,
         ContainerError,
         InvalidInput,
         JobCancelled,
         JobFailed,
+        NotAllowed,
         NotFound,
         ResultUnavailable,
         Unavailable,
@@ -43,6 +45,7 @@ __all__ = [
     "SUPPLIED",
     "Abort",
     "Actor",
+    "BadToken",
     "Batch",
     "Cancelled",
     "ClaimLost",
@@ -55,6 +58,7 @@ __all__ = [
     "JobCancelled",
     "JobFailed",
     "Monitor",
+    "NotAllowed",
     "NotFound",
     "Queue",
     "ResultUnavailable",

@@ -19,7 +19,7 @@ class Actor:
         self.id: str = fields["id"]
         self.profile: str = fields["profile"]
         self.plugin: str = fields["plugin"]
-        self.values = Values(container, {"actor": self.id})
+        self.values = Values(container, {"profile": self.profile, "actor": self.id})
 
     def __repr__(self) -> str:
         return f"<Actor {self.id} of {self.plugin}>"

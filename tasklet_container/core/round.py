@@ -104,7 +104,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
     done = snapshot.watched.intersection(tx.finished) if snapshot.watched else set()
     if snapshot.unchecked:
         done |= snapshot.unchecked - views.unfinished(tx.db, snapshot.unchecked)
-    has_news = tx.newsworthy or snapshot.is_stale
+    has_news, catalog = tx.newsworthy or snapshot.is_stale, tx.catalog
     return Effects(
         owner=tx.owner,
         claims=claims,
@@ -114,7 +114,9 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         done=done,
         outcomes=views.outcomes_by_commit(tx.db, done) if done else list,
         ready_queues={tx.catalog.lanes[lane].queue for lane in tx.memory.ready} if has_news else None,
-        switches=Switches(tx.catalog.epoch, tx.catalog.queues, tx.catalog.controls),
+        switches=Switches(
+            catalog.epoch, catalog.queues, catalog.controls, catalog.queue_readers, catalog.tokens
+        ),
         next_wake=tx.memory.next_wake,
         skew=tx.skew,
         has_new_measures=bool(tx.runs),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from ..model.tokens import Token
 from ..store.catalog import Control, TaskletKey
 
 
@@ -15,6 +16,8 @@ class Switches(Struct, frozen=True):
     #: Every queue, and whether it is suspended.
     queues: Mapping[str, bool] = {}
     controls: Mapping[TaskletKey, Control] = {}
+    queue_readers: Mapping[str, set[str]] = {}
+    tokens: Mapping[str, Token] = {}
 
     def is_suspended(self, key: TaskletKey) -> bool:
         return key in self.controls and self.controls[key].suspended

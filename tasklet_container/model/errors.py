@@ -32,6 +32,14 @@ class ClaimLost(InvalidInput):
     """The job has since been given to another run."""
 
 
+class NotAllowed(InvalidInput):
+    """The token's role or profiles do not allow the request."""
+
+
+class BadToken(NotAllowed):
+    """The token is missing, unknown, revoked or expired."""
+
+
 class LoadError(InvalidInput):
     """A plugin or a settings file cannot be used. Reads as `file:line: cause`."""
 

@@ -1,4 +1,4 @@
-"""The writer's copy of what rarely changes: lanes, queues, listeners and operators' controls."""
+"""The writer's copy of what rarely changes: lanes, queues, listeners, tokens and operators' controls."""
 
 from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
@@ -7,6 +7,7 @@ import msgspec
 
 from ..model.encoding import exact_decoder
 from ..model.tasklets import ScheduleSpec, Tasklet
+from ..model.tokens import Token
 from .database import Database
 
 #: `overlap` is a schedule that allows it; `pinned` is start-up, stop and service jobs.
@@ -46,6 +47,10 @@ class Catalog:
         #: Every queue, and whether it is suspended.
         self.queues: dict[str, bool] = {}
         self.listeners: dict[str, list[tuple[str, Tasklet]]] = {}
+        #: For each queue that tasklets read, the profiles of those tasklets.
+        self.queue_readers: dict[str, set[str]] = {}
+        #: By the hashes of their texts.
+        self.tokens: dict[str, Token] = {}
         self.controls: dict[TaskletKey, Control] = {}
 
     def refresh(self, db: Database, epoch: int) -> bool:
@@ -62,11 +67,17 @@ class Catalog:
             )
             for profile, tasklet, suspended, specs, restarts in db.run("SELECT * FROM controls")
         }
-        self.listeners = {}
+        self.tokens = {
+            hash: msgspec.json.decode(stored, type=Token)
+            for hash, stored in db.run("SELECT hash, description FROM tokens")
+        }
+        self.listeners, self.queue_readers = {}, {}
         for profile, stored in db.run("SELECT profile, description FROM tasklets WHERE listens = 1"):
             tasklet = msgspec.json.decode(stored, type=Tasklet)
             for event in set(tasklet.events):
                 self.listeners.setdefault(event, []).append((profile, tasklet))
+            for binding in tasklet.queues:
+                self.queue_readers.setdefault(binding.queue, set()).add(profile)
         return were_freed
 
     def _keep_only(self, lane_ids: list[int]) -> None:

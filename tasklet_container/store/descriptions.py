@@ -15,7 +15,7 @@ def save(tx: Transaction, profile: str, plugin: str, tasklets: Collection[Taskle
     tx.db.run("DELETE FROM tasklets WHERE profile = ? AND plugin = ?", profile, plugin)
     tx.db.each(
         "name TEXT, listens INT, description BLOB",
-        [(tasklet.name, int(bool(tasklet.events)), json.encode(tasklet)) for tasklet in tasklets],
+        [(each.name, int(bool(each.events or each.queues)), json.encode(each)) for each in tasklets],
         "INSERT INTO tasklets (name, listens, description, profile, plugin) SELECT r.*, ?, ? FROM r",
         profile, plugin,
     )  # fmt: skip

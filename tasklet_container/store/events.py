@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from ..model.tasklets import Event
+from ..model.tokens import Token
 from . import intake, views
 from .transaction import Transaction
 
@@ -16,14 +17,18 @@ _JOB_FIELDS = (
 )  # fmt: skip
 
 
-def emit(tx: Transaction, name: str, data: Sequence[Any], quiet: bool = False) -> list[int]:
-    """One event for each item of `data`."""
+def emit(
+    tx: Transaction, name: str, data: Sequence[Any], quiet: bool = False, token: Token | None = None
+) -> list[int]:
+    """One event for each item of `data`. A token's event reaches only the handlers in its profiles."""
     jobs = [
         intake.job_with_first(profile, tasklet, Event(name, item))
         for profile, tasklet in tx.catalog.listeners.get(name, ())
+        if token is None or token.profiles is None or profile in token.profiles
         for item in data
     ]
-    return intake.add(tx, jobs, f"event {name}", quiet).ids if jobs else []
+    asked_by = f"{token.label}: event {name}" if token else f"event {name}"
+    return intake.add(tx, jobs, asked_by, quiet).ids if jobs else []
 
 
 def emit_about_jobs(tx: Transaction, name: str, jobs: list[int]) -> None:

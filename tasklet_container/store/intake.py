@@ -135,9 +135,10 @@ def add_batch(
     batch = tx.last_id = tx.last_id + 1
     added = add(tx, jobs, asked_by, quiet, batch)
     tx.db.run(
-        "INSERT INTO batches (id, last_job, profile, tasklet, submitted_at, borrowed)"
-        " VALUES (?, ?, ?, ?, ?, ?)",
-        batch, tx.last_id, lane.profile, lane.tasklet, tx.now, json.encode(added.borrowed),
+        "INSERT INTO batches (id, last_job, profile, tasklet, submitted_at, borrowed, queue, asked_by)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        batch, tx.last_id, lane.profile, lane.tasklet, tx.now, json.encode(added.borrowed), lane.queue,
+        asked_by,
     )  # fmt: skip
     tx.pin_last_id()
     if shared := {job for job in added.borrowed.values() if job < batch}:

@@ -14,6 +14,7 @@ from . import keys
 from .catalog import Lane
 from .claims import ANY_PRIORITY
 from .database import Database, Row
+from .reach import EVERYTHING, Reach
 from .schema import BLOCKED, FAILED, HAS_FAILED
 from .transaction import TALLY
 
@@ -38,10 +39,12 @@ class Selection(Struct, frozen=True):
     pinned: bool = True
     #: Whether only the jobs of schedules count.
     only_scheduled: bool = False
+    reach: Reach = EVERYTHING
 
     def covers(self, lane: Lane) -> bool:
         return (
             self.profile in (None, lane.profile)
+            and self.reach.covers(lane.profile, lane.queue)
             and self.queue in (None, lane.queue)
             and self.topic in (None, lane.topic)
             and (self.pinned or lane.origin != "pinned")
@@ -172,8 +175,12 @@ def latest_failures(db: Database, selection: Selection, limit: int) -> list[int]
     return db.column(sql, db.ids(lanes), limit) if lanes else []
 
 
-def batches(db: Database, limit: int, before: int) -> list[int]:
-    return db.column("SELECT id FROM batches WHERE id < ? ORDER BY id DESC LIMIT ?", before, limit)
+def batches(db: Database, limit: int, before: int, reach: Reach) -> list[int]:
+    found: list[int] = []
+    sql = "SELECT id FROM batches WHERE id < ? ORDER BY id DESC LIMIT ?"
+    while len(found) < limit and (page := db.column(sql, before, max(limit, 100))):
+        found, before = found + reach.select(db, page), page[-1]
+    return found[:limit]
 
 
 def newest_with_key(db: Database, name: str, among: Selection) -> int:
@@ -182,6 +189,7 @@ def newest_with_key(db: Database, name: str, among: Selection) -> int:
         key.owner: job
         for key, job in keys.named(db, name).items()
         if among.profile in (None, key.profile)
+        and (among.reach == EVERYTHING or among.reach.select(db, [job]))
         and among.queue in (None, key.queue)
         and among.actor in (None, key.actor)
         and (among.tasklet is None or matches(key.tasklet, among.tasklet))

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -107,18 +108,21 @@ def by_tasklet(db: Database) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def history(db: Database, now: float, step: int, count: int, profile: str | None) -> list[dict[str, Any]]:
+def history(
+    db: Database, now: float, step: int, count: int, profiles: Sequence[str] | None
+) -> list[dict[str, Any]]:
     """Runs by outcome in each of the last `count` stretches of `step` minutes, oldest first."""
     first = int(now // 60) // step - count + 1
     points: list[dict[str, Any]] = [
-        {"at": iso((first + n) * step * 60), "outcomes": {}} for n in range(count)
+        {"at": iso((first + n) * step * 60), "outcomes": Counter()} for n in range(count)
     ]
-    for stretch, outcome, n in db.run(
-        "SELECT minute / ? AS stretch, outcome, sum(n) FROM history WHERE minute >= ? AND minute < ?"
-        " AND profile = coalesce(?, profile) GROUP BY stretch, outcome",
-        step, first * step, (first + count) * step, profile,
+    for stretch, profile, outcome, n in db.run(
+        "SELECT minute / ? AS stretch, profile, outcome, sum(n) FROM history WHERE minute >= ? AND minute < ?"
+        " GROUP BY stretch, profile, outcome",
+        step, first * step, (first + count) * step,
     ):  # fmt: skip
-        points[stretch - first]["outcomes"][outcome] = int(n)
+        if profiles is None or profile in profiles:
+            points[stretch - first]["outcomes"][outcome] += int(n)
     return points
 
 

@@ -58,7 +58,7 @@ TABLES = {
     "batches": """(id KEY, last_job INT NOT NULL, profile TEXT NOT NULL, tasklet TEXT NOT NULL,
         submitted_at REAL NOT NULL, borrowed BLOB NOT NULL, finished_at REAL,
         deleted_succeeded INT NOT NULL DEFAULT 0, deleted_failed INT NOT NULL DEFAULT 0,
-        deleted_cancelled INT NOT NULL DEFAULT 0)""",
+        deleted_cancelled INT NOT NULL DEFAULT 0, queue TEXT NOT NULL DEFAULT '', asked_by TEXT)""",
     # The newest job with each key. state and finished_at are set once that job has been pruned.
     "unique_keys": """(job KEY, name TEXT NOT NULL, profile TEXT NOT NULL, tasklet TEXT NOT NULL,
         queue TEXT NOT NULL, actor TEXT NOT NULL, kept_for REAL NOT NULL, state INT, finished_at REAL)""",
@@ -72,6 +72,7 @@ TABLES = {
         PRIMARY KEY (tasklet, total)) CLUSTERED""",
     "owners": "(id KEY, kind TEXT NOT NULL, name TEXT NOT NULL, started_at REAL, seen_at REAL, lease REAL)",
     "receipts": "(sender TEXT NOT NULL PRIMARY KEY, number INT NOT NULL, at REAL, reply BLOB) CLUSTERED",
+    # listens marks those that handle an event or read a queue.
     "tasklets": """(profile TEXT NOT NULL, name TEXT NOT NULL, plugin TEXT NOT NULL, listens INT NOT NULL,
         description BLOB NOT NULL, PRIMARY KEY (profile, name))""",
     # What operators have set by command. NULL schedules leaves the declared ones in force.
@@ -96,6 +97,11 @@ TABLES = {
         PRIMARY KEY (scope, name))""",
     "seen_files": """(watcher TEXT NOT NULL, path BLOB NOT NULL, size INT NOT NULL, mtime INT NOT NULL,
         PRIMARY KEY (watcher, path))""",
+    "tokens": "(name TEXT NOT NULL PRIMARY KEY, hash TEXT NOT NULL, description BLOB NOT NULL)",
+    # The remote port's own certificate and its key, as PEM.
+    "certificate": "(only_row KEY, pem TEXT NOT NULL)",
+    "audit": """(id KEY, at REAL NOT NULL, who TEXT NOT NULL, note TEXT NOT NULL, action TEXT NOT NULL,
+        profile TEXT NOT NULL, parameters BLOB NOT NULL)""",
     "measures": "(lane INT NOT NULL, name TEXT NOT NULL, value REAL NOT NULL, PRIMARY KEY (lane, name))",
     "history": """(minute INT NOT NULL, profile TEXT NOT NULL, outcome TEXT NOT NULL, n INT NOT NULL,
         PRIMARY KEY (minute, profile, outcome)) CLUSTERED""",
@@ -172,6 +178,13 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         "ALTER TABLE batches ADD COLUMN deleted_succeeded INT NOT NULL DEFAULT 0",
         "ALTER TABLE batches ADD COLUMN deleted_failed INT NOT NULL DEFAULT 0",
         "ALTER TABLE batches ADD COLUMN deleted_cancelled INT NOT NULL DEFAULT 0",
+        "ALTER TABLE batches ADD COLUMN queue TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE batches ADD COLUMN asked_by TEXT",
+        """UPDATE batches AS b SET queue = coalesce((SELECT min(l.queue) FROM jobs j JOIN lanes l
+            ON l.id = j.lane WHERE j.id > b.id AND j.id <= b.last_job), '') WHERE profile = ''""",
+        # Format 1 does not mark the readers of queues. Each plugin's next load clears the mark of the others.
+        "UPDATE tasklets SET listens = 1",
+        *(f"CREATE TABLE {name} {TABLES[name]}" for name in ("tokens", "certificate", "audit")),
     ),
 ]
 

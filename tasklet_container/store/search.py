@@ -112,13 +112,16 @@ def page(
 ) -> Found:
     """The newest selected jobs below `before` and, given a text, only those that mention it."""
     if among is not None:
-        return _search(db, _selected_among(db, selection, among), text or "", limit, inf)
-    at_once = JOBS_AT_ONCE if text else limit
+        among = selection.reach.select(db, _selected_among(db, selection, among))
+        return _search(db, among, text or "", limit, inf)
+    at_once = JOBS_AT_ONCE if text or selection.reach.only_by else limit
     jobs = listing.find(db, selection, at_once + 1, before)
     end = jobs[at_once - 1] if len(jobs) > at_once else None
-    found = (
-        _search(db, jobs[:at_once], text, limit, _BYTES_AT_ONCE) if text else Found(jobs[:at_once], None, 0)
-    )
+    jobs = selection.reach.select(db, jobs[:at_once]) if selection.reach.only_by else jobs[:at_once]
+    if text:
+        found = _search(db, jobs, text, limit, _BYTES_AT_ONCE)
+    else:
+        found = Found(jobs[:limit], jobs[limit - 1] if len(jobs) > limit else None, 0)
     return found._replace(stopped_at=found.stopped_at or end)
 
 

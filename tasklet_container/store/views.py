@@ -39,10 +39,10 @@ def jobs(
     ]
 
 
-def outcome(db: Database, job_id: int, now: float) -> JobView:
+def outcome(db: Database, job_id: int, now: float, masked: bool = False) -> JobView:
     """For those who wait: with any result, but without large arguments, which they sent themselves."""
     row = _only(db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids([job_id])), job_id)
-    return _explained(db, row, _view(row, whole_result=True), now)
+    return _explained(db, row, _view(row, whole_result=not masked), now)
 
 
 def outcomes_by_commit(db: Database, ids: Collection[int]) -> Callable[[], list[JobView]]:
@@ -264,15 +264,17 @@ def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
     return found
 
 
-def results(db: Database, ids: list[int]) -> list[tuple[int, str | None, Raw]]:
+def results(db: Database, ids: list[int], masked: bool = False) -> list[tuple[int, str | None, Raw]]:
     """The id, state and result of each job. A job that is gone has no state.
 
     A success whose value could not be stored has a state of its own, so that null is not taken for the value.
     """
     found: dict[int, tuple[int, str | None, Raw]] = {}
+    shown = {view.id: view.result for view in jobs(db, ids, 0, whole=True)} if masked else {}
     for job, state, result, report in db.run(
         "SELECT id, state, result, report FROM jobs WHERE id IN [?]", db.ids(ids)
     ):
         is_lost = state == SUCCEEDED and report and _report(report).result_error
-        found[job] = job, "result_unavailable" if is_lost else STATES[TALLY[state]], Raw(result or NULL)
+        value = shown[job] if masked else Raw(result or NULL)
+        found[job] = job, "result_unavailable" if is_lost else STATES[TALLY[state]], value
     return [found.get(job) or (job, None, NULL) for job in ids]

@@ -3,16 +3,18 @@
 import os
 from typing import Any
 
-from msgspec import Raw
+from msgspec import json
 
 from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode
 from ...model.errors import InvalidInput, Unavailable
+from ...model.secrets import mask
 from ...store import actors, descriptions, values
 from ...store.database import Database
 from ...store.transaction import Transaction
 from .call import Call, Timeout
 from .names import actor_id, loaded_profile, plugin_named
+from .permissions import EVERY_ROLE, OPERATORS, READERS
 from .run_waits import pause
 from .table import command
 
@@ -22,13 +24,18 @@ def _with_hosts(call: Call, found: list[dict[str, Any]]) -> list[dict[str, Any]]
     return [each | {"pid": hosts.get(each["id"])} for each in found]
 
 
-@command("actors")
+@command("actors", READERS)
 async def list_actors(call: Call) -> list[dict[str, Any]]:
     """The live actors."""
-    return _with_hosts(call, await call.read(actors.describe))
+    found = await call.read(actors.describe)
+    return _with_hosts(call, [each for each in found if call.reach.covers(each["profile"])])
 
 
-@command("actor")
+def _asks_to_create(given: Any) -> bool:
+    return bool(given.create or given.exclusive or given.id is None)
+
+
+@command("actor", EVERY_ROLE, names={"id": "actor"}, creates_if=_asks_to_create, audit="unless_by_a_job")
 async def actor(
     call: Call,
     id: str | None = None,
@@ -83,7 +90,7 @@ def _uuid() -> str:
     return str(UUID(bytes=os.urandom(16), version=4))
 
 
-@command("actor.stop")
+@command("actor.stop", OPERATORS, names={"id": "actor"})
 async def stop(call: Call, id: str, force: bool = False, timeout: Timeout = None) -> bool:
     """It takes no more jobs, and ends after those it has; `force` cancels them. True once it is gone."""
     node, deadline = call.node, None if timeout is None else call.parts.clock.monotonic() + timeout
@@ -118,19 +125,20 @@ def _scope(db: Database, profile: str, plugin: str | None, actor: str | None) ->
     return values.of_plugin(profile, plugin)
 
 
-@command("values")
+@command("values", READERS)
 async def read_values(
     call: Call,
     name: str | None = None,
     profile: str = "default",
     plugin: str | None = None,
     actor: str | None = None,
-) -> dict[str, Raw]:
+) -> dict[str, Any]:
     """A plugin's or an actor's values: all of them, or the one with `name`."""
-    return await call.read(lambda db: values.read(db, _scope(db, profile, plugin, actor), name))
+    found = await call.read(lambda db: values.read(db, _scope(db, profile, plugin, actor), name))
+    return mask(json.decode(json.encode(found))) if call.masks_secrets else found
 
 
-@command("values.set")
+@command("values.set", OPERATORS, audit="unless_by_a_job")
 async def set_values(
     call: Call,
     given: dict[str, Any],
@@ -143,7 +151,7 @@ async def set_values(
     await call.write(lambda tx: values.write(tx, _scope(tx.db, profile, plugin, actor), encoded))
 
 
-@command("values.delete")
+@command("values.delete", OPERATORS, audit="unless_by_a_job")
 async def delete_value(
     call: Call, name: str, profile: str = "default", plugin: str | None = None, actor: str | None = None
 ) -> bool:

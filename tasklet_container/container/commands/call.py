@@ -1,16 +1,18 @@
 """What a command is given: the node, the client, and ways to use the store on the client's behalf."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Annotated, Protocol, TypeVar
 
 from msgspec import Meta, Struct
 
 from ...core.assignments import Run
 from ...model.encoding import check_name
-from ...model.errors import InvalidInput
-from ...store import receipts
+from ...model.errors import InvalidInput, NotAllowed, NotFound
+from ...model.tokens import Token
+from ...store import audit, receipts
 from ...store.database import Database
+from ...store.reach import EVERYTHING, Reach
 from ...store.transaction import Transaction
 from ..lease import NodeLease
 from ..logbook import Logbook
@@ -62,22 +64,97 @@ class Envelope(Struct, kw_only=True, forbid_unknown_fields=True):
     #: The job on whose behalf it is made.
     caller: Id | None = None
     asked_by: str | None = None
+    #: The hash of a token, as which the owner makes the request. The web plugin does so for its callers.
+    as_token: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")] | None = None
 
 
 class Call:
-    def __init__(self, node: Served, client: Client, envelope: Envelope) -> None:
+    def __init__(self, node: Served, client: Client, envelope: Envelope, token: Token | None = None) -> None:
         self.node, self.client, self._envelope = node, client, envelope
         self.parts, self.store, self.settings = node.parts, node.parts.store, node.parts.settings
-        self.caller = envelope.caller
-        self._request = None if envelope.sender is None else (envelope.sender, envelope.number)
+        #: None for the owner.
+        self.token = token
+        self.masks_secrets = token is not None and token.role == "viewer"
+        # A token cannot act for a job, and its senders are its own.
+        self.caller = None if token else envelope.caller
+        sender = f"{token.label}: {envelope.sender}" if token else envelope.sender
+        self._request = None if envelope.sender is None else (sender or "", envelope.number)
+        #: What has yet to go into the audit trail.
+        self._unaudited: audit.Entry | None = None
         if envelope.sender and "\0" in envelope.sender:
             raise InvalidInput("sender cannot hold a NUL character")
 
     @property
-    def asked_by(self) -> str:
-        if (named := self._envelope.asked_by) is not None:
-            return check_name(named, "asked_by")
+    def who(self) -> str:
+        """The token, job or user that asks."""
+        if self.token:
+            return self.token.label
         return f"job {self.caller}" if self.caller else self.client.user or ""
+
+    def _signed(self, text: str | None) -> str:
+        return self.who if text is None else f"{self.who}: {text}"
+
+    def named(self, name: str | None, what: str) -> str:
+        """The name that the caller gives itself. That of a token can only add to the token's own."""
+        if name is not None and check_name(name, what) and not self.token:
+            return name
+        return self._signed(name)
+
+    @property
+    def asked_by(self) -> str:
+        return self.named(self._envelope.asked_by, "asked_by")
+
+    @property
+    def reach(self) -> Reach:
+        if (token := self.token) is None:
+            return EVERYTHING
+        only_by = token.label if token.role == "submitter" else None
+        if token.profiles is None:
+            return Reach(only_by=only_by)
+        readers = self.store.switches.queue_readers.items()
+        hidden = frozenset(queue for queue, profiles in readers if not profiles.issubset(token.profiles))
+        return Reach(token.profiles, hidden, only_by)
+
+    def require_profile(self, name: str) -> None:
+        if self.token and self.token.profiles is not None and name not in self.token.profiles:
+            profiles = " and ".join(self.token.profiles)
+            raise NotAllowed(f"The token {self.token.name} is for {profiles}, not for profile {name[:100]!r}")
+
+    async def require_jobs(self, ids: Collection[int]) -> None:
+        """Refuses a token that names a job or a batch out of its reach."""
+        if self.token and ids and (reach := self.reach) != EVERYTHING:
+            found = await self.read(lambda db: reach.select(db, ids))
+            if others := set(ids).difference(found):
+                raise NotFound(f"There is no job {min(others)} within reach of the token {self.token.name}")
+
+    async def await_queue(self, name: str) -> None:
+        """A plugin that is being imported may be about to make the queue."""
+        if name not in self.store.switches.queues:
+            await self.parts.changed.until(lambda: self.node.profiles.have_imported or self.caller)
+            await self.step(lambda tx: None)
+
+    def audit_as(self, action: str, profile: str | None, parameters: bytes) -> None:
+        """The entry is committed with the command's first `write` or `advance`, or not at all."""
+        note = self._envelope.asked_by
+        asked_by = self._signed(note and check_name(note, "asked_by"))
+        self._unaudited = audit.Entry(asked_by, action, profile, parameters)
+
+    def record_in_audit(self) -> None:
+        """For a change that is not made in the store. It does not wait, since the store may be away."""
+        if self._unaudited:
+            self.store.write_until_stored(self._audited(lambda tx: None))
+
+    def _audited(self, work: Callable[..., T]) -> Callable[..., T]:
+        entry, self._unaudited = self._unaudited, None
+        if entry is None:
+            return work
+
+        def work_and_record(tx: Transaction, *arguments: object) -> T:
+            result = work(tx, *arguments)
+            audit.record(tx, entry)
+            return result
+
+        return work_and_record
 
     @property
     def run(self) -> Run | None:
@@ -88,13 +165,13 @@ class Call:
         self, work: Callable[[Transaction], T], must_sync: bool = True, on_disk: OnDisk | None = None
     ) -> Awaitable[T]:
         """The command's one write. A resend gets its result from the store, as plain JSON."""
-        request = self._request
+        request, work = self._request, self._audited(work)
         once = work if request is None else lambda tx: receipts.once(tx, request, work)
         return self.store.write_synced(once, request is not None, must_sync, request, on_disk)
 
     def advance(self, work: Callable[[Transaction, T], T], so_far: T) -> Awaitable[T]:
         """One of several writes that pass plain JSON along. A resend goes on from the last one committed."""
-        request = self._request
+        request, work = self._request, self._audited(work)
 
         def go_on(tx: Transaction) -> T:
             if request is None:

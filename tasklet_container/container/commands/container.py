@@ -14,6 +14,7 @@ from ..supervisor.usage import Usage
 from ..tasks import spawn, within
 from .call import Call, Count, Id, Timeout
 from .names import profile_named
+from .permissions import EVERY_ROLE, READERS
 from .profiles import describe_plugin
 from .table import command, every_command
 
@@ -21,13 +22,13 @@ STORE_ANSWERS_WITHIN = 0.5
 _own_usage = Usage(os.getpid())
 
 
-@command("ping")
+@command("ping", EVERY_ROLE)
 async def ping(call: Call) -> dict[str, Any]:
     """The container's pid, and whether it is taking work."""
     return {"pid": os.getpid(), "healthy": not (call.store.trouble or call.parts.is_stopping)}
 
 
-@command("ready")
+@command("ready", READERS)
 async def ready(call: Call) -> dict[str, Any]:
     """Answers as `status` does, once every plugin has been imported or has failed to be."""
     await call.parts.changed.until(lambda: call.node.profiles.have_imported)
@@ -37,12 +38,13 @@ async def ready(call: Call) -> dict[str, Any]:
 @command("stop", in_sandbox=False)
 async def stop(call: Call, force: bool = False) -> dict[str, Any]:
     """Answers when the last host has ended."""
+    call.record_in_audit()
     call.node.stop(force)
     await within(call.node.stopped, None)
     return {"pid": os.getpid()}
 
 
-@command("status")
+@command("status", READERS)
 async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
     """The store, the nodes, and each profile's pools, plugins, hosts, runs and counts."""
     node = call.node
@@ -53,6 +55,7 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         else sorted(node.profiles.by_name.values(), key=lambda p: p.name)
     )
 
+    profiles = [each for each in profiles if call.reach.covers(each.name)]
     now = call.store.now()
 
     def read(db: Database) -> tuple[list[Any], list[dict[str, Any]]]:
@@ -117,21 +120,25 @@ def _runs(call: Call, host: HostHandle) -> Iterator[dict[str, Any]]:
         }  # fmt: skip
 
 
-@command("commands")
+@command("commands", EVERY_ROLE)
 async def commands(call: Call) -> dict[str, dict[str, Any]]:
-    """Every method, with what it does and its parameters."""
+    """Every method, with what it does, its parameters, and the roles that may use it beside the owner."""
     return {
-        name: {"doc": each.handler.__doc__, "parameters": [parameter.name for parameter in each.parameters]}
+        name: {
+            "doc": each.handler.__doc__,
+            "parameters": [parameter.name for parameter in each.parameters],
+            "roles": sorted(each.permission.roles),
+        }
         for name, each in sorted(every_command().items())
     }
 
 
-@command("container.log", in_sandbox=False)
+@command("container.log", READERS, in_sandbox=False)
 async def container_log(
     call: Call, profile: str | None = None, after: Id | None = None, limit: Count = 100, timeout: Timeout = 0
 ) -> dict[str, Any]:
     """The latest lines, or those `after` an earlier answer's number, for which it waits up to `timeout`."""
-    logbook = call.node.logbook
+    logbook, profiles = call.node.logbook, [profile] if profile else call.reach.profiles
     if profile:
         await profile_named(call, profile)
     # After a restart the numbers begin again.
@@ -139,7 +146,7 @@ async def container_log(
 
     def fresh() -> list[dict[str, Any]]:
         lines = (line for line in list(logbook.lines) if line["number"] > start)
-        return [line for line in lines if profile in (None, line["source"].partition("/")[0])]
+        return [line for line in lines if profiles is None or line["source"].partition("/")[0] in profiles]
 
     await logbook.grew.until(fresh, timeout)
     lines = fresh()[-limit:] if after is None else fresh()[:limit]

@@ -15,6 +15,7 @@ from ...store.transaction import Transaction
 from .call import Call, Count, Id
 from .explaining import explained
 from .names import profile_named, tasklet_named
+from .permissions import EVERY_ROLE, ONLY_FILTERS, OPERATORS, READERS, SUBMITTERS
 from .table import command
 from .waiting import current
 
@@ -22,7 +23,7 @@ from .waiting import current
 STEP = 1000
 
 
-@command("job")
+@command("job", EVERY_ROLE, names=ONLY_FILTERS)
 async def job(
     call: Call,
     id: Id | None = None,
@@ -40,13 +41,15 @@ async def job(
     if (id is None) == (unique is None):
         raise InvalidInput("Give a job's id or its unique key")
     if id is None:
-        among = Selection(profile, tasklet, queue=queue, actor=actor)
+        among = Selection(profile, tasklet, queue=queue, actor=actor, reach=call.reach)
         id = await call.read(lambda db: listing.newest_with_key(db, unique or "", among))
     found, now = id, call.store.now()
-    return (await explained(call, lambda db: [views.job(db, found, now, reveal)]))[0]
+    return (await explained(call, lambda db: [views.job(db, found, now, reveal and not call.masks_secrets)]))[
+        0
+    ]
 
 
-@command("jobs")
+@command("jobs", EVERY_ROLE, names=ONLY_FILTERS)
 async def jobs(
     call: Call,
     profile: str | None = None,
@@ -74,7 +77,7 @@ async def jobs(
     return {"jobs": await explained(call, find), "before": found.stopped_at, "too_large": found.too_large}
 
 
-@command("jobs.count")
+@command("jobs.count", EVERY_ROLE, names=ONLY_FILTERS)
 async def count_jobs(
     call: Call,
     profile: str | None = None,
@@ -93,6 +96,7 @@ async def count_jobs(
 
 async def _selection(call: Call, selection: Selection, exact: bool = False) -> Selection:
     """Refuses names that match nothing, so that a typo is not taken for an empty list."""
+    selection = structs.replace(selection, reach=call.reach)
     profile, name = selection.profile, selection.tasklet
     lanes = await call.read(listing.tallies) if profile or name else []
     if profile and not any(lane.profile == profile for _, lane, _ in lanes):
@@ -108,13 +112,13 @@ async def _selection(call: Call, selection: Selection, exact: bool = False) -> S
     return selection
 
 
-@command("runs")
+@command("runs", EVERY_ROLE)
 async def runs(call: Call, id: Id) -> list[dict[str, Any]]:
     """Every attempt at a job, oldest first."""
     return await call.read(lambda db: views.runs(db, id))
 
 
-@command("log")
+@command("log", EVERY_ROLE)
 async def log(call: Call, id: Id, attempt: Id | None = None) -> str:
     """The whole log of one attempt; by default the latest."""
     latest = await call.read(lambda db: views.attempts(db, id))
@@ -174,7 +178,7 @@ async def _selected(
     return ids
 
 
-@command("cancel")
+@command("cancel", SUBMITTERS, names=ONLY_FILTERS)
 async def cancel(
     call: Call,
     ids: list[Id] | None = None,
@@ -196,7 +200,7 @@ async def cancel(
     return await _each(call, ids, select, lambda tx, part: job_control.cancel(tx, part, why, force))
 
 
-@command("retry")
+@command("retry", OPERATORS, names=ONLY_FILTERS)
 async def retry(
     call: Call,
     ids: list[Id] | None = None,
@@ -220,7 +224,7 @@ async def retry(
     )  # fmt: skip
 
 
-@command("delete")
+@command("delete", OPERATORS)
 async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
     """Remove jobs with their runs and logs. A running job must be cancelled first."""
     return await _each(
@@ -229,26 +233,29 @@ async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
     )  # fmt: skip
 
 
-@command("hold")
+@command("hold", OPERATORS)
 async def hold(call: Call, id: Id, held: bool = True) -> JobView:
     """Suspend one job, or resume it."""
     await call.write(lambda tx: job_control.hold(tx, id, held))
     return await current(call, id)
 
 
-@command("batches")
+@command("batches", READERS)
 async def batches(call: Call, limit: Count = 20, before: Id = NEWEST) -> list[dict[str, Any]]:
     """The newest batches, with their counts."""
-    return await call.read(lambda db: views.batches(db, listing.batches(db, limit, before)))
+    return await call.read(lambda db: views.batches(db, listing.batches(db, limit, before, call.reach)))
 
 
-@command("batch.jobs")
+@command("batch.jobs", EVERY_ROLE)
 async def batch_jobs(call: Call, id: Id) -> list[tuple[int, bool]]:
     """For each item in the order given: its job's id, and whether its unique key was taken."""
     return await call.read(lambda db: views.batch_items(db, id))
 
 
-@command("batch.results")
+@command("batch.results", EVERY_ROLE)
 async def batch_results(call: Call, id: Id) -> list[Any]:
     """For each item in the order given: its job's id, state and result."""
-    return await call.read(lambda db: views.results(db, views.batch_jobs(db, id)))
+    jobs = await call.read(lambda db: views.batch_jobs(db, id))
+    if call.reach.only_by:  # Through a unique key, a batch can share a job that someone else submitted.
+        await call.require_jobs(jobs)
+    return await call.read(lambda db: views.results(db, jobs, call.masks_secrets))

@@ -22,9 +22,12 @@ def queue_name(name: str) -> str:
 
 async def profile_named(call: Call, name: str) -> Profile:
     node = call.node
+    call.require_profile(name)
     await call.parts.changed.until(lambda: node.profiles.scanned)
     if name not in node.profiles.by_name:
         await node.profiles.scan()
+    if name not in node.profiles.by_name and call.reach.profiles is not None:
+        raise NotFound(f"There is no profile {name!r}")  # The usual message names the other profiles.
     return node.profiles.get(name)
 
 

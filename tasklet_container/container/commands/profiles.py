@@ -11,6 +11,7 @@ from ..supervisor.host_handle import HostHandle
 from ..tasks import within
 from .call import Call, Count
 from .names import loaded_profile, plugin_named, profile_named
+from .permissions import OPERATORS, READERS
 from .table import command
 
 #: How long `reload` and `load` wait for start-up tasklets, and `stacks` for a host's answer.
@@ -46,13 +47,13 @@ async def _settled(call: Call, profile: Profile) -> list[dict[str, Any]]:
     return _plugins(call, profile)
 
 
-@command("plugins")
+@command("plugins", READERS)
 async def plugins(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     """Each plugin's state, and the file and line of a failed load."""
     return _plugins(call, await profile_named(call, profile))
 
 
-@command("reload", in_sandbox=False)
+@command("reload", OPERATORS, in_sandbox=False)
 async def reload(call: Call, profile: str = "default", plugin: str | None = None) -> list[dict[str, Any]]:
     """Read the profile again, and give one plugin, or all, new hosts. Answers as `plugins` does."""
     found = await loaded_profile(call, profile)
@@ -63,7 +64,7 @@ async def reload(call: Call, profile: str = "default", plugin: str | None = None
     return [each for each in await _settled(call, found) if plugin in (None, each["name"])]
 
 
-@command("load", in_sandbox=False)
+@command("load", OPERATORS, in_sandbox=False)
 async def load(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     """Start a profile that is not loaded. Answers as `plugins` does."""
     found = await profile_named(call, profile)
@@ -73,7 +74,7 @@ async def load(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     return await _settled(call, found)
 
 
-@command("unload", in_sandbox=False)
+@command("unload", OPERATORS, in_sandbox=False)
 async def unload(call: Call, profile: str = "default") -> None:
     """Stop a profile as a container stops. Its jobs stay, and wait."""
     found = await profile_named(call, profile)
@@ -82,7 +83,7 @@ async def unload(call: Call, profile: str = "default") -> None:
         await asyncio.wait(closing)
 
 
-@command("resize")
+@command("resize", OPERATORS)
 async def resize(call: Call, pool: str, size: Count, profile: str = "default") -> dict[str, Any]:
     """Lasts until the container restarts, or `profile.yaml` names another size."""
     pools = (await loaded_profile(call, profile)).pools
@@ -93,7 +94,7 @@ async def resize(call: Call, pool: str, size: Count, profile: str = "default") -
     return {"name": pool, "size": size, "busy": pools[pool].busy}
 
 
-@command("stacks", in_sandbox=False)
+@command("stacks", READERS, in_sandbox=False)
 async def stacks(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     """Where every run and helper thread of the profile is."""
 

@@ -12,6 +12,7 @@ from ...model.errors import ClaimLost, InvalidInput
 from ...model.jobs import Ending, Error, Outcome
 from ...model.secrets import Masker
 from ...model.tasklets import DEFAULT_PRIORITY
+from ...model.tokens import is_by
 from ...store import endings, intake, job_control, owners, queues, views
 from ...store.catalog import Lane
 from ...store.claims import ANY_PRIORITY
@@ -19,6 +20,7 @@ from ...store.transaction import Transaction
 from .call import Call, Id, Timeout
 from .jobs import cancel
 from .names import queue_name
+from .permissions import EVERY_ROLE, OPERATORS, SUBMITTERS
 from .run_waits import pause
 from .submitting import (
     NO_OPTIONS,
@@ -35,37 +37,37 @@ from .table import command
 _SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"
 
 
-@command("queues")
+@command("queues", EVERY_ROLE)
 async def list_queues(call: Call) -> list[dict[str, Any]]:
     """Each queue with its counts."""
-    return await call.read(queues.describe)
+    return [each for each in await call.read(queues.describe) if call.reach.covers(None, each["name"])]
 
 
-@command("queue")
+@command(
+    "queue",
+    EVERY_ROLE,
+    names={"name": "queue"},
+    creates_if=lambda given: given.create,
+    audit="unless_by_a_job",
+)
 async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
     """One queue, made first if `create` says so."""
     if create:
-        await call.step(lambda tx: queues.create(tx, [queue_name(name)]))
+        await call.write(lambda tx: queues.create(tx, [queue_name(name)]))
     else:
-        await _declared(call, name)
+        await call.await_queue(queue_name(name))
     return await call.read(lambda db: queues.describe_one(db, name))
 
 
-async def _declared(call: Call, name: str) -> None:
-    """A plugin that is being imported may be about to make the queue."""
-    if queue_name(name) not in call.store.switches.queues:
-        await call.parts.changed.until(lambda: call.node.profiles.have_imported or call.caller)
-        await call.step(lambda tx: None)
-
-
 async def _template(call: Call, name: str, topic: str | None, options: Options) -> intake.NewJob:
-    await _declared(call, name)
+    await call.await_queue(queue_name(name))
+    await call.require_jobs([*(options.after or ()), *(options.after_finished or ())])
     lane = Lane("", "", "queue", name, "" if topic is None else check_name(topic, "a topic"))
     locks = () if options.lock is None else intake.user_locks(check_name(options.lock, "a lock's name"))
     return template(lane, options, DEFAULT_PRIORITY, locks)
 
 
-@command("queue.add")
+@command("queue.add", SUBMITTERS, audit="never")
 async def add(
     call: Call,
     queue: str,
@@ -87,7 +89,7 @@ async def add(
     return await call.write(store)
 
 
-@command("queue.add_many")
+@command("queue.add_many", SUBMITTERS, audit="never")
 async def add_many(
     call: Call, queue: str, payloads: Raw, topic: str | None = None, options: Options = NO_OPTIONS
 ) -> dict[str, int]:
@@ -110,15 +112,15 @@ async def add_many(
     return await call.write(store)
 
 
-@command("queue.suspend")
+@command("queue.suspend", OPERATORS, names={"name": "queue"})
 async def suspend(call: Call, name: str, suspended: bool = True) -> dict[str, Any]:
     """A suspended queue takes jobs, and gives none out."""
     await queue(call, name)
-    await call.step(lambda tx: queues.suspend(tx, name, suspended))
+    await call.write(lambda tx: queues.suspend(tx, name, suspended))
     return await queue(call, name)
 
 
-@command("queue.delete")
+@command("queue.delete", OPERATORS, names={"name": "queue"})
 async def delete(call: Call, name: str, force: bool = False) -> None:
     """Remove a queue. One with unfinished jobs needs `force`, which cancels them."""
     found = await queue(call, name)
@@ -130,7 +132,7 @@ async def delete(call: Call, name: str, force: bool = False) -> None:
     await call.step(lambda tx: queues.drop(tx, name))
 
 
-@command("session")
+@command("session", SUBMITTERS, names={"id": None}, audit="never")
 async def session(
     call: Call,
     id: Id | None = None,
@@ -143,12 +145,12 @@ async def session(
     With `attach`, it ends as soon as this connection does. `holds` lists the jobs that the client knows it
     holds, so that a claim whose answer it never got goes back.
     """
-    label = check_name(name or call.asked_by, "a session's name")
+    label = call.named(name, "a session's name") if name else call.asked_by
 
     def renew(tx: Transaction) -> int:
         if id is None:
             return owners.add(tx, "client", label, call.settings.lease)
-        _renew(tx, id)
+        _renew(call, tx, id)
         if holds is not None:
             endings.give_back(tx, id, set(holds), older_than=call.settings.lease)
         return id
@@ -161,13 +163,14 @@ async def session(
     return {"id": owner, "lease": call.settings.lease}
 
 
-def _renew(tx: Transaction, session: int) -> str:
-    if (name := owners.renew(tx, session, "client")) is None:
+def _renew(call: Call, tx: Transaction, session: int) -> str:
+    name = owners.renew(tx, session, "client")
+    if name is None or (call.token and not is_by(call.token.label, name)):
         raise ClaimLost(_SESSION_GONE)
     return name
 
 
-@command("claim")
+@command("claim", SUBMITTERS, audit="never")
 async def claim(
     call: Call,
     queue: str,
@@ -187,7 +190,7 @@ async def claim(
 
     def take(tx: Transaction) -> dict[str, Any] | Literal[False]:
         queues.require(tx, queue_name(queue))
-        run = queues.claim(tx, queue, topic, priorities, session, _renew(tx, session))
+        run = queues.claim(tx, queue, topic, priorities, session, _renew(call, tx, session))
         if run is None:
             return False
         return {"claim": run.claim, "job": views.job(tx.db, run.job, tx.now, reveal=True)}
@@ -202,7 +205,7 @@ async def claim(
                 return None
 
 
-@command("finish")
+@command("finish", SUBMITTERS, names={"id": None}, audit="never")
 async def finish(
     call: Call,
     id: Id,
@@ -235,7 +238,7 @@ async def finish(
         ending.message = text
 
     def store(tx: Transaction) -> Any:
-        _renew(tx, session)
+        _renew(call, tx, session)
         if not endings.finish_if_claimed(tx, session, [ending]):
             raise ClaimLost(f"Job {id} is no longer held under this claim")
         [job] = views.jobs(tx.db, [id], tx.now)

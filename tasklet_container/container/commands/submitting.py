@@ -21,6 +21,7 @@ from ...store.catalog import Lane, TaskletKey
 from ...store.transaction import Transaction
 from .call import Call, Id, Timeout
 from .names import actor_id, tasklet_named
+from .permissions import SUBMITTERS
 from .run_waits import as_a_wait, obstacles_to
 from .table import command
 from .waiting import finished
@@ -137,7 +138,14 @@ def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]
     return {"id": batch, "items": len(jobs), "duplicates": len(added.borrowed)}
 
 
+async def _require_causes(call: Call, jobs: list[intake.NewJob]) -> None:
+    ties = {job.ties for job in jobs if job.ties}
+    await call.require_jobs({cause for each in ties for cause in (*each.after, *each.after_finished)})
+
+
 async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, timeout: float | None) -> Any:
+    if call.token:
+        await _require_causes(call, [job])
     run = call.run if wait and timeout != 0 else None
     graph, tasklets = run and call.parts.runs.wait_graph(), call.parts.tasklets
     ended: list[int] | None = None
@@ -157,6 +165,8 @@ async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, tim
     # The job runs while its commit is being synced. The answer waits for both.
     on_disk = asyncio.get_running_loop().create_future()
     answer = await call.write(add, must_sync=False, on_disk=on_disk)
+    if answer["duplicate"] and call.reach.only_by:  # Someone else may have submitted that job.
+        await call.require_jobs([answer["id"]])
     if ended is None:  # This is a resend.
         obstacles = await obstacles_to(call, timeout, lambda db: [answer["id"]])
     is_new = ended is not None and not answer["duplicate"] and answer["id"] not in ended
@@ -177,7 +187,7 @@ async def _wait_for_own(call: Call, answer: dict[str, Any], timeout: float | Non
     return await finished(call, answer["id"], timeout, is_new)
 
 
-@command("submit")
+@command("submit", SUBMITTERS, audit="never")
 async def submit(
     call: Call,
     tasklet: str,
@@ -198,7 +208,7 @@ async def submit(
     return await _submit(call, maker, job, wait, timeout)
 
 
-@command("submit_many")
+@command("submit_many", SUBMITTERS, audit="never")
 async def submit_many(
     call: Call,
     tasklet: str,
@@ -213,6 +223,8 @@ async def submit_many(
     maker = _Maker(call, await tasklet_named(call, profile, tasklet), options, actor, cwd)
     is_small = len(items) < _LARGE_BATCH
     jobs = maker.jobs(items) if is_small else await asyncio.to_thread(maker.jobs, items)
+    if call.token:
+        await _require_causes(call, jobs)
 
     def add(tx: Transaction) -> dict[str, int]:
         maker.admit(tx, len(jobs))
@@ -221,7 +233,7 @@ async def submit_many(
     return await call.write(add)
 
 
-@command("emit")
+@command("emit", SUBMITTERS, audit="never")
 async def emit(call: Call, event: str, data: Any = None) -> list[int]:
     """Add a job for each handler of the event, and answer with their ids."""
     if check_name(event, "an event's name") in BUILT_IN_EVENTS or event.startswith("job."):
@@ -233,12 +245,12 @@ async def emit(call: Call, event: str, data: Any = None) -> list[int]:
 
     def add(tx: Transaction) -> list[int]:
         intake.check_room(tx, len(tx.catalog.listeners.get(event, ())))
-        return events.emit(tx, event, [value], events.is_quiet(tx, call.caller))
+        return events.emit(tx, event, [value], events.is_quiet(tx, call.caller), call.token)
 
     return await call.write(add)
 
 
-@command("trigger")
+@command("trigger", SUBMITTERS, names={"id": None}, audit="never")
 async def trigger(
     call: Call,
     id: str,
@@ -254,7 +266,8 @@ async def trigger(
     """
 
     def known() -> list[tuple[str, bool, LoadedTasklet]]:
-        tasklets = call.parts.tasklets.by_key.values()
+        reach = call.reach
+        tasklets = (each for each in call.parts.tasklets.by_key.values() if reach.covers(each.profile))
         return [(each.id, each.sync, loaded) for loaded in tasklets for each in loaded.tasklet.triggers]
 
     await call.parts.changed.until(

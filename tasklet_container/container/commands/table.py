@@ -1,19 +1,23 @@
 """The one table of commands: declaring one, finding it by name, and checking its parameters."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from ...model.encoding import exact_decoder
-from ...model.errors import InvalidInput, NotFound, did_you_mean
+from ...model.errors import InvalidInput, NotAllowed, NotFound, did_you_mean
+from . import auditing, permissions
 from .call import Call, Client, Envelope, Served
+from .permissions import OWNER_ONLY, USUAL_KINDS, Kind, Permission, Roles
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+Audit = Literal["always", "unless_by_a_job", "never"]
 #: These modules are tried first, which spares the first job the import of the others.
 _MOST_USED = ("submitting", "container")
 
@@ -27,8 +31,15 @@ class BadParameters(InvalidInput):
 
 
 class Command:
-    def __init__(self, handler: Callable[..., Awaitable[Any]], in_sandbox: bool) -> None:
-        self.handler, self.in_sandbox = handler, in_sandbox
+    def __init__(
+        self, handler: Callable[..., Awaitable[Any]], permission: Permission, audit: Audit, in_sandbox: bool
+    ) -> None:
+        self.handler, self.permission, self.audit, self.in_sandbox = handler, permission, audit, in_sandbox
+
+    def is_audited(self, call: Call, given: Any) -> bool:
+        if self.audit == "never" or (self.audit == "unless_by_a_job" and call.caller):
+            return False
+        return "viewer" not in self.permission.roles or self.permission.creates(given)
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -46,14 +57,29 @@ class Command:
 _COMMANDS: dict[str, Command] = {}
 
 
-def command(name: str, in_sandbox: bool = True) -> Callable[[Handler], Handler]:
+def command(
+    name: str,
+    roles: Roles = OWNER_ONLY,
+    *,
+    names: Mapping[str, Kind | None] | None = None,
+    creates_if: Callable[[Any], object] | None = None,
+    audit: Audit = "always",
+    in_sandbox: bool = True,
+) -> Callable[[Handler], Handler]:
     """Put a function in the table. Its parameters after the first are the method's, by name.
+
+    Tokens with one of the `roles` may use it, on what is within their reach. The parameters in `USUAL_KINDS`
+    are checked for that, and `names` says where this command's differ. A listing filters by `call.reach`.
+
+    A command that is open to viewers must change nothing, unless `creates_if` holds for its parameters.
+    Any other goes into the audit trail, as far as `audit` says.
 
     Turn `in_sandbox` off for a command that needs real processes or files.
     """
 
     def register(handler: Handler) -> Handler:
-        _COMMANDS[name] = Command(handler, in_sandbox)
+        permission = Permission(roles, {**USUAL_KINDS, **(names or {})}, creates_if)
+        _COMMANDS[name] = Command(handler, permission, audit, in_sandbox)
         return handler
 
     return register
@@ -75,7 +101,10 @@ def look_up(method: str) -> Command:
     raise UnknownMethod(f"There is no method {method[:100]!r}{did_you_mean(method[:100], _COMMANDS)}")
 
 
-def perform(node: Served, client: Client, method: str, parameters: msgspec.Raw) -> Awaitable[Any]:
+async def perform(
+    node: Served, client: Client, method: str, parameters: msgspec.Raw, token_hash: str | None = None
+) -> Any:
+    """`token_hash` is that of the token with which the client signed in. Without one, it is the owner."""
     found = look_up(method)
     try:
         given = found.decode(parameters)
@@ -83,4 +112,22 @@ def perform(node: Served, client: Client, method: str, parameters: msgspec.Raw) 
         raise BadParameters(f"{method}: {str(error)[:500]}") from None
     except RecursionError:
         raise BadParameters(f"{method}: the parameters are nested too deeply (limits.depth)") from None
-    return found.handler(Call(node, client, given), *msgspec.structs.astuple(given)[: len(found.parameters)])
+    if given.as_token is not None:
+        if token_hash is not None:
+            raise NotAllowed("as_token is for the container's owner")
+        token_hash = given.as_token
+    token = None if token_hash is None else await permissions.find_token(node, token_hash)
+    call = Call(node, client, given, token)
+    if token:
+        await permissions.check(call, token, method, found.permission, given)
+    if found.is_audited(call, given):
+        call.audit_as(method, getattr(given, "profile", None), auditing.summary(found.parameters, given))
+    try:
+        answer = await found.handler(call, *msgspec.structs.astuple(given)[: len(found.parameters)])
+    except asyncio.CancelledError:  # The client has hung up, and what it set going goes on.
+        call.record_in_audit()
+        raise
+    call.record_in_audit()
+    if token_hash is not None:  # It may have been revoked during a wait.
+        permissions.token_in_force(node, token_hash)
+    return answer

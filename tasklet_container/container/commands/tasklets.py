@@ -21,6 +21,7 @@ from ...store.database import Database
 from ...store.transaction import TALLY, Transaction
 from .call import Call, Count
 from .names import profile_named, tasklet_named
+from .permissions import OPERATORS, READERS
 from .table import command
 
 #: A listing shows this many of a tasklet's schedules, the soonest first, and `info` this many passes of each.
@@ -28,7 +29,7 @@ SHOWN = 50
 _RESTART_POLL = 0.05
 
 
-@command("list")
+@command("list", READERS)
 async def list_tasklets(
     call: Call,
     profile: str | None = None,
@@ -44,12 +45,13 @@ async def list_tasklets(
         loaded
         for key, loaded in sorted(call.parts.tasklets.by_key.items())
         if profile in (None, key[0])
+        and call.reach.covers(key[0])
         and (not pattern or pattern in key[1] or listing.matches(key[1], pattern))
     ]
     return await _describe(call, tasklets[:limit], recent, passes=1)
 
 
-@command("info")
+@command("info", READERS)
 async def info(call: Call, tasklet: str, profile: str = "default", recent: Count = 10) -> dict[str, Any]:
     """One tasklet, with the slots that its schedules skipped or missed."""
     return (await _describe(call, [await tasklet_named(call, profile, tasklet)], recent, SHOWN))[0]
@@ -129,7 +131,7 @@ async def _control(call: Call, loaded: LoadedTasklet, change: Callable[[Control]
     return (await _describe(call, [loaded], 1, SHOWN))[0]
 
 
-@command("suspend")
+@command("suspend", OPERATORS)
 async def suspend(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
     """Pause its schedules, queues, file triggers and service. It can still be run by hand."""
     return await _control(
@@ -137,7 +139,7 @@ async def suspend(call: Call, tasklet: str, profile: str = "default") -> dict[st
     )
 
 
-@command("resume")
+@command("resume", OPERATORS)
 async def resume(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
     """Undo `suspend`. The slots in between are not caught up."""
     return await _control(
@@ -145,7 +147,7 @@ async def resume(call: Call, tasklet: str, profile: str = "default") -> dict[str
     )
 
 
-@command("restart")
+@command("restart", OPERATORS)
 async def restart(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
     """Stop each copy of a service, on any node, and start it again. Answers once the old runs have ended."""
     loaded = await tasklet_named(call, profile, tasklet)
@@ -165,7 +167,7 @@ async def restart(call: Call, tasklet: str, profile: str = "default") -> dict[st
     return answer
 
 
-@command("schedule")
+@command("schedule", OPERATORS)
 async def schedule(
     call: Call, tasklet: str, schedules: list[ScheduleSpec], profile: str = "default", add: bool = False
 ) -> dict[str, Any]:
@@ -191,7 +193,7 @@ async def schedule(
     return await _control(call, loaded, change)
 
 
-@command("unschedule")
+@command("unschedule", OPERATORS)
 async def unschedule(
     call: Call, tasklet: str, profile: str = "default", reset: bool = False
 ) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ...store.database import Database
 from ..store_driver import PATIENCE
 from ..tasks import within
 from .call import Call, Count, Id
+from .permissions import EVERY_ROLE, ONLY_FILTERS, READERS
 from .table import command
 
 _LOGS_AT_ONCE = 200
@@ -21,19 +22,23 @@ async def _up_to_date(call: Call) -> None:
         await within(saving, PATIENCE)
 
 
-@command("metrics")
+@command("metrics", READERS)
 async def metrics(call: Call) -> dict[str, Any]:
     """Totals since the store began, for each tasklet and for outside claims on each queue."""
     await _up_to_date(call)
+    reach = call.reach
 
     def read(db: Database) -> dict[str, Any]:
         lanes = [
             {**lane._asdict(), "queued": counts[0], "running": counts[1]}
             for _, lane, counts in listing.tallies(db)
+            if reach.covers(lane.profile, lane.queue)
         ]
         return {
             "buckets": measures.BUCKETS,
-            "tasklets": measures.by_tasklet(db),
+            "tasklets": [
+                each for each in measures.by_tasklet(db) if reach.covers(each["profile"], each["queue"])
+            ],
             "lanes": lanes,
             "store_size": db.size(),
         }
@@ -41,46 +46,46 @@ async def metrics(call: Call) -> dict[str, Any]:
     return await call.read(read)
 
 
-@command("counts")
+@command("counts", READERS, names=ONLY_FILTERS)
 async def counts(
     call: Call, profile: str | None = None, tasklet: str | None = None, queue: str | None = None
 ) -> dict[str, int]:
     """The jobs on record in each state. The filters are those of `jobs`."""
-    selection = listing.Selection(profile, tasklet, queue=queue)
+    selection = listing.Selection(profile, tasklet, queue=queue, reach=call.reach)
     lanes = await call.read(lambda db: listing.tallies(db, queue))
     return listing.total(n for _, lane, n in lanes if selection.covers(lane))
 
 
-@command("limits")
+@command("limits", EVERY_ROLE)
 async def limits(call: Call) -> Limits:
     """The limits in force, in bytes, seconds and counts."""
     return call.settings.limits
 
 
-@command("history")
+@command("history", READERS)
 async def history(
     call: Call, minutes: Count = 1, count: Count = 60, profile: str | None = None
 ) -> list[dict[str, Any]]:
     """Runs by outcome in each of the last `count` stretches of `minutes`."""
     await _up_to_date(call)
-    now = call.store.now()
-    return await call.read(lambda db: measures.history(db, now, minutes, count, profile))
+    now, profiles = call.store.now(), call.reach.profiles if profile is None else [profile]
+    return await call.read(lambda db: measures.history(db, now, minutes, count, profiles))
 
 
-@command("expired")
+@command("expired", audit="never")
 async def expired(call: Call, limit: Annotated[int, Meta(ge=1, le=100_000)] = 1000) -> list[int]:
     """The finished jobs that `keep` no longer covers, in the order in which to prune them."""
     keep, now = call.settings.keep, call.store.now()
     return await call.read(lambda db: retention.expired(db, now, keep, limit))
 
 
-@command("export")
+@command("export", audit="never")
 async def export(call: Call, ids: Annotated[list[Id], Meta(max_length=1000)]) -> list[dict[str, Any]]:
     """Jobs with every run and its log, in order, as far as they fit in one answer."""
     return await call.read(lambda db: exporting.export(db, ids))
 
 
-@command("prune")
+@command("prune", audit="unless_by_a_job")
 async def prune(
     call: Call,
     ids: Annotated[list[Id], Meta(max_length=10_000)],
@@ -90,7 +95,7 @@ async def prune(
     return await call.store.try_write(lambda tx: retention.prune(tx, ids, finished_for))
 
 
-@command("tidy")
+@command("tidy", audit="unless_by_a_job")
 async def tidy(call: Call) -> None:
     """Drop the records that no job needs any more, and the logs that are still over `keep.bytes`."""
     keep = call.settings.keep
@@ -102,7 +107,7 @@ async def tidy(call: Call) -> None:
             await call.store.try_write(partial(logs.drop, jobs=jobs[at : at + _LOGS_AT_ONCE]))
 
 
-@command("reclaim", in_sandbox=False)
+@command("reclaim", audit="unless_by_a_job", in_sandbox=False)
 async def reclaim(call: Call) -> bool:
     """Give some free space back to the disk. True while there is more."""
     has_more: bool = await call.store.try_write(lambda tx: tx.db.reclaim())

@@ -10,6 +10,7 @@ from ...store.database import Database
 from ..tasks import within
 from .call import Call, Id, Timeout
 from .explaining import explained
+from .permissions import EVERY_ROLE
 from .run_waits import as_a_wait, obstacles_to
 from .table import command
 
@@ -24,23 +25,24 @@ async def finished(call: Call, job: int, timeout: float | None, is_new: bool = F
                 view: JobView | None = future.result()
                 if view is None:
                     raise views.no_such_job(job)
-                return view
+                if not call.masks_secrets:
+                    return view
     return await current(call, job)
 
 
 async def current(call: Call, job: int) -> JobView:
     now = call.store.now()
-    return (await explained(call, lambda db: [views.outcome(db, job, now)]))[0]
+    return (await explained(call, lambda db: [views.outcome(db, job, now, call.masks_secrets)]))[0]
 
 
-@command("wait")
+@command("wait", EVERY_ROLE)
 async def wait(call: Call, id: Id, timeout: Timeout = None) -> JobView:
     """The job once it has finished, or as it stands when the time is up."""
     obstacles = await obstacles_to(call, timeout, lambda db: [id])
     return await as_a_wait(call, partial(finished, call, id, timeout), timeout, obstacles)
 
 
-@command("follow")
+@command("follow", EVERY_ROLE)
 async def follow(
     call: Call, id: Id, attempt: Id = 1, position: Id = 0, seen: str | None = None, timeout: Timeout = 30
 ) -> dict[str, Any]:
@@ -49,7 +51,7 @@ async def follow(
     page: dict[str, Any] = {}
 
     def look(db: Database) -> list[JobView]:
-        view = views.outcome(db, id, now())
+        view = views.outcome(db, id, now(), call.masks_secrets)
         page.update(logs.read(db, id, attempt, position), attempt=attempt)
         if not page["more"] and attempt < view.attempts:
             page.update(attempt=attempt + 1, position=0, more=True)
@@ -69,7 +71,7 @@ def _mark(job: JobView) -> str:
     return f"{job.state} {job.attempts} {job.cancel_requested} {hash(job.progress)}"
 
 
-@command("batch")
+@command("batch", EVERY_ROLE)
 async def batch(call: Call, id: Id, timeout: Timeout = 0) -> dict[str, Any]:
     """A batch's counts: at once, or, given a timeout or null, once its jobs have finished."""
     obstacles = await obstacles_to(call, timeout, lambda db: [id, *_some_unfinished(db, id)])
