@@ -38,14 +38,14 @@ class Logbook(logging.Handler):
         threading.excepthook = _log_end_of_thread
 
     def emit(self, record: logging.LogRecord) -> None:
-        source = harmless(getattr(record, "source", "container")).encode(errors="replace").decode()
+        source = harmless(getattr(record, "source", "container"))
         at = strftime("%Y-%m-%d %H:%M:%S", localtime(record.created))
         if record.levelno >= logging.ERROR and record.exc_info:
             summary = mask_text(f"{record.getMessage()}: {record.exc_info[1]!r}")[:LONGEST_LINE]
-            self.internal_error = f"{at} {harmless(summary).encode(errors='replace').decode()}"
+            self.internal_error = f"{at} {harmless(summary)}"
         for line in harmless(mask_text(self.format(record))).split("\n"):
             self._count += 1
-            text = line[:LONGEST_LINE].encode(errors="replace").decode()
+            text = line[:LONGEST_LINE]
             self.lines.append(
                 {"number": self._count, "at": at, "level": record.levelname, "source": source, "text": text}
             )

@@ -5,8 +5,13 @@ _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not 
 
 
 def harmless(text: str) -> str:
-    """Spell out the control characters, but newline and tab, so that they cannot drive a terminal."""
-    return text if text.isprintable() else text.replace("\r\n", "\n").translate(_ESCAPES)
+    """Spell out the control characters, but newline and tab, so that they cannot drive a terminal.
+
+    The same goes for the stand-ins for a path's bytes that are not UTF-8, which no page or file can hold.
+    """
+    if text.isprintable():
+        return text
+    return text.replace("\r\n", "\n").translate(_ESCAPES).encode(errors="backslashreplace").decode()
 
 
 def format_place(path: tuple[str | int, ...]) -> str:
