@@ -15,6 +15,7 @@ from ..store.transaction import Transaction
 from .clock import Clock
 from .lease import NodeLease, this_process
 from .logbook import Logbook
+from .plugins.absences import record_absences
 from .plugins.actors import Actors
 from .plugins.parts import Parts
 from .plugins.profiles import Profiles, ProfileSource
@@ -57,6 +58,7 @@ class Node:
         declared = self.parts.settings.queues
         self.parts.store.write_until_stored(lambda tx: queues.create(tx, declared))
         spawn(self.profiles.run())
+        spawn(record_absences(self.parts, self.profiles.by_name))
 
     def serve_store_only(self) -> None:
         """In place of `start`: answer commands from the store, and load nothing."""

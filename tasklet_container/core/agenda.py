@@ -14,14 +14,16 @@ from ..model.jobs import iso
 from ..model.tasklets import ScheduleSpec
 from ..schedules.calendars import Calendar
 from ..schedules.cursor import (
+    MERELY_LATE,
     Cursor,
     advance,
     after_clock_step,
     next_slot,
     resume_cursor,
     start_cursor,
+    why_overdue,
 )  # fmt: skip
-from ..store import cursors, events, intake
+from ..store import cursors, events, intake, slots
 from ..store.blocking import Ties
 from ..store.catalog import Lane
 from ..store.transaction import Transaction
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from ..schedules.schedule import Schedule
 
 Source = Literal["code", "profile.yaml", "command"]
+#: A slot that is dealt with this soon after its instant needs no excuse, so none is looked up.
+_ON_TIME = 0.5
 
 
 class Entry:
@@ -94,13 +98,15 @@ def install(
     keys = [(entry.loaded.tasklet.name, entry.schedule.key) for entry in entries]
     fresh = dict.fromkeys(keys, start_cursor(tx.now))
     stored = cursors.keep_only(tx, profile, plugin, fresh, spare)
+    absences = cursors.absences(tx.db, [which for which, _ in stored.values()])
     due, moved = {}, []
     for key, entry in zip(keys, entries, strict=True):
         entry.id, position = stored[key]
         cursor = resume_cursor(entry.schedule, Cursor(*position), tx.now)
-        if cursor != position:
+        slot = due[entry] = next_slot(entry.schedule, cursor)
+        # A move also forgets an absence, which must not take the blame for slots that are missed later.
+        if cursor != position or (entry.id in absences and (slot is None or slot > tx.now)):
             moved.append((entry.id, *cursor, None))
-        due[entry] = next_slot(entry.schedule, cursor)
     cursors.move(tx, moved)
     return due
 
@@ -115,24 +121,29 @@ def fire(tx: Transaction, entries: Sequence[Entry], ahead: float = 0) -> dict[En
     due: dict[Entry, float | None] = {}
     jobs: list[intake.NewJob] = []
     moves: list[tuple[int, Cursor, int]] = []
-    passes, missed = [], []
+    passes, missed, passed = [], [], []
     now, catalog = tx.now, tx.catalog
+    absences = cursors.absences(tx.db, [it.id for it in entries if it.due and it.due < now - _ON_TIME])
     # In the order of their slots, which is the order in which a thread will run their jobs.
-    rows = sorted(cursors.read(tx, list(by_id)), key=lambda row: by_id[row[0]].due or 0)
+    rows = sorted(cursors.read(tx.db, list(by_id)), key=lambda row: by_id[row[0]].due or 0)
     for which, anchor, latest, fired, busy in rows:
         entry, cursor = by_id[which], Cursor(anchor, latest, fired)
         schedule, moment = entry.schedule, now
         suspended = catalog.is_suspended(entry.loaded.key)
         if entry.due and now < entry.due <= now + ahead and not (busy or suspended):
             moment = entry.due
-        step = advance(schedule, cursor, moment, bool(busy), suspended)
+        step = advance(schedule, cursor, moment, bool(busy), suspended, absence := absences.get(which))
         due[entry] = next_slot(schedule, step.cursor)
         if step.cursor is cursor:
             continue
-        jobs += map(entry.job, step.slots)
+        for slot in step.slots:
+            jobs.append(entry.job(slot))
+            if now - slot > MERELY_LATE:
+                jobs[-1].label = slots.late_label(why_overdue(slot, absence))
         moves.append((which, step.cursor, len(jobs) if step.slots else 0))
         for kind, reason, first, last, count in step.passed:
             passes.append((which, fired, reason, kind, first, last, count))
+            passed.append((entry.loaded.key, slots.Slots(kind, reason, first, last, count)))
             if kind == "missed":
                 missed.append(
                     {"profile": entry.lane.profile, "tasklet": entry.lane.tasklet, "schedule": schedule.words,
@@ -142,13 +153,14 @@ def fire(tx: Transaction, entries: Sequence[Entry], ahead: float = 0) -> dict[En
     cursors.move(tx, [(which, *cursor, made[last]) for which, cursor, last in moves])
     if passes:
         cursors.record_passes(tx, passes)
+        slots.record(tx, passed)
     events.emit(tx, "schedule.missed", missed)
     return due
 
 
 def run_early(tx: Transaction, entry: Entry) -> None:
     """The first run of a scheduled tasklet that also has `@run_on_start`. A slot that is due serves as it."""
-    for which, anchor, latest, fired, busy in cursors.read(tx, [entry.id]):
+    for which, anchor, latest, fired, busy in cursors.read(tx.db, [entry.id]):
         slot = next_slot(entry.schedule, Cursor(anchor, latest, fired))
         catches_up = slot is not None and slot <= tx.now and entry.schedule.spec.missed != "skip"
         if not (busy or catches_up or tx.catalog.is_suspended(entry.loaded.key)):
@@ -160,7 +172,7 @@ def step_back(tx: Transaction, entries: Sequence[Entry], step: float) -> dict[En
     """Fit the cursors to a clock that has just gone back by `-step` seconds."""
     by_id = {entry.id: entry for entry in entries}
     due, moves = {}, []
-    for which, anchor, latest, fired, _ in cursors.read(tx, list(by_id)):
+    for which, anchor, latest, fired, _ in cursors.read(tx.db, list(by_id)):
         schedule = by_id[which].schedule
         cursor = resume_cursor(
             schedule, after_clock_step(schedule, Cursor(anchor, latest, fired), step), tx.now

@@ -56,6 +56,15 @@ class Schedule:
         """The first slot strictly after `t`, for a schedule first seen at `anchor`."""
         return self.timetable.next_after(t, anchor)
 
+    def first_slots(self, since: float, count: int) -> list[float]:
+        """Those that it would have, were it first seen at `since`."""
+        slots = [since]
+        while len(slots) <= min(count, self.spec.times or count) and (
+            slot := self.next_after(slots[-1], since)
+        ):
+            slots.append(slot)
+        return slots[1:]
+
     @cached_property
     def words(self) -> str:
         return describe(self.spec, read_when(self.spec.when), self.zone_name)

@@ -61,18 +61,19 @@ def absences(db: Database, ids: Collection[int]) -> dict[int, Absence]:
     return {which: Absence(*rest) for which, *rest in db.run(sql, db.ids(ids))} if ids else {}
 
 
-def of_tasklet(db: Database, profile: str, tasklet: str) -> dict[str, tuple[int, Position]]:
-    """The id and position of each of its cursors, by the schedule's key."""
-    sql = "SELECT schedule, id, anchor, latest, fired FROM cursors WHERE profile = ? AND tasklet = ?"
-    return {row[0]: (row[1], row[2:]) for row in db.run(sql, profile, tasklet)}
+def ids_of(db: Database, profile: str, tasklet: str) -> dict[str, int]:
+    """By the key of each of its schedules."""
+    return dict(
+        db.run("SELECT schedule, id FROM cursors WHERE profile = ? AND tasklet = ?", profile, tasklet)
+    )
 
 
-def read(tx: Transaction, ids: Collection[int]) -> list[Row]:
+def read(db: Database, ids: Collection[int]) -> list[Row]:
     """id, anchor, latest, fired, and whether the schedule's previous job is unfinished."""
-    return tx.db.run(
+    return db.run(
         f"SELECT c.id, anchor, latest, fired, coalesce(state < {SUCCEEDED} AND abandoned = 0, false)"
         " FROM cursors c LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
-        tx.db.ids(ids),
+        db.ids(ids),
     )
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from hashlib import sha256
 from typing import Any, NamedTuple
 
+import msgspec
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -14,10 +16,12 @@ from ...model.reporting import counted
 from ...model.text import harmless
 from .access import owners_form
 from .filters import filters_of, in_words
-from .forms import WHOLE_FORM, fields_of, read_run_form
+from .forms import WHOLE_FORM, fields_of, noting, read_run_form
 from .reading import whole_number
 from .rendering import local_path, render
 from .site import asker, site_of
+from .timeline import read_schedule_form
+from .wording import tasklet_link
 
 
 class NewForm(NamedTuple):
@@ -38,6 +42,10 @@ def _field(form: FormData, name: str) -> str:
     if not (value := form.get(name)):
         raise InvalidInput(f"The form has no {name}")
     return str(value)
+
+
+def _tasklet(form: FormData) -> dict[str, str]:
+    return {"profile": _field(form, "profile"), "tasklet": _field(form, "tasklet")}
 
 
 def _ids(form: FormData) -> list[int]:
@@ -83,7 +91,7 @@ async def _hold_job(suspended: bool, ask: Ask, form: FormData) -> str:
 
 async def _hold_tasklet(suspended: bool, ask: Ask, form: FormData) -> str:
     method = "suspend" if suspended else "resume"
-    tasklet = await ask(method, profile=_field(form, "profile"), tasklet=_field(form, "tasklet"))
+    tasklet = await ask(method, **_tasklet(form))
     return f"{_done(suspended)} {tasklet['name']}"
 
 
@@ -106,7 +114,7 @@ async def _reload(ask: Ask, form: FormData) -> str:
 
 
 async def _run(ask: Ask, form: FormData) -> Answer:
-    named = {"profile": _field(form, "profile"), "tasklet": _field(form, "tasklet")}
+    named = _tasklet(form)
     tasklet = await ask("info", **named, recent=1)
     submission, errors = read_run_form(tasklet, form)
     if not errors:
@@ -118,8 +126,37 @@ async def _run(ask: Ask, form: FormData) -> Answer:
     return NewForm("run_form", {"tasklet": tasklet, "fields": fields_of(tasklet), "errors": errors})
 
 
+async def _schedule(ask: Ask, form: FormData) -> Answer:
+    """Saves only the very schedule whose preview was shown."""
+    named, key = _tasklet(form), form.get("key") or None
+    change, errors = read_schedule_form(form)
+    preview, digest = None, sha256(msgspec.json.encode(change)).hexdigest()
+    if not errors:
+        with noting(errors, "when"):
+            if form.get("previewed") == digest:
+                await ask("schedule.change", **named, key=key, **change)
+                return {"notice": "Saved the schedule", "next": tasklet_link(*named.values())}
+            preview = await ask("schedule.preview", **named, key=key, **change)
+    tasklet = {"profile": named["profile"], "name": named["tasklet"]}
+    values = {"edited": {"key": key or ""}, "errors": errors, "preview": preview, "previewed": digest}
+    return NewForm("schedule_form", values | {"tasklet": tasklet})
+
+
+async def _remove_schedule(ask: Ask, form: FormData) -> str:
+    await ask("schedule.change", **_tasklet(form), key=_field(form, "key"))
+    return "Removed the schedule"
+
+
+async def _reset_schedules(ask: Ask, form: FormData) -> str:
+    await ask("unschedule", **_tasklet(form), reset=True)
+    return "The declared schedules are in force"
+
+
 _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
     "run": _run,
+    "schedule": _schedule,
+    "remove-schedule": _remove_schedule,
+    "reset-schedules": _reset_schedules,
     "cancel": partial(_change_jobs, "cancel"),
     "retry": partial(_change_jobs, "retry"),
     "delete": _delete,

@@ -1,5 +1,6 @@
 """The pages. Each asks the container a few questions, and fills a template."""
 
+import glob
 from asyncio import gather
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -20,6 +21,7 @@ from .forms import fields_of
 from .reading import query_number, whole_number
 from .rendering import is_refresh, render
 from .site import site_of
+from .timeline import days_of, stretches
 
 
 async def _if_available(answer: Awaitable[Any]) -> Any:
@@ -42,28 +44,53 @@ async def overview(request: Request) -> Response:
         read("status"),
         _if_available(read("counts")),
         _if_available(read("history", minutes=span.minutes, count=span.bars)),
-        _if_available(read("jobs", states=["failed"], limit=5)),
+        _if_available(read("failures")),
     )
     return render(
         request, "overview", status=status, counts=counts, chart=history and chart(history), span=span,
-        spans=SPANS, failed=failed["jobs"] if failed else [],
+        spans=SPANS, failed=failed or [],
     )  # fmt: skip
 
 
+def _by_name(request: Request) -> dict[str, Any]:
+    """The parameters for one page of the tasklets that a search by name finds, and one more."""
+    pattern = loose_pattern(request.query_params.get("q", "").strip())
+    return {"pattern": pattern, "skip": query_number(request, "from") or 0, "limit": PAGE + 1}
+
+
 async def tasklets(request: Request) -> Response:
-    pattern, skipped = request.query_params.get("q", "").strip(), query_number(request, "from") or 0
-    found = await site_of(request).read(
-        "list", pattern=loose_pattern(pattern), recent=12, limit=skipped + PAGE + 1
-    )
-    shown, has_more = found[skipped : skipped + PAGE], len(found) > skipped + PAGE
-    return render(request, "tasklets", tasklets=shown, following=has_more and skipped + PAGE)
+    found = await site_of(request).read("list", **(asked := _by_name(request)), recent=12, absent=True)
+    return render(request, "tasklets", tasklets=found[:PAGE], following=found[PAGE:] and asked["skip"] + PAGE)
 
 
 async def tasklet(request: Request) -> Response:
     read, profile = site_of(request).read, request.path_params["profile"]
     found = await read("info", profile=profile, tasklet=request.path_params["name"], recent=40)
-    latest = await read("jobs", profile=profile, tasklet=found["name"], limit=10)
-    return render(request, "tasklet", tasklet=found, jobs=latest["jobs"], fields=fields_of(found), errors={})
+    latest, timeline = await gather(
+        read("jobs", profile=profile, tasklet=found["name"], limit=10),
+        read("timeline", profile=profile, pattern=glob.escape(found["name"]), days=days_of(request)),
+    )
+    edited = {each["key"]: each for each in found["schedules"]}.get(request.query_params.get("edit"), {})
+    return render(
+        request, "tasklet", tasklet=found, jobs=latest["jobs"], fields=fields_of(found), errors={},
+        timeline=timeline, edited=edited, preview=None,
+    )  # fmt: skip
+
+
+async def schedules(request: Request) -> Response:
+    timeline = await site_of(request).read("timeline", **(asked := _by_name(request)), days=days_of(request))
+    found = timeline["tasklets"]
+    troubled = [
+        line for each in found[:PAGE] for line in stretches(each) if line["fate"] not in ("ran", "running")
+    ]
+    return render(
+        request,
+        "schedules",
+        timeline=timeline,
+        tasklets=found[:PAGE],
+        following=found[PAGE:] and asked["skip"] + PAGE,
+        troubled=sorted(troubled, key=itemgetter("last"), reverse=True),
+    )
 
 
 async def jobs(request: Request) -> Response:
@@ -79,7 +106,8 @@ async def jobs(request: Request) -> Response:
         else:
             found, older = itemgetter("jobs", "before")(await find())
             if named.keys() == {"batch"}:
-                counts = await read("batch", id=named["batch"])
+                batch = await read("batch", id=named["batch"])
+                counts = {state: batch[state] - batch["deleted"].get(state, 0) for state in STATES}
             elif not named.keys() & {"batch", "actor"}:
                 counts = await read("counts", **named)
     except NotFound as error:
@@ -150,6 +178,7 @@ PAGES: dict[str, Callable[[Request], Awaitable[Response]]] = {
     "/": overview,
     "/tasklets": tasklets,
     "/tasklets/{profile}/{name:path}": tasklet,
+    "/schedules": schedules,
     "/jobs": jobs,
     "/jobs/{id}": job,
     "/jobs/{id}/log": log,

@@ -10,14 +10,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from ...model.text import harmless
-from . import wording
+from . import timeline, wording
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True, auto_reload=False,
     undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True,
 )  # fmt: skip
-_templates.filters.update(wording.FILTERS)
+_templates.filters.update(wording.FILTERS, stretches=timeline.stretches)
 _templates.globals.update(link=wording.link, tasklet_link=wording.tasklet_link, clock=time)
+_templates.globals.update(FATES=timeline.FATES, OPTIONS=timeline.OPTIONS)
 
 
 def compile_templates() -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from ...model.jobs import iso
 from ...model.reporting import counted, duration
 from ...model.secrets import mask
 from ...model.text import format_duration, format_size
@@ -35,6 +36,18 @@ def relative(instant: str, now: float) -> str:
     return f"in {words}" if ahead > 0 else f"{words} ago"
 
 
+def share_of(instant: str, since: str, until: str) -> float:
+    """Where an instant lies between two others, from 0 to 1,000."""
+    start = _seconds(since)
+    return round(max(1000 * (_seconds(instant) - start) / (_seconds(until) - start), 0), 1)
+
+
+def steps_to(since: str, until: str, count: int) -> list[str | None]:
+    """The starts of so many equal parts of a stretch of time."""
+    start, end = _seconds(since), _seconds(until)
+    return [iso(start + (end - start) * n / count) for n in range(count)]
+
+
 def elapsed(run: dict[str, Any], now: float) -> str:
     """Of a job or a run; empty if it never started."""
     if not run["started_at"]:
@@ -61,13 +74,16 @@ def brief(value: Any) -> str:
     return "" if value is None else _shortened(" ".join(words), 160)
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., object]] = {
     "brief": brief,
     "counted": counted,
     "duration": duration,
     "elapsed": elapsed,
+    "is_within": lambda instant, seconds, now: now - _seconds(instant) < seconds,
     "number": lambda n: f"{n:,.0f}" if n == int(n) else f"{n:,.1f}",
     "pretty": pretty,
     "relative": relative,
+    "share_of": share_of,
+    "steps_to": steps_to,
     "size": format_size,
 }

@@ -32,10 +32,7 @@ def next_slots(context: Context, schedule: str, from_: str | None, count: int, *
     zone = find_zone(spec.tz or settings.timezone)
     since = int(time.time()) if from_ is None else to_instant(zone, read_moment(from_, "--from"))
     found = Schedule(spec, settings.timezone, calendars_of(settings), since)
-    slots: list[datetime] = []
-    slot: float | None = since
-    while len(slots) < min(count, spec.times or count) and (slot := found.next_after(slot or since, since)):
-        slots.append(datetime.fromtimestamp(slot, zone))
+    slots = [datetime.fromtimestamp(slot, zone) for slot in found.first_slots(since, count)]
     rows = [
         (f"{each:%a %Y-%m-%d %H:%M:%S %Z}", words.hint("" if from_ else words.relative(each.timestamp())))
         for each in slots

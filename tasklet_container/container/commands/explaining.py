@@ -25,12 +25,31 @@ async def explained(call: Call, find: Callable[[Database], list[JobView]]) -> li
         seconds = call.parts.runs.times.seconds.get((jobs[0].profile or "", jobs[0].tasklet or ""))
         if seconds is not None:
             jobs[0].estimate = round((in_line - 0.5) * seconds, 3)
+    for job in jobs:
+        if job.state == "running" and job.cancel_requested:
+            job.waiting_for = _why_not_stopped(call, job)
     for job, ahead in ready:
         if job.queue in suspended:
             job.waiting_for = f"queue {job.queue} to be resumed"
         else:
             job.waiting_for, job.estimate = _explain(call, job, ahead)
     return jobs
+
+
+def _why_not_stopped(call: Call, job: JobView) -> str:
+    if (run := call.parts.runs.find(job.id)) is None:
+        return f"{job.run_by or 'its claimant'} to stop it"
+    if not (run.stop and run.stop.is_forced):
+        return "its code to notice the request to stop"
+    if not run.is_abandoned:
+        return "its grace to end, after which it is interrupted"
+    hosts = call.parts.supervisor.hosts.values()
+    others = [other.job for host in hosts if job.id in host.runs for other in host.live_runs()]
+    stuck = "its host to be killed, as its thread is stuck in a call that cannot be interrupted"
+    if not others:
+        return stuck
+    most, named = format_duration(call.settings.limits.retire), ", ".join(map(str, others[:5]))
+    return f"{stuck}. The host's other jobs ({named}) get up to {most} to finish first (limits.retire)"
 
 
 def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:

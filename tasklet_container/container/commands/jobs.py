@@ -94,6 +94,14 @@ async def count_jobs(
     return {"count": len(ids), "before": max(ids, default=0) + 1}
 
 
+@command("failures", READERS)
+async def failures(call: Call, limit: Count = 5) -> list[JobView]:
+    """The failed jobs that ended last, the latest first."""
+    selection, now = Selection(reach=call.reach), call.store.now()
+    found = await call.read(lambda db: views.jobs(db, listing.latest_failures(db, selection, limit), now))
+    return sorted(found, key=lambda job: job.finished_at or "", reverse=True)
+
+
 async def _selection(call: Call, selection: Selection, exact: bool = False) -> Selection:
     """Refuses names that match nothing, so that a typo is not taken for an empty list."""
     selection = structs.replace(selection, reach=call.reach)

@@ -1,4 +1,4 @@
-"""Commands that show tasklets, and that change their schedules."""
+"""Commands that show tasklets, and that suspend, resume or restart them."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,16 +10,15 @@ from msgspec import structs
 from ...core.agenda import Entry
 from ...core.tasklets import LoadedTasklet
 from ...model.arguments import secret_paths, signature
-from ...model.encoding import encode
-from ...model.errors import InvalidInput
+from ...model.errors import InvalidInput, Unavailable
 from ...model.jobs import STATES, iso
 from ...model.secrets import mark_secrets, mask
-from ...model.tasklets import ScheduleSpec
 from ...store import cursors, descriptions, listing, pinned
 from ...store.catalog import Control, TaskletKey
 from ...store.database import Database
 from ...store.transaction import TALLY, Transaction
-from .call import Call, Count
+from .absent import every_tasklet, is_named, stored_entries, why_not_loaded
+from .call import Call, Count, Id
 from .names import profile_named, tasklet_named
 from .permissions import OPERATORS, READERS
 from .table import command
@@ -36,25 +35,28 @@ async def list_tasklets(
     pattern: str | None = None,
     recent: Count = 1,
     limit: Count = 10_000,
+    skip: Id = 0,
+    absent: bool = False,
 ) -> list[dict[str, Any]]:
-    """Tasklets with their schedules, counts and `recent` latest jobs. `pattern` is a glob, or a part."""
+    """Tasklets with their schedules, counts and `recent` latest jobs. `absent` adds those not loaded."""
     if profile:
         await profile_named(call, profile)
     await call.parts.changed.until(lambda: call.node.profiles.have_imported, 2)
-    tasklets = [
-        loaded
-        for key, loaded in sorted(call.parts.tasklets.by_key.items())
-        if profile in (None, key[0])
-        and call.reach.covers(key[0])
-        and (not pattern or pattern in key[1] or listing.matches(key[1], pattern))
-    ]
-    return await _describe(call, tasklets[:limit], recent, passes=1)
+    known = await every_tasklet(call) if absent else call.parts.tasklets.by_key
+    tasklets = [known[key] for key in sorted(known) if is_named(call, key, profile, pattern)]
+    return await _describe(call, tasklets[skip : skip + limit], recent, passes=1)
 
 
 @command("info", READERS)
 async def info(call: Call, tasklet: str, profile: str = "default", recent: Count = 10) -> dict[str, Any]:
     """One tasklet, with the slots that its schedules skipped or missed."""
-    return (await _describe(call, [await tasklet_named(call, profile, tasklet)], recent, SHOWN))[0]
+    try:
+        loaded = await tasklet_named(call, profile, tasklet)
+    except Unavailable:
+        if (profile, tasklet) not in (known := await every_tasklet(call)):
+            raise
+        loaded = known[profile, tasklet]
+    return (await _describe(call, [loaded], recent, SHOWN))[0]
 
 
 async def _describe(
@@ -63,12 +65,16 @@ async def _describe(
     seconds, controls = call.parts.runs.times.seconds.copy(), call.store.switches.controls
     problems = call.parts.scheduler.in_force.problems.copy()
     entries = {t.key: call.parts.scheduler.in_force.entries.get(t.key, []) for t in tasklets}
-    shown = {
-        key: sorted(each, key=lambda entry: entry.due or float("inf"))[:SHOWN]
-        for key, each in entries.items()
-    }
+    absent = why_not_loaded(call, tasklets)
 
     def read(db: Database) -> list[dict[str, Any]]:
+        for each in tasklets:
+            if each.key in absent:
+                entries[each.key] = stored_entries(call, db, each, controls.get(each.key, Control()))
+        shown = {
+            key: sorted(each, key=lambda entry: entry.due or float("inf"))[:SHOWN]
+            for key, each in entries.items()
+        }
         lanes: dict[TaskletKey, list[tuple[int, list[int]]]] = {key: [] for key in entries}
         for lane_id, lane, counts in listing.tallies(db):
             lanes.get(lane[:2], []).append((lane_id, counts))
@@ -96,7 +102,7 @@ async def _describe(
                     "signature": signature(loaded.tasklet), "suspended": control.suspended,
                     "schedules": [_schedule(each, records.get(each.id, {}), control) for each in shown[key]],
                     "schedule_count": len(entries[key]), "schedule_source": source,
-                    "schedule_problem": problems.get(key),
+                    "schedule_problem": problems.get(key), "not_loaded": absent.get(key),
                     "counts": listing.total(counts for _, counts in lanes[key]),
                     "usual_seconds": seconds.get(key),
                     "recent": [
@@ -116,12 +122,14 @@ def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[st
     kwargs = mask(mark_secrets(spec.kwargs, secret_paths(entry.loaded.tasklet)))
     return structs.asdict(spec) | record | {
         "kwargs": kwargs, "words": entry.schedule.words, "zone": entry.schedule.zone_name,
-        "source": entry.source, "missed_policy": spec.missed,
+        "source": entry.source, "missed_policy": spec.missed, "key": str(entry.id),
         "next_run": None if control.suspended else iso(entry.due),
     }  # fmt: skip
 
 
-async def _control(call: Call, loaded: LoadedTasklet, change: Callable[[Control], Control]) -> dict[str, Any]:
+async def change_control(
+    call: Call, loaded: LoadedTasklet, change: Callable[[Control], Control]
+) -> dict[str, Any]:
     def store(tx: Transaction) -> None:
         descriptions.set_control(tx, loaded.key, change(descriptions.control(tx, loaded.key)))
 
@@ -134,7 +142,7 @@ async def _control(call: Call, loaded: LoadedTasklet, change: Callable[[Control]
 @command("suspend", OPERATORS)
 async def suspend(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
     """Pause its schedules, queues, file triggers and service. It can still be run by hand."""
-    return await _control(
+    return await change_control(
         call, await tasklet_named(call, profile, tasklet), lambda old: old._replace(suspended=True)
     )
 
@@ -142,7 +150,7 @@ async def suspend(call: Call, tasklet: str, profile: str = "default") -> dict[st
 @command("resume", OPERATORS)
 async def resume(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
     """Undo `suspend`. The slots in between are not caught up."""
-    return await _control(
+    return await change_control(
         call, await tasklet_named(call, profile, tasklet), lambda old: old._replace(suspended=False)
     )
 
@@ -161,45 +169,7 @@ async def restart(call: Call, tasklet: str, profile: str = "default") -> dict[st
 
     running = partial(pinned.running, key=loaded.key)
     old_runs = await call.read(running)
-    answer = await _control(call, loaded, ask_for_restart)
+    answer = await change_control(call, loaded, ask_for_restart)
     while old_runs.keys() & await call.read(running):
         await asyncio.sleep(_RESTART_POLL)
     return answer
-
-
-@command("schedule", OPERATORS)
-async def schedule(
-    call: Call, tasklet: str, schedules: list[ScheduleSpec], profile: str = "default", add: bool = False
-) -> dict[str, Any]:
-    """Put these schedules in force in place of all others or, with `add`, beside those now in force."""
-    loaded = await tasklet_named(call, profile, tasklet)
-    if loaded.tasklet.service:
-        raise InvalidInput(f"{loaded.tasklet.name} is a service, and cannot have a schedule")
-    scheduler, limits = call.parts.scheduler.in_force, call.settings.limits
-    encode(list(map(structs.asdict, schedules)), "the schedules", limits.size, limits.depth)
-    entries = await asyncio.to_thread(scheduler.entries_of, loaded, schedules, "command")
-    now = call.store.now()
-    for entry in entries:
-        if entry.schedule.next_after(now, now) is None:
-            raise InvalidInput(f"schedule {entry.schedule.spec.when[:100]!r} has no slot from now on")
-    keys = {entry.schedule.key for entry in entries}
-    in_force = scheduler.entries.get(loaded.key, [])
-    replaced = [entry.schedule.spec for entry in in_force if entry.schedule.key in keys] + schedules
-
-    def change(old: Control) -> Control:
-        base = [entry.schedule.spec for entry in in_force] if old.schedules is None else old.schedules
-        return old._replace(schedules=(*(spec for spec in base if add and spec not in replaced), *schedules))
-
-    return await _control(call, loaded, change)
-
-
-@command("unschedule", OPERATORS)
-async def unschedule(
-    call: Call, tasklet: str, profile: str = "default", reset: bool = False
-) -> dict[str, Any]:
-    """Remove the schedules set by command or, if there are none, turn the declared ones off until `reset`."""
-    loaded = await tasklet_named(call, profile, tasklet)
-    keeps_declared = reset or not loaded.tasklet.schedules
-    return await _control(
-        call, loaded, lambda old: old._replace(schedules=None if keeps_declared or old.schedules else ())
-    )

@@ -52,3 +52,35 @@ def test_a_locked_store_or_a_stopped_container_is_named_and_the_form_is_kept(pag
     password.press("Enter")
     expect(page.locator("#notice")).to_contain_text("The container does not answer")
     expect(password).to_have_value("typed-pw")
+
+
+def test_a_forced_run_says_what_it_waits_for_and_the_overview_has_the_last_failure_first(page, web):
+    web.rig.plugin(
+        "stuck",
+        """
+        @tasklet
+        @hung_after("1h", grace="10ms")
+        def deaf(): time.sleep(3600)
+
+        @tasklet
+        def slow():
+            while not Path("slow-may-fail").exists(): time.sleep(0.02)
+            raise OSError
+        """,
+    )
+    deaf, slow = web.submit("deaf"), web.submit("slow")
+    web.rig.started(deaf), web.rig.started(slow)
+    batch = web.container.tasklet("fail").submit_many([{}] * 6).wait()
+    deaf.cancel(force=True)
+    visit(page, f"/jobs/{deaf.id}")
+    expect(page.locator("header")).to_contain_text(f"other jobs ({slow.id}) get up to 10m to finish")
+    web.rig.write("slow-may-fail", "")
+    slow.wait()
+    visit(page, "/")
+    expect(page.locator("[id^=failed-]").first).to_have_id(f"failed-{slow.id}")
+
+    visit(page, "/batches")
+    web.container.request("delete", ids=list(range(batch.id + 1, batch.id + 7)))
+    expect(row := page.locator(f"#batch-{batch.id}")).to_contain_text("6 jobs deleted")
+    expect(row.get_by_role("button")).to_have_count(0)
+    assert 'Failed <span class="tag">0<' in web.page(f"/jobs?batch={batch.id}")

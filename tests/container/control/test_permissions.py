@@ -16,11 +16,12 @@ EVERYONE = """
 """
 READING = """
     ready status container.log plugins stacks list info batches metrics counts history actors values audit
+    timeline failures
 """
 SUBMITTING = "submit submit_many emit trigger cancel queue.add queue.add_many session claim finish"
 STEERING = """
     retry delete hold queue.suspend queue.delete actor.stop values.set values.delete
-    suspend resume schedule unschedule resize reload load unload restart
+    suspend resume schedule unschedule resize reload load unload restart schedule.change schedule.preview
 """
 MAY = {
     "viewer": {*EVERYONE.split(), *READING.split()},
@@ -74,7 +75,7 @@ class Profile:
         usual = naming | {
             "tasklet": self.tasklet, "items": [{}], "payloads": [1], "event": "news", "given": {"a": 1},
             "schedules": [{"when": "0 0 1 1 *"}], "pool": "on_demand", "size": 3, "session": 1, "claim": 1,
-            "role": "operator",
+            "role": "operator", "schedule": {"when": "0 0 1 1 *"},
         }  # fmt: skip
         # A required parameter that is new needs a value above, unless any text will do.
         base = {key: usual.get(key, "text") for key, each in taken.items() if each.default is each.empty}
