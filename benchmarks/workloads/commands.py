@@ -26,7 +26,8 @@ def _as_commands(bench: Bench) -> Figures:
 
 def _with_xargs(bench: Bench) -> Figures:
     count = bench.count(RUNS)
-    command = ["xargs", "-P2", "-n1", "true"]
+    # With an argument, `true` would load its locale, and so take longer than ours.
+    command = ["xargs", "-P2", "-I{}", "true"]
     return {"rate": count / seconds_of(lambda: subprocess.run(command, input=b"x\n" * count, check=True))}
 
 

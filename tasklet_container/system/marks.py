@@ -10,6 +10,7 @@ from ..model.environment import JOB_VARIABLE, RUN_VARIABLE
 
 #: Where `env_start` is in /proc/self/stat, counting from the field after the program's name.
 _ENVIRONMENT_START = 47
+_home_codes: dict[str, str] = {}
 
 
 def run_mark(home: str, job: int, claim: int) -> str:
@@ -59,4 +60,6 @@ def _home_code(home: str) -> str:
     """A checksum stands for the path, so that a mark is short enough to fit in any forked process."""
     from zlib import crc32
 
-    return f"{crc32(os.fsencode(os.path.realpath(home))):08x}"
+    if home not in _home_codes:
+        _home_codes[home] = f"{crc32(os.fsencode(os.path.realpath(home))):08x}"
+    return _home_codes[home]

@@ -7,63 +7,64 @@ empty by then, the shell runs this module on that list.
 
 from __future__ import annotations
 
+import mmap
 import os
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
-from typing import IO
 
 from ...system.files import shared_file
 from .launch import start_apart
 
-_SCRIPT = 'read -r _; if [ -s "/dev/fd/$1" ]; then exec "$2" -P -m "$3" "$1"; fi'
-#: Each command has a line of this width in the list, so one write adds or removes it.
-_LINE_WIDTH = 128
+#: Every mark has a colon.
+_SCRIPT = 'read -r _; grep -q : "/dev/fd/$1" && exec "$2" -P -m "$3" "$1"'
+#: Each run has a line of this width in the list: its session's id, then its mark.
+_LINE_WIDTH = 64
+#: A host has fewer threads than this.
+_MOST_RUNS = 1 << 13
 
 
 class _Guard:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._shell: subprocess.Popen[bytes] | None = None
-        self._list: IO[bytes] | None = None
-        self._lines_in_use: set[int] = set()
+        self._file = shared_file("commands")
+        self._file.truncate(size := _MOST_RUNS * _LINE_WIDTH)
+        self._list = mmap.mmap(self._file.fileno(), size)
+        self._free_lines = list(reversed(range(0, size, _LINE_WIDTH)))
 
     @contextmanager
     def watching(self, mark: str) -> Iterator[Callable[[int], None]]:
         """Guards the processes with this mark. Gives a function that adds their session, once that exists."""
-        with self._lock:
-            descriptor = self._ensure_started()
-            line = next(number for number in count() if number not in self._lines_in_use)
-            self._lines_in_use.add(line)
+        self._ensure_started()
+        start = self._free_lines.pop()
 
         def write(text: str) -> None:
-            os.pwrite(descriptor, f"{text:{_LINE_WIDTH - 1}}\n".encode(), line * _LINE_WIDTH)
+            self._list[start : start + _LINE_WIDTH] = f"{text:{_LINE_WIDTH - 1}}\n".encode()
 
         try:
-            write(mark)
-            yield lambda session: write(f"{mark} {session}")
+            write(f"{'':8} {mark}")
+            yield lambda session: write(f"{session:<8} {mark}")
         finally:
             write("")
-            with self._lock:
-                self._lines_in_use.remove(line)
-                if not self._lines_in_use:
-                    os.ftruncate(descriptor, 0)
+            self._free_lines.append(start)
 
-    def _ensure_started(self) -> int:
-        self._list = self._list or shared_file("commands")
-        descriptor = self._list.fileno()
-        if self._shell is None or self._shell.poll() is not None:
-            self._shell = start_apart(
-                ["/bin/sh", "-c", _SCRIPT, "tasklets-guard", str(descriptor), sys.executable, __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[descriptor],
-            )
-        return descriptor
+    def _ensure_started(self) -> None:
+        if self._shell and self._shell.poll() is None:
+            return
+        with self._lock:
+            if self._shell is None or self._shell.poll() is not None:
+                descriptor = self._file.fileno()
+                self._shell = start_apart(
+                    ["/bin/sh", "-c", _SCRIPT, "tasklets-guard", str(descriptor), sys.executable, __name__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[descriptor],
+                    env=os.environ | {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+                )
 
 
 guard = _Guard()

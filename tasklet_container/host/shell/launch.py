@@ -32,10 +32,12 @@ class Launcher:
                 self._identity = _identity_of(account)
                 inherited = {name: value for name, value in inherited.items() if not _is_private(name, value)}
             inherited |= _variables_of(account)
-        self._env = inherited | command.env
+        env = inherited | command.env
+        #: Popen takes bytes too, and encoding them for each run would be a fifth of its work.
+        self._env = _encoded(env)
         folder = command.cwd or "."
         if folder.partition("/")[0] == "~":
-            folder = self._env.get("HOME", "/") + folder[1:]
+            folder = env.get("HOME", "/") + folder[1:]
         self._folder = os.path.abspath(folder)  # A plugin is loaded in the home.
 
     def start(self, variables: dict[str, str], stdout: int, stderr: int) -> subprocess.Popen[bytes]:
@@ -56,7 +58,7 @@ class Launcher:
                 stdout=stdout,
                 stderr=stderr,
                 cwd=self._folder,
-                env=self._env | variables,
+                env=self._env | _encoded(variables),
                 umask=-1 if self.command.umask is None else self.command.umask,
                 **self._identity,
             )
@@ -76,6 +78,10 @@ def heed_ignored_signals() -> None:
         if signal.getsignal(number) is signal.SIG_IGN:
             with suppress(ValueError):  # Only the main thread may do this, and a Sandbox can be on another.
                 signal.signal(number, lambda *_: None)
+
+
+def _encoded(variables: dict[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
 
 
 def _account(user: str) -> pwd.struct_passwd:

@@ -99,16 +99,18 @@ class CommandProcess:
 
         return session_members({self._process.pid})
 
-    def _read_until(self, is_done: Callable[[], bool], deadline: float = inf) -> None:
+    def _read_until(self, is_done: Callable[[], bool]) -> None:
         pause = _FIRST_PAUSE
-        while not is_done() and monotonic() < deadline:
-            pause = _FIRST_PAUSE if self._read(pause) else min(pause * 2, _LONGEST_PAUSE)
+        while not is_done():
+            # The end of a pipe wakes the run, and a process is usually gone a moment after its pipes.
+            has_read = self._read(_LONGEST_PAUSE if self._pipes else pause)
+            pause = _FIRST_PAUSE if has_read else min(pause * 2, _LONGEST_PAUSE)
 
     def _read(self, timeout: float) -> bool:
         """Pass output on to the log. False where none came in time."""
         events = self._readable.poll(timeout * 1000)
-        for pipe, _ in events:
-            data = os.read(pipe, _READ)
+        for pipe, event in events:
+            data = os.read(pipe, _READ) if event & select.POLLIN else b""
             if text := self._pipes[pipe].decode(data, final=not data):
                 self._run.write(text)
                 self._run.beat = monotonic()
@@ -128,8 +130,9 @@ class CommandProcess:
                 self._to_mail.write("\n[The rest is in the run's log.]\n")
 
     def _read_what_is_left(self) -> None:
-        """A daemon that the command started may hold a pipe for good, so this does not wait for its end."""
-        self._read_until(lambda: not self._pipes or not self._read(0), monotonic() + _LONGEST_PAUSE)
+        """Another run's program holds these pipes for a moment as it starts, and a daemon may for good."""
+        deadline = monotonic() + _LONGEST_PAUSE
+        self._read_until(lambda: not self._pipes or monotonic() >= deadline)
 
     def _outwait_background(self) -> None:
         """What the program started with `&` is part of its work, unless it has left the session."""
