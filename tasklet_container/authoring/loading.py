@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from traceback import extract_tb
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import pluggy
@@ -32,7 +33,10 @@ class LoadedPlugin(NamedTuple):
 def load_plugin(
     name: str, target: object, settings: dict[str, Any], extensions: dict[str, object]
 ) -> LoadedPlugin:
-    """`target` is a module, class, instance or function. Of `extensions`, only the hooks apply."""
+    """`target` is a module, class, instance or function, or the tuple of an app's modules.
+
+    Of `extensions`, only the hooks apply.
+    """
     try:
         return _load(
             name, target, settings, {k: each for k, each in extensions.items() if each is not target}
@@ -72,7 +76,26 @@ def _load(name: str, target: object, settings: dict[str, Any], extensions: dict[
             if (first := owners.setdefault(claim, tasklet)) is not tasklet:
                 raise refusal(f"{claim} is already used at {first.file}:{first.line}; {advice}", function)
         tasklets[tasklet.name] = runnable
+    if (
+        not tasklets
+        and isinstance(target, ModuleType)
+        and not any(map(registry.get_hookcallers, members.holders))
+    ):
+        _refuse_imported_tasklets(target)
     return LoadedPlugin(name, tasklets)
+
+
+def _refuse_imported_tasklets(module: ModuleType) -> None:
+    """A plugin that does nothing but import an application's tasklets would otherwise load, with none."""
+    for name, value in vars(module).items():
+        is_django_task = f"{type(value).__module__}.{type(value).__name__}" == "django.tasks.base.Task"
+        if is_django_task or declaration_of(value):
+            origin = (value.func if is_django_task else value).__module__
+            raise LoadError(
+                f"this plugin has no tasklets of its own, and {name} is imported from {origin}. "
+                "To run an application's tasklets, name it under apps: in profile.yaml",
+                module.__file__,
+            )
 
 
 def _prepare(

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -30,6 +30,8 @@ class Members:
         self.functions: list[Any] = []
         if isinstance(target, ModuleType):
             self._add_package(target, [each.__name__ for each in others if isinstance(each, ModuleType)])
+        elif type(target) is tuple:
+            self._add_modules(target, {module.__name__ for module in target}.__contains__)
         elif isinstance(target, type):
             self._add_holder(self._holder_for(target))
         elif inspect.isroutine(target) or declaration_of(target):
@@ -48,6 +50,9 @@ class Members:
             entry,
             *(m for name, m in list(sys.modules.items()) if is_own(name) and m and m is not entry),
         ]
+        self._add_modules(modules, is_own)
+
+    def _add_modules(self, modules: Sequence[ModuleType], is_own: Callable[[object], bool]) -> None:
         self.holders += modules
         values = list({id(value): value for module in modules for value in vars(module).values()}.values())
         for value in values:

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from ..model.home import Home
 from ..model.secrets import secrets_in
 from . import readers as read
+from .apps import AppSettings, read_app
 from .document import load_document
 from .elements import Element
 from .overrides import Override, apply_override, read_override
@@ -20,6 +21,7 @@ DEFAULT_POOLS = {"scheduled": 4, "on_demand": 8}
 class ProfileSettings(Struct, frozen=True):
     plugins: list[str] = []
     extensions: list[str] = []
+    apps: dict[str, AppSettings] = {}
     pools: dict[str, int] = field(default_factory=DEFAULT_POOLS.copy)
     processes: dict[str, int] = {}
     max_memory: int | None = None
@@ -41,6 +43,7 @@ def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
         {
             "plugins": read.list_of(lambda element: "*" if element.value == "*" else read.name(element)),
             "extensions": read.list_of(read.name),
+            "apps": read.mapping_of(read_app, read.name),
             "pools": read.mapping_of(read.whole(1, 10_000), read.name),
             "processes": read.mapping_of(read.whole(1, 256), read.name),
             "max_memory": read.or_off(read.size),

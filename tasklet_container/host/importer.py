@@ -18,6 +18,7 @@ import msgspec
 from ..model.environment import CODE_VARIABLE
 from ..model.messages import Code
 from ..model.plugins import Snapshot
+from . import apps
 
 _sources: dict[str, bytes] = {}
 #: Where each plugin's top module is, by its real name or, where that is taken, its private one.
@@ -85,10 +86,9 @@ def install_from_environment() -> Code:
 
 
 def install(code: Code) -> None:
-    if code.site and code.site not in sys.path:
-        shared = (at for at, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages")))
-        sys.path.insert(next(shared, len(sys.path)), code.site)
-        site.addsitedir(code.site)
+    app = code.plugin.app
+    for libraries in filter(None, (code.site, app.site if app else None)):
+        _add_libraries(libraries)
     folders: set[str] = set()
     for snapshot in (code.plugin, *code.extensions):
         if snapshot.folder:
@@ -102,11 +102,23 @@ def install(code: Code) -> None:
     for folder in folders:
         sys.path_importer_cache.pop(folder, None)
     for snapshot in (code.plugin, *code.extensions):
-        if snapshot.folder:
+        if snapshot.folder and snapshot.app:
+            apps.enter(snapshot.app, snapshot.folder)
+        elif snapshot.folder:
             top = _top(snapshot)
             name = f"_plugin_{top}" if _is_taken(top, snapshot.folder) else top
             top_modules[name] = os.path.join(snapshot.folder, top)
     sys.meta_path.insert(0, _PluginFinder)
+
+
+def _add_libraries(folder: str) -> None:
+    """The folder, and those that its `.pth` files name, come before the container's own libraries."""
+    before = sys.path[:]
+    if folder not in before:
+        site.addsitedir(folder)
+        shared = (at for at, path in enumerate(before) if path.endswith(("site-packages", "dist-packages")))
+        at = next(shared, len(before))
+        sys.path[:] = [*before[:at], *(path for path in sys.path if path not in before), *before[at:]]
 
 
 def _hook(folders: set[str], earlier_hooks: list[Callable[[str], Any]]) -> Callable[[str], Any]:
@@ -145,6 +157,8 @@ def import_target(snapshot: Snapshot) -> object:
         from .shell.plugin import CommandsPlugin
 
         return CommandsPlugin(snapshot)
+    if snapshot.app:
+        return apps.import_app(snapshot.app)
     module, _, attribute = snapshot.target.partition(":")
     top = _top(snapshot)
     if snapshot.folder and top_modules.get(f"_plugin_{top}") == os.path.join(snapshot.folder, top):

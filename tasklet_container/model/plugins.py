@@ -21,6 +21,20 @@ class PackageSources(Struct, frozen=True):
     overrides: list[str] = []
 
 
+class App(Struct, frozen=True):
+    """What sets an existing application apart from other plugins. Its paths are absolute."""
+
+    modules: list[str]
+    #: The top-level names of its own code.
+    packages: list[str]
+    #: The settings module of a Django project.
+    django: str | None = None
+    cwd: str | None = None
+    venv: str | None = None
+    #: The folder in `venv` that holds its libraries.
+    site: str | None = None
+
+
 class Snapshot(Struct, frozen=True):
     """All that a host needs to import one version of a plugin, whatever is on disk by then."""
 
@@ -40,3 +54,4 @@ class Snapshot(Struct, frozen=True):
     package_sources: PackageSources | None = None
     #: The content of a commands file. Such a plugin has no Python code, and so no `target`.
     commands: bytes | None = None
+    app: App | None = None

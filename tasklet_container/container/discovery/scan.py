@@ -9,6 +9,7 @@ from ...config.profile import ProfileSettings
 from ...model.errors import LoadError, did_you_mean
 from ...model.home import Home
 from ...model.plugins import Snapshot
+from .apps import app_candidates
 from .candidates import Candidate, printable
 from .folders import candidates_in
 from .installed import installed_candidates
@@ -35,7 +36,7 @@ def profile_names(home: Home) -> list[str]:
 
 def discover(home: Home, profile: str, settings: ProfileSettings) -> Found:
     """Raises `LoadError` only where the profile's own folder cannot be listed."""
-    places, found = _Places(home, profile), Found()
+    places, found = _Places(home, profile, settings), Found()
 
     def claims_for(names: list[str]) -> Claims:
         claims: Claims = {}
@@ -80,9 +81,9 @@ def _sole(home: Home, claimants: list[Candidate]) -> Candidate:
 class _Places:
     """Where a name is looked for, nearest first. The further places are read only when needed."""
 
-    def __init__(self, home: Home, profile: str) -> None:
+    def __init__(self, home: Home, profile: str, settings: ProfileSettings) -> None:
         self._home, self._folder = home, home.profile(profile)
-        self.dropped = candidates_in(home, self._folder)
+        self.dropped = candidates_in(home, self._folder) + app_candidates(home, profile, settings.apps)
 
     @cached_property
     def shared(self) -> list[Candidate]:

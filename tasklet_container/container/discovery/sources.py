@@ -72,9 +72,16 @@ def _imports(source: bytes) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(top for top in tops - sys.stdlib_module_names if top.isidentifier()), frozenset(words)
 
 
-def collect_sources(home: Home, folder: str, module: str) -> dict[str, bytes]:
-    """The sources of `module`'s whole package, and of the neighbours in `folder` that it imports."""
-    return _Collector(home, folder).collect(module)
+def collect_sources(home: Home, folder: str, *modules: str) -> dict[str, bytes]:
+    """The sources of each module's whole package, and of the neighbours in `folder` that those import."""
+    return _Collector(home, folder).collect(modules)
+
+
+def collect_every_source(home: Home, folder: str, *modules: str) -> dict[str, bytes]:
+    """As `collect_sources`, with every module and package in `folder`."""
+    collector = _Collector(home, folder)
+    collector.read_folder(folder)
+    return collector.collect(modules)
 
 
 class _Collector:
@@ -87,9 +94,10 @@ class _Collector:
         #: Folders without `__init__.py` are data, and may be huge, unless an import line names them.
         self._unnamed: set[str] = set()
 
-    def collect(self, module: str) -> dict[str, bytes]:
-        self._modules.add(module.partition(".")[0])
-        self._words.update(module.split("."))
+    def collect(self, modules: Iterable[str]) -> dict[str, bytes]:
+        for module in modules:
+            self._modules.add(module.partition(".")[0])
+            self._words.update(module.split("."))
         done: set[str] = set()
         while True:
             names = self._modules - done
@@ -109,9 +117,11 @@ class _Collector:
 
     def _walk(self, folder: str) -> None:
         real = os.path.realpath(folder)
-        if real in self._walked or _is_foreign(folder):
-            return
-        self._walked.add(real)
+        if real not in self._walked and not _is_foreign(folder):
+            self._walked.add(real)
+            self.read_folder(folder)
+
+    def read_folder(self, folder: str) -> None:
         try:
             entries = list_folder(folder)
         except OSError as error:
