@@ -25,6 +25,7 @@ class TaskletOptions(TypedDict, total=False):
     rate_group: str | None
     lock: str | None
     at_most_once: bool
+    expect_success: Duration | None
 
 
 class ServiceOptions(TypedDict, total=False):
@@ -143,6 +144,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("lock", "queue", "topic"), _label),
     **dict.fromkeys(("name", "pool", "rate_group"), _word),
     **dict.fromkeys(DurationKeywords.__annotations__, _count),
+    "expect_success": lambda value: _reader("a duration above zero", bool)(to_seconds(value)),
     "priority": _whole(PRIORITIES),
     "retries": _whole(range(1_000_001)),
     "concurrency": _whole(range(1, 1_000_001)),

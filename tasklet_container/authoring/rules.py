@@ -14,7 +14,17 @@ _STARTERS = {
     "events": "@run_on_event",
     "files": "@run_on_file",
 }
-_JOB_OPTIONS = ("pool", "retries", "retry_on", "concurrency", "rate", "rate_group", "lock", "at_most_once")
+_JOB_OPTIONS = (
+    "expect_success",
+    "pool",
+    "retries",
+    "retry_on",
+    "concurrency",
+    "rate",
+    "rate_group",
+    "lock",
+    "at_most_once",
+)
 #: What each decorator passes as the first argument, and the kinds of shape that can take it.
 _FIRST_ARGUMENTS = {
     "queues": ("the payload", None),
@@ -29,7 +39,9 @@ def check_description(tasklet: Tasklet) -> None:
     for event in tasklet.events:
         hint = did_you_mean(event, BUILT_IN_EVENTS)
         family = event.partition(".")[0]
-        if event not in BUILT_IN_EVENTS and (family == "job" or (hint and family in ("plugin", "schedule"))):
+        if event not in BUILT_IN_EVENTS and (
+            family == "job" or (hint and family in ("plugin", "schedule", "problem"))
+        ):
             raise InvalidInput(f"{event!r} is not a built-in event{hint or f'; see {BUILT_IN_EVENTS}'}")
 
 

@@ -205,6 +205,14 @@ TASKLETS = (
         Flag("--watch", "keep it up to date until Ctrl-C"),
     ),
     Command(
+        "problems",
+        "List what needs a person",
+        "handlers.problems:problems",
+        Option("--profile P", "only this profile's, and the store's", completes="profile"),
+        Option("--dismiss TASKLET", "close its failing problem until it fails again", completes="tasklet"),
+        details="Return codes: 0 for none, 8 for some, 12 for no container.",
+    ),
+    Command(
         "console",
         "The live log, above a prompt that takes tell commands",
         "handlers.console:console",

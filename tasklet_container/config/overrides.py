@@ -64,6 +64,7 @@ TASKLET_KEYS: dict[str, read.Reader[Any]] = {
     "rate_group": read.or_off(read.name),
     "lock": read.or_off(read.text),
     "at_most_once": read.flag,
+    "expect_success": read.or_off(read.positive_duration),
     "everywhere": read.flag,
 }
 HANG_KEYS: dict[str, read.Reader[Any]] = {
@@ -164,6 +165,8 @@ def _misfit(tasklet: Tasklet, override: Override) -> str | None:
         return f"has no schedule for {', '.join(override.schedule_options)} to adjust; set schedule too"
     if override.schedules and (tasklet.service or tasklet.on_stop):
         return f"is a {'service' if tasklet.service else 'stop tasklet'}, and cannot have a schedule"
+    if override.options.get("expect_success") and tasklet.service:
+        return "is a service, which never ends, so expect_success does not apply"
     if "everywhere" in override.options and not tasklet.service:
         return "is not a service, so everywhere does not apply"
     if "sync" in override.bindings and not tasklet.triggers:

@@ -19,12 +19,13 @@ from .plugins.absences import record_absences
 from .plugins.actors import Actors
 from .plugins.parts import Parts
 from .plugins.profiles import Profiles, ProfileSource
+from .problems import ProblemWatch
 from .rounds import Rounds
 from .scheduler.scheduler import Scheduler
 from .store_driver import PATIENCE, Connections, StoreDriver
 from .supervisor.host_handle import Launcher
 from .supervisor.supervisor import Supervisor
-from .tasks import spawn, within
+from .tasks import keep_going, spawn, within
 from .watchers import Watchers
 
 _log = logging.getLogger("container")
@@ -50,6 +51,7 @@ class Node:
         self.profiles = Profiles(self.parts, source)
         self.actors = Actors(self.parts)
         store.rounds = Rounds(self.parts, self.profiles, self.actors, self.watchers, self.lease)
+        self.problems = ProblemWatch(self.parts, self.profiles)
         self.logbook = Logbook()
         self.control_port: int | None = None
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -58,6 +60,7 @@ class Node:
         declared = self.parts.settings.queues
         self.parts.store.write_until_stored(lambda tx: queues.create(tx, declared))
         spawn(self.profiles.run())
+        spawn(keep_going(self.problems.run, "looking for problems"))
         spawn(record_absences(self.parts, self.profiles.by_name))
 
     def serve_store_only(self) -> None:

@@ -78,6 +78,8 @@ class StoreDriver:
         self.owner = 0
         self.switches = Switches()
         self.switches_changed = Pulse()
+        #: Fires after a round that finished a job or left one waiting.
+        self.had_news = Pulse()
         #: Why the store cannot be used at the moment.
         self.trouble: str | None = None
         self._has_new_measures = False
@@ -173,6 +175,8 @@ class StoreDriver:
                 _log.info("The store is back")
         self.owner, self._skew = effects.owner, effects.skew
         self._has_new_measures |= effects.has_new_measures
+        if effects.finished or effects.ready_queues:
+            self.had_news.fire()
         if effects.switches.epoch != self.switches.epoch:
             self.switches = effects.switches
             self.switches_changed.fire()

@@ -22,6 +22,7 @@ async def keep_up(node: Node) -> None:
         if parts.is_stopping:
             continue
         node.notice_clock_step()
+        node.problems.outage()
         node.actors.sweep()
         _replace_grown_hosts(node)
         if store.trouble:

@@ -7,6 +7,8 @@ from ..model.tasklets import Tasklet
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 300.0
 #: After running this long, a service is taken to have recovered.
 STEADY = 60.0
+#: A service is flapping once it has ended this often in a row without recovering.
+FLAPS_AFTER = 3
 _CAUSES = {Outcome.UNSTARTED: "it could not be started", Outcome.DEFERRED: "it deferred itself"}
 
 

@@ -6,7 +6,15 @@ from msgspec import Struct
 
 DEFAULT_PRIORITY = 100
 PRIORITIES = range(-1_000_000, 1_000_001)
-BUILT_IN_EVENTS = ("job.succeeded", "job.failed", "job.hung", "plugin.failed", "schedule.missed")
+BUILT_IN_EVENTS = (
+    "job.succeeded",
+    "job.failed",
+    "job.hung",
+    "plugin.failed",
+    "schedule.missed",
+    "problem.opened",
+    "problem.closed",
+)
 
 
 class ScheduleSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -100,6 +108,8 @@ class Tasklet(Struct, frozen=True, omit_defaults=True):
     lock: str | None = None
     at_most_once: bool = False
     hung_after: HangLimit | None = None
+    #: Seconds without a success after which it is a problem.
+    expect_success: float | None = None
     on_start: bool = False
     on_stop: bool = False
     service: bool = False

@@ -31,6 +31,10 @@ def plugins(db: Database) -> list[tuple[str, str]]:
     return db.run("SELECT DISTINCT profile, plugin FROM tasklets")
 
 
+def names(db: Database) -> set[TaskletKey]:
+    return set(db.run("SELECT profile, name FROM tasklets"))
+
+
 def load(db: Database, profile: str | None = None) -> dict[TaskletKey, Tasklet]:
     rows = db.run(
         "SELECT profile, name, description FROM tasklets WHERE profile = coalesce(?, profile)", profile

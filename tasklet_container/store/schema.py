@@ -90,6 +90,10 @@ TABLES = {
     "slots": """(profile TEXT NOT NULL, tasklet TEXT NOT NULL, period INT NOT NULL, fate TEXT NOT NULL,
         reason TEXT NOT NULL, first_slot REAL NOT NULL, last_slot REAL NOT NULL, n INT NOT NULL, job INT,
         detail TEXT NOT NULL, PRIMARY KEY (profile, tasklet, period, fate, reason)) CLUSTERED""",
+    # Open problems, and closed ones. The columns are the fields of `Problem` in problems.py.
+    "problems": """(kind TEXT NOT NULL, profile TEXT NOT NULL, subject TEXT NOT NULL, message TEXT NOT NULL,
+        job INT, mark REAL NOT NULL, held_until REAL NOT NULL, is_open INT NOT NULL, since REAL NOT NULL,
+        openings INT NOT NULL, owner INT NOT NULL, PRIMARY KEY (kind, profile, subject))""",
     "queues": "(name TEXT NOT NULL PRIMARY KEY, suspended INT NOT NULL)",
     "actors": """(id TEXT NOT NULL PRIMARY KEY, profile TEXT NOT NULL, plugin TEXT NOT NULL,
         life INT NOT NULL, idle REAL, used_at REAL NOT NULL, owner INT, stopping INT NOT NULL)""",
@@ -171,6 +175,7 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
             FROM jobs j JOIN lanes l ON l.id = j.lane WHERE unique_key IS NOT NULL GROUP BY 2, 3, 4, 5, 6""",
         "DROP INDEX jobs_by_key",
         f"CREATE {_FAILURES_INDEX}",
+        f"CREATE TABLE problems {TABLES['problems']}",
         f"CREATE TABLE slots {TABLES['slots']}",
         "ALTER TABLE cursors ADD COLUMN absence TEXT",
         "ALTER TABLE cursors ADD COLUMN absent_since REAL",

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -15,6 +15,8 @@ from starlette.responses import PlainTextResponse, Response
 
 from tasklet_container import ContainerError
 
+from ...model.problems import ProblemKind
+from ...model.reporting import counted
 from .site import site_of
 
 ANSWERS_WITHIN = 5
@@ -25,7 +27,12 @@ _USUAL_OUTCOMES = {"succeeded": 0, "failed": 0, "hung": 0, "crashed": 0}
 
 async def health(request: Request) -> Response:
     with suppress(ContainerError, TimeoutError):
-        if (await asyncio.wait_for(site_of(request).health("ping"), ANSWERS_WITHIN))["healthy"]:
+        answer = await asyncio.wait_for(site_of(request).health("ping"), ANSWERS_WITHIN)
+        if answer["healthy"] and (count := answer["problems"]):
+            # A restart mends no failing job, so only a monitor that asks for it gets an error.
+            code = 503 if "strict" in request.query_params else 200
+            return PlainTextResponse(f"degraded: {counted(count, 'problem')}\n", code)
+        if answer["healthy"]:
             return PlainTextResponse("ok\n")
     return PlainTextResponse("unavailable\n", 503)
 
@@ -39,12 +46,22 @@ async def metrics(request: Request) -> Response:
 class _Figures(Collector):
     def __init__(self, store: dict[str, Any], status: dict[str, Any], queues: list[dict[str, Any]]) -> None:
         self._store, self._profiles, self._queues = store, status["profiles"], queues
+        self._problems = status["problems"]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._runs()
         yield from self._jobs()
         yield from self._node()
+        yield self._open_problems()
         yield GaugeMetricFamily("tasklets_store_bytes", "The size of the store.", self._store["store_size"])
+
+    def _open_problems(self) -> Metric:
+        """Every kind is always present, so that a rule can tell none from no data."""
+        gauge = GaugeMetricFamily("tasklets_problems", "Open problems.", labels=["kind"])
+        counts = Counter(problem["kind"] for problem in self._problems)
+        for kind in get_args(ProblemKind):
+            gauge.add_metric([kind], counts[kind])
+        return gauge
 
     def _runs(self) -> Iterator[Metric]:
         runs = CounterMetricFamily("tasklets_runs", "Runs that have ended.", labels=(*_WORK, "outcome"))

@@ -49,6 +49,23 @@ def _container_errors(status: Answer) -> Iterator[Line]:
         yield styled("The container met an error of its own; its log has more: ", RED), error
 
 
+def problems(found: list[Answer]) -> Iterator[Line]:
+    return table(
+        ("PROBLEM", "PROFILE", "SUBJECT", "SINCE", ""),
+        [
+            (styled(each["kind"], RED), each["profile"], each["subject"], words.relative(each["since"]),
+             " ".join(each["message"].split()))
+            for each in found
+        ],
+    )  # fmt: skip
+
+
+def _other_problems(status: Answer) -> list[Line]:
+    """Those that the lines on errors have not told of."""
+    told = ("not_loaded", "store" if status["store"]["trouble"] else None)
+    return spaced(problems([each for each in status["problems"] if each["kind"] not in told]))
+
+
 def _plugin_state(plugin: Answer) -> str:
     return words.state("serving old code" if plugin["old_code"] else plugin["state"])
 
@@ -114,6 +131,7 @@ def profile_status(status: Answer) -> Iterator[Line]:
     yield styled(f"Profile {profile['name']}", BOLD), " is ", _loaded(profile)
     yield from fields((("Jobs", words.counts(profile["counts"])), ("Pools", _pools(profile))))
     yield from spaced([*_container_errors(status), *profile_errors(profile)])
+    yield from _other_problems(status)
     yield from spaced(_runs([profile]))
     yield from spaced(table(("PLUGIN", "STATE", "HOST", "MEMORY", "CPU", "UP", "NOTE"), _hosts(profile)))
 
@@ -131,6 +149,7 @@ def container_status(status: Answer) -> Iterator[Line]:
     )
     errors = [line for profile in profiles for line in profile_errors(profile)]
     yield from spaced([*_container_errors(status), *errors])
+    yield from _other_problems(status)
     nodes = [
         (node["name"], words.state("silent" if node["silent"] and status["store"]["shared"] else "running"),
          words.took(node["started_at"]), "this one" if node["name"] == status["node"] else "")

@@ -19,6 +19,7 @@ from ..logbook import Logbook
 from ..plugins.actors import Actors
 from ..plugins.parts import Parts
 from ..plugins.profiles import Profiles
+from ..problems import ProblemWatch
 from ..store_driver import OnDisk
 from ..watchers import Watchers
 
@@ -37,6 +38,7 @@ class Served(Protocol):
     actors: Actors
     watchers: Watchers
     lease: NodeLease
+    problems: ProblemWatch
     logbook: Logbook
     control_port: int | None
     stopped: asyncio.Future[None]

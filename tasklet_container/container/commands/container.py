@@ -15,6 +15,7 @@ from ..tasks import spawn, within
 from .call import Call, Count, Id, Timeout
 from .names import profile_named
 from .permissions import EVERY_ROLE, READERS
+from .problems import open_problems
 from .profiles import describe_plugin
 from .table import command, every_command
 
@@ -24,8 +25,11 @@ _own_usage = Usage(os.getpid())
 
 @command("ping", EVERY_ROLE)
 async def ping(call: Call) -> dict[str, Any]:
-    """The container's pid, and whether it is taking work."""
-    return {"pid": os.getpid(), "healthy": not (call.store.trouble or call.parts.is_stopping)}
+    """The container's pid, whether it is taking work, and how many problems are open."""
+    problems = call.node.problems
+    is_healthy = not (problems.outage().is_open or call.parts.is_stopping)
+    count = sum(not each.profile or call.reach.covers(each.profile) for each in problems.open())
+    return {"pid": os.getpid(), "healthy": is_healthy, "problems": count}
 
 
 @command("ready", READERS)
@@ -67,7 +71,7 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         except ContainerError as error:
             return None, [], str(error)
 
-    reading = spawn(stored())
+    reading, problems = spawn(stored()), spawn(open_problems(call, profile, STORE_ANSWERS_WITHIN))
     lanes, nodes, trouble = (
         reading.result() if await within(reading, STORE_ANSWERS_WITHIN) else (None, [], None)
     )
@@ -80,6 +84,7 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         "web": web and {"host": web.host, "port": web.port},
         "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
                   "trouble": call.store.trouble or trouble},
+        "problems": await problems,
         "nodes": nodes, "profiles": [_profile(call, each, lanes) for each in profiles],
     }  # fmt: skip
 

@@ -6,7 +6,7 @@ from ...core.tasklets import LoadedTasklet
 from ..tasks import keep_going, spawn
 from .host_group import HostGroup
 from .parts import Parts
-from .services import ServiceKeeper
+from .services import Flapping, ServiceKeeper
 
 
 class Followers:
@@ -17,6 +17,7 @@ class Followers:
         self._services: dict[tuple[str, int], asyncio.Task[None]] = {}
         #: Why each service has ended that is waiting to start again, or has failed for good.
         self.service_errors: dict[str, str] = {}
+        self.flapping: Flapping = {}
 
     def update(self) -> None:
         """Follow the tasklets that are loaded and not suspended, and no others."""
@@ -39,7 +40,7 @@ class Followers:
         services = [loaded.tasklet for loaded in tasklets if loaded.tasklet.service and parts.runs_services]
         wanted = {(service.name, copy) for service in services for copy in range(service.copies)}
         for name, copy in sorted(wanted - self._services.keys()):
-            keeper = ServiceKeeper(parts, hosts, name, copy, self.service_errors)
+            keeper = ServiceKeeper(parts, hosts, name, copy, self.service_errors, self.flapping)
             self._services[name, copy] = spawn(keep_going(keeper.keep, f"keeping {name} running"))
         hosts.changed.fire()
 

@@ -4,13 +4,13 @@ import asyncio
 from typing import NamedTuple
 
 from ...core.assignments import Run
-from ...core.services import Restarts, cause_of, starts_again
+from ...core.services import FLAPS_AFTER, STEADY, Restarts, cause_of, starts_again
 from ...model.jobs import Ending, Outcome
 from ...model.tasklets import Tasklet
 from ...model.text import format_duration
 from ...store.catalog import Control
 from ..supervisor.host_handle import HostHandle
-from ..tasks import spawn
+from ..tasks import Alarm, spawn
 from .host_group import HostGroup
 from .parts import Parts
 
@@ -18,6 +18,8 @@ from .parts import Parts
 STANDBY = 0.5
 #: How a run ends when the container stops it.
 _STOPPED = (Outcome.CANCELLED, Outcome.UNSTARTED)
+#: By name and copy: what is wrong with each service that keeps ending, or has failed for good.
+Flapping = dict[tuple[str, int], str]
 
 
 class _Order(NamedTuple):
@@ -33,8 +35,11 @@ class _Order(NamedTuple):
 class ServiceKeeper:
     """Keeps one copy of one service. It outlives reloads, so the old run ends before the new one starts."""
 
-    def __init__(self, parts: Parts, hosts: HostGroup, name: str, copy: int, errors: dict[str, str]) -> None:
-        self._parts, self._hosts, self._errors = parts, hosts, errors
+    def __init__(
+        self, parts: Parts, hosts: HostGroup, name: str, copy: int, errors: dict[str, str], flapping: Flapping
+    ) -> None:
+        self._parts, self._hosts, self._errors, self._flapping = parts, hosts, errors, flapping
+        self._steady = Alarm(lambda: self._note_flapping(None))
         self._name, self._copy, self._key = name, copy, (hosts.key[0], name)
         self._label = f"{name} (copy {copy})" if copy else name
         self._order = self._current_order()
@@ -56,7 +61,10 @@ class ServiceKeeper:
             elif was_moved or self._reason_to_stop():
                 restarts = Restarts()
             else:
-                await self._rest(ending, restarts.delay_after(ending, self._parts.clock.monotonic() - began))
+                delay = restarts.delay_after(ending, self._parts.clock.monotonic() - began)
+                await self._rest(ending, delay, restarts.failures)
+            if not self._declared() or self._control().suspended:
+                self._note_flapping(None)
 
     async def _run_in(self, host: HostHandle) -> Ending | None:
         supervisor, changed = self._parts.supervisor, self._hosts.changed
@@ -80,7 +88,7 @@ class ServiceKeeper:
             supervisor.stop_run(placed[0], Outcome.CANCELLED, why or reason, force=True)
         return await running
 
-    async def _rest(self, ending: Ending, delay: float) -> None:
+    async def _rest(self, ending: Ending, delay: float, failures: int) -> None:
         """Wait out the delay or, if the service has ended for good, until there is a new reason to start."""
 
         def goes_on() -> bool:
@@ -88,7 +96,12 @@ class ServiceKeeper:
 
         hosts = self._hosts
         if goes_on() or ending.outcome is not Outcome.SUCCEEDED:
-            self._errors[self._label] = cause_of(ending)
+            self._errors[self._label] = cause = cause_of(ending)
+            self._steady.set(None)
+            if not goes_on():
+                self._note_flapping(f"It has failed, and is not started again: {cause}")
+            elif failures >= FLAPS_AFTER and ending.outcome is not Outcome.DEFERRED:
+                self._note_flapping(f"It keeps ending: {cause}")
         if goes_on():
             hosts.log.warning("Service %s ended, and starts again in %s", self._label, format_duration(delay))
             await hosts.changed.until(self._reason_to_stop, delay)
@@ -96,6 +109,13 @@ class ServiceKeeper:
             hosts.log.info("Service %s ended, and is not started again", self._label)
         await hosts.changed.until(lambda: goes_on() or self._reason_to_stop())
         self._errors.pop(self._label, None)
+        self._steady.set(STEADY)
+
+    def _note_flapping(self, message: str | None) -> None:
+        self._flapping.pop((self._name, self._copy), None)
+        if message:
+            self._flapping[self._name, self._copy] = message
+        self._parts.changed.fire()
 
     def _declared(self) -> Tasklet | None:
         loaded = None if self._hosts.is_closed else self._hosts.tasklets.get(self._name)

@@ -15,11 +15,13 @@ EVERYONE = """
     queues queue actor
 """
 READING = """
+    problems
     ready status container.log plugins stacks list info batches metrics counts history actors values audit
     timeline failures
 """
 SUBMITTING = "submit submit_many emit trigger cancel queue.add queue.add_many session claim finish"
 STEERING = """
+    problems.dismiss
     retry delete hold queue.suspend queue.delete actor.stop values.set values.delete
     suspend resume schedule unschedule resize reload load unload restart schedule.change schedule.preview
 """

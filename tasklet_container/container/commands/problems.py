@@ -1,0 +1,39 @@
+"""Commands about problems and alerts."""
+
+from typing import Any
+
+from ...core import problems as found
+from ...store.listing import matches
+from ..store_driver import PATIENCE
+from .call import Call
+from .names import profile_named
+from .permissions import OPERATORS, READERS
+from .table import command
+
+
+async def open_problems(call: Call, profile: str | None, patience: float) -> list[dict[str, Any]]:
+    """The store's problems are everyone's."""
+    return [
+        problem.shown()
+        for problem in await call.node.problems.current(patience)
+        if not problem.profile or (profile in (None, problem.profile) and call.reach.covers(problem.profile))
+    ]
+
+
+@command("problems", READERS)
+async def problems(call: Call, profile: str | None = None) -> list[dict[str, Any]]:
+    """What needs a person, oldest first. It answers even when the store does not."""
+    if profile:
+        await profile_named(call, profile)
+    await call.parts.changed.until(lambda: call.node.profiles.scanned and call.store.owner, 1)
+    return await open_problems(call, profile, PATIENCE)
+
+
+@command("problems.dismiss", OPERATORS)
+async def dismiss(call: Call, tasklet: str, profile: str | None = None) -> list[dict[str, Any]]:
+    """Close the `failing` problems of a tasklet or pattern, until the next failure."""
+    every = await problems(call, profile)
+    chosen = [each for each in every if each["kind"] == "failing" and matches(each["subject"], tasklet)]
+    await call.write(lambda tx: found.dismiss(tx, [(each["profile"], each["subject"]) for each in chosen]))
+    await call.node.problems.look()
+    return chosen
