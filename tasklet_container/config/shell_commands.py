@@ -77,7 +77,7 @@ def _command(entry: Element, defaults: dict[str, Element]) -> Command:
     read.fields(entry, _ALL_READERS)
     given = defaults | entry.value
     for key, item in given.items():
-        if item.value is None and key not in _MERGED:
+        if item.value is None and key not in ("description", *_MERGED):
             raise item.error(
                 f'{key} has no value; give it one, or remove the line (a lone ~ needs quotes: "~")'
             )

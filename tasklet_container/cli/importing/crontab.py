@@ -1,5 +1,6 @@
 """Reading a crontab as crontab(5) describes it."""
 
+import os
 import pwd
 import re
 
@@ -106,6 +107,9 @@ class _Reader:
         keys |= {**self._settings, "env": self._env.copy()}
         if keys.get("shell") == "/bin/sh":
             del keys["shell"]
+        if keys["cwd"] == "~" and (account := _account(user)) and not os.path.isdir(account.pw_dir):
+            keys["cwd"] = "/"
+            self.translation.differs(place, f"{user} has no home folder, so this runs in /")
         if "at_boot" in keys:
             keys.pop("tz", None)
         self.translation.add(name_for(run), keys)
@@ -130,8 +134,8 @@ class _Reader:
     def _note_differences(self, keys: Keys, place: Place) -> None:
         run, user = keys["run"], keys["user"]
         first_word, *rest = run.split()
-        is_unknown_user = user and not _is_user(user)
-        may_be_user = not user and rest and not rest[0].startswith("-") and _is_user(first_word)
+        is_unknown_user = user and not _account(user)
+        may_be_user = not user and rest and not rest[0].startswith("-") and _account(first_word)
         notes = {
             "cron lets runs overlap; here a slot is skipped while the last run goes on. "
             "For cron's way, add overlap: allow": "schedule" in keys,
@@ -168,9 +172,8 @@ def _with_steps_within(field: str, size: int) -> str:
     return re.sub("(?<=/)[0-9]{1,9}", lambda step: str(size) if int(step[0]) > size else step[0], field)
 
 
-def _is_user(name: str) -> bool:
+def _account(name: str | None) -> pwd.struct_passwd | None:
     try:
-        pwd.getpwnam(name)
+        return pwd.getpwnam(name) if name else None
     except KeyError:
-        return False
-    return True
+        return None

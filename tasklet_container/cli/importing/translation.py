@@ -4,6 +4,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import yaml
 
@@ -90,7 +91,7 @@ class Translation:
         keys = {key: value for key, value in keys.items() if value not in (None, "", {})}
         for key, value in keys.items():
             check_value(key, value)
-        name = stem = re.sub(r"[^\w-]+", "_", wanted_name).strip("_-")[:100] or "command"
+        name = stem = re.sub(r"[^\w-]+", "_", normalize("NFC", wanted_name)).strip("_-")[:100] or "command"
         while name in self.commands:
             self._name_counts[stem] += 1
             name = f"{stem}_{self._name_counts[stem] + 1}"

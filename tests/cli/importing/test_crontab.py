@@ -62,6 +62,13 @@ def test_the_way_a_crontab_was_saved_changes_nothing(imported):
     assert "larger than" in imported("crontab", "#\n" * 600_000).error
 
 
+def test_the_file_is_printed_as_utf_8_in_any_locale(local_rig):
+    env = local_rig.env | {"PYTHONIOENCODING": "ascii"}
+    done = local_rig.run("tasklets", "import", "crontab", "-", input="@daily ls Größe\nbad\n", env=env)
+    assert "run: ls Größe\n" in done.stdout
+    assert done.returncode == 4 and "stdin:2: not carried: " in done.stderr
+
+
 def test_the_user_column_is_carried_or_pointed_out(imported):
     text = (
         "17 * * * * root cd / && run-parts --report /etc/cron.hourly\n@daily no-such-user true\n@daily root\n"
