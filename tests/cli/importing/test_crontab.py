@@ -1,8 +1,11 @@
 import random
+import re
+from pathlib import Path
 
 import pytest
 
 from tasklet_container.cli.importing.naming import name_for
+from tasklet_container.config.shell_commands import read_commands
 
 CRONTAB = r"""# Edit this file to introduce tasks to be run by cron.
 # m h  dom mon dow   command
@@ -124,3 +127,13 @@ def test_any_text_reaches_the_commands_file_unchanged(imported):
 )
 def test_a_command_is_named_for_the_program_that_does_its_work(line, name):
     assert name_for(line) == name
+
+
+def test_the_manuals_examples_are_true(imported):
+    def blocks(page):
+        return re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[3] / page).read_text(), re.DOTALL)
+
+    moving = dict(blocks("docs/moving.md"))
+    assert imported("crontab", moving["crontab"]).text == moving["yaml"]
+    files = [text for _, text in blocks("docs/shell-commands.md") if "commands:" in text]
+    assert files and all(read_commands(text.encode(), "manual", "/") for text in files)
