@@ -4,21 +4,7 @@ import os
 import re
 
 #: These only prepare or guard the real work, so their part of the line is passed over.
-_PREPARING = {
-    "cd",
-    "test",
-    "[",
-    "[[",
-    "command",
-    "which",
-    ".",
-    "source",
-    "export",
-    "sleep",
-    "umask",
-    "set",
-    "if",
-}
+_PREPARING = re.compile(r"((/usr)?/bin/)?(cd|test|\[\[?|command|which|\.|source|export|sleep|umask|set|if)")
 #: These run the program that follows them.
 _WRAPPERS = re.compile(
     r"nice|ionice|nohup|time|timeout|flock|env|sudo|exec|chronic|cronic|run-one|then|bundle|poetry|uv|run"
@@ -50,14 +36,15 @@ def name_for(line: str) -> str:
     """Other arguments stay out of the name, since they may be secrets."""
     for part in re.split(r"&&|\|\||[;|(){}]", re.sub(r"\$\{\w+\}|\$\([^()]*\)", "$_", line[:2000])):
         words = [word.strip("'\"") for word in part.split()]
-        stems = [_stem(word) for word in words if word and not _NOT_A_PROGRAM.fullmatch(word)]
-        while stems and _WRAPPERS.fullmatch(stems[0]):
-            del stems[0]
-        if not stems or stems[0] in _PREPARING:
+        words = [word for word in words if word and not _NOT_A_PROGRAM.fullmatch(word)]
+        while len(words) > 1 and _WRAPPERS.fullmatch(os.path.basename(words[0])):
+            del words[0]
+        if not words or _PREPARING.fullmatch(words[0]):
             continue
+        stems = list(map(_stem, words[:2]))
         if len(stems) > 1 and stems[0] in _DISPATCHERS:
             return stems[1]
-        return "_".join(stems[:2]) if stems[0] in _SUITES else stems[0]
+        return "_".join(stems) if stems[0] in _SUITES else stems[0]
     return "command"
 
 

@@ -122,6 +122,7 @@ def test_any_text_reaches_the_commands_file_unchanged(imported):
         ("test -x /usr/sbin/anacron || { cd / && run-parts --report /etc/cron.daily; }", "cron.daily"),
         ("/usr/bin/certbot renew -q", "certbot_renew"),
         ("mysqldump -u root hunter2 | gzip", "mysqldump"),
+        ("/srv/app/run.sh now", "run"),
         ("cd /srv", "command"),
     ],
 )
