@@ -53,6 +53,12 @@ def test_a_stop_sends_the_signal_waits_kills_every_stray_and_touches_no_neighbou
               up stubborn; sleep 100
             hung_after: {after: 300ms, grace: 0}
             stop_wait: 300ms
+          deaf: {run: 'UP; trap "" TERM; up deaf; sleep 100', stop_wait: 1h}
+          master:
+            run: |
+              UP; trap 'sleep 0.2; kill -0 $! && echo the worker lives; exit' TERM
+              sleep 100 & up worker $!; wait
+            stop_group: false
           last:
             run: UP; trap 'sleep 1.5; echo drained >> marks; exit' TERM; up last; HOLD
         """,
@@ -68,6 +74,13 @@ def test_a_stop_sends_the_signal_waits_kills_every_stray_and_touches_no_neighbou
         client.tasklet("polite").submit(),
         client.tasklet("stubborn").submit(),
     )
+    deaf, master = client.tasklet("deaf").submit(), client.tasklet("master").submit()
+    pids(rig, "deaf", 1)
+    deaf.cancel(force=True)
+    [worker] = pids(rig, "worker", 1)
+    master.cancel()
+    assert "the worker lives" in master.wait(30).log() and is_gone(worker)
+
     [pid] = pids(rig, "polite", 1)
     assert f"{pid}" in rig.tell("stacks").stdout
     polite.cancel()
@@ -76,6 +89,7 @@ def test_a_stop_sends_the_signal_waits_kills_every_stray_and_touches_no_neighbou
     assert stubborn.wait(30).error.outcome == "hung"
     assert all(map(is_gone, pids(rig, "stubborn", 3))) and "Killing" in stubborn.log()
     assert ": sleep (" in stubborn.error.traceback and ".py" not in stubborn.log()
+    assert deaf.wait(30).state == "cancelled"
     [neighbour] = pids(rig, "neighbour", 1)
     assert rig.hosts() == hosts and not is_gone(neighbour)
 
