@@ -67,7 +67,13 @@ class _Guard:
                 )
 
 
-guard = _Guard()
+_guards: dict[int, _Guard] = {}
+
+
+def own_guard() -> _Guard:
+    """A forked process gets a list of its own, or its end would kill the commands of its siblings."""
+    pid = os.getpid()
+    return _guards.get(pid) or _guards.setdefault(pid, _Guard())
 
 
 def _kill_listed(descriptor: int) -> None:

@@ -20,7 +20,7 @@ from ...model.signals import Cancelled, CommandFailed
 from ...model.text import format_duration
 from ...system.marks import run_mark, variables_of
 from ..runs import HostRun
-from .guard import guard
+from .guard import own_guard
 from .launch import Launcher, start_apart
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class CommandProcess:
     def run_to_end(self, variables: dict[str, str]) -> None:
         """Raises `CommandFailed`, or `Cancelled` where the run was stopped."""
         with ExitStack() as cleanup:
-            name_session = cleanup.enter_context(guard.watching(self._mark))
+            name_session = cleanup.enter_context(own_guard().watching(self._mark))
             self._start(variables | variables_of(self._mark), cleanup)
             name_session(self._process.pid)
             self._run.list_processes = partial(_list_processes, self._process.pid)
