@@ -13,7 +13,7 @@ from tasklet_container import Abort, Container, Monitor, hung_after, run_every
 from ..model.encoding import to_json
 
 #: Finding the expired jobs can read the whole store, so many are listed at once, and deleted in steps.
-_LISTED_AT_ONCE, _STEP = 100_000, 1000
+_LISTED_AT_ONCE, _SMALLEST_STEP = 100_000, 1000
 
 
 @dataclass
@@ -32,7 +32,7 @@ def prune(monitor: Monitor, settings: Settings) -> dict[str, int]:
         pruned += deleted
         container.request("tidy")
         # Under load more jobs are always expiring. A handful of them can wait for the next prune.
-        if deleted < _STEP:
+        if deleted < _SMALLEST_STEP:
             break
     while container.request("reclaim"):
         monitor.check()
@@ -43,7 +43,9 @@ def prune(monitor: Monitor, settings: Settings) -> dict[str, int]:
 def _prune_expired(monitor: Monitor, settings: Settings) -> int:
     container, listed_at, pruned = monitor.container, monotonic(), 0
     expired = container.request("expired", limit=_LISTED_AT_ONCE)
-    while ids := expired[:_STEP]:
+    # Steps take turns with other work. Larger ones give a prune that is far behind a larger share.
+    step = max(len(expired) // 10, _SMALLEST_STEP)
+    while ids := expired[:step]:
         monitor.check()
         if settings.archive:
             ids = _archive(container, ids, settings.archive)

@@ -128,6 +128,7 @@ TELL = (
         OptionalArgument("ID", "a failed or cancelled job", number=_POSITIVE),
         Option("--tasklet PATTERN", "the failed jobs of these tasklets", completes="tasklet"),
         Option("--batch ID", "a batch's failed jobs", number=_POSITIVE),
+        Flag("--followers", "also the jobs that were cancelled for following them"),
     ),
     Command(
         "suspend", "Pause a tasklet's schedules, queues and service", "handlers.tasklets:suspend", _TASKLET

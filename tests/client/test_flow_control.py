@@ -56,10 +56,12 @@ def test_a_rate_lets_more_start_while_the_first_runs_go_on(container, marks):
     assert waited.total_seconds() >= 0.99
 
 
-def test_a_unique_key_gives_the_same_job_while_it_is_unfinished_or_recent(marks, name):
+def test_a_unique_key_gives_the_same_job_while_it_is_unfinished_or_recent(container, marks, name):
     first = marks.block("note", unique=name)
     again = marks.submit("note", "again", unique=name)
     assert again == first and again.duplicate and not first.duplicate
+    other = container.tasklet("echo").options(unique=name).submit("another tasklet")
+    assert other.result(30) == "another tasklet" and container.job(unique=name, tasklet="echo") == other
     marks.open()
     first.wait(30)
     assert marks.submit("note", "recent", unique=name, unique_for="1h") == first
@@ -99,6 +101,19 @@ def test_a_job_after_a_failure_is_cancelled_with_the_cause_and_can_be_retried(co
         marks.submit("note", "never", after=10**9)
 
 
+def test_a_retry_can_bring_its_followers_along(shared_rig, container, marks):
+    cause = container.tasklet("needs_open").submit(marks.name)
+    last = marks.submit("note", "last", after=marks.submit("note", "second", after=cause))
+    last.wait(30)
+    assert shared_rig.tell("retry", cause.id, "--followers").stdout == (
+        f"Queued job {cause.id} and 2 followers again\n"
+    )
+    assert last.wait(30).state == "cancelled"
+    marks.open()
+    cause.retry(followers=True)
+    assert last.result(30) == "last" and marks.seen == ["second", "last"]
+
+
 def test_retry_takes_a_pattern_and_says_why_it_leaves_a_job(container, marks, name):
     needs_open = container.tasklet("needs_open")
     older, newer = (needs_open.options(unique=name).submit(marks.name).wait(30) for _ in range(2))
@@ -134,8 +149,8 @@ def test_a_failed_item_stops_no_other_and_can_be_retried_before_the_final_job(co
     assert (batch.progress.done, batch.progress.failed, batch.progress.total) == (3, 1, 3)
     with pytest.raises(JobCancelled, match=f"1 of the jobs of batch {batch.id} did not succeed"):
         final.result(30)
-    assert batch.retry_failed() == 1
-    assert final.retry().result(30) == "final"
+    assert batch.retry_failed(followers=True) == 2
+    assert final.result(30) == "final"
     assert batch.results(0) == [1, 4, 1]
 
 
@@ -150,6 +165,8 @@ def test_a_batch_waits_for_a_job_that_it_shares_and_does_not_cancel_it(container
     assert final.state == "queued"
     marks.open()
     assert batch.results(30, return_exceptions=True)[1] == "blocker" and batch.jobs()[1] == shared
+    assert [job.duplicate for job in batch] == [False, True]
+    assert container.request("batch.jobs", id=batch.id) == [[batch.id + 1, False], [shared.id, True]]
     assert final.result(30) == "final"
 
 

@@ -55,8 +55,11 @@ def cancel(context: Context, target: str | None, all: bool, batch: int | None, f
     context.show(answer, [said])
 
 
-def retry(context: Context, id: int | None, tasklet: str | None, batch: int | None) -> None:
+def retry(context: Context, id: int | None, tasklet: str | None, batch: int | None, followers: bool) -> None:
     _exactly_one("a job's id, --tasklet PATTERN or --batch ID", id, tasklet, batch)
     ids = None if id is None else [find_job(context, id)["id"]]
-    answer = context.ask("retry", ids=ids, tasklet=tasklet, batch=batch)
-    context.show(answer, [f"Queued {f'job {id}' if ids else counted(answer['count'], 'job')} again"])
+    answer = context.ask("retry", ids=ids, tasklet=tasklet, batch=batch, followers=followers)
+    what = f"job {id}" if ids else counted(answer["count"], "job")
+    if ids and followers:
+        what += f" and {counted(answer['count'] - 1, 'follower')}"
+    context.show(answer, [f"Queued {what} again"])

@@ -80,7 +80,7 @@ async def expired(call: Call, limit: Annotated[int, Meta(ge=1, le=100_000)] = 10
 
 
 @command("export", audit="never")
-async def export(call: Call, ids: Annotated[list[Id], Meta(max_length=1000)]) -> list[dict[str, Any]]:
+async def export(call: Call, ids: Annotated[list[Id], Meta(max_length=10_000)]) -> list[dict[str, Any]]:
     """Jobs with every run and its log, in order, as far as they fit in one answer."""
     return await call.read(lambda db: exporting.export(db, ids))
 
