@@ -73,6 +73,11 @@ class ResultUnavailable(JobError):
     code = 4
 
 
+def public_kind(error: BaseException) -> str:
+    """The name of its nearest class that users know."""
+    return next(each.__name__ for each in type(error).__mro__ if each.__module__.startswith(__package__))
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suffix for an error message, or nothing where no known name is close."""
     from difflib import get_close_matches

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+PREFIX = "tsk_"
 Role = Literal["viewer", "submitter", "operator"]
 
 

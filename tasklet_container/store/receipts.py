@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import json
 
+from ..model.errors import InvalidInput
 from .transaction import Transaction
 
 KEPT_FOR = 3600.0
@@ -34,6 +35,15 @@ def recall(tx: Transaction, request: Request) -> list[Any]:
         return []
     replies = tx.db.column("SELECT reply FROM receipts WHERE sender = ? AND number = ?", sender, number)
     return [json.decode(reply) for reply in replies]
+
+
+def refuse_reuse(tx: Transaction, request: Request) -> None:
+    """For a sender that stands for one request, as an idempotency key does."""
+    sender, number = request
+    kept = tx.receipts.get(sender)
+    known = kept[0] if kept else tx.db.value("SELECT number FROM receipts WHERE sender = ?", sender)
+    if known not in (None, number):
+        raise InvalidInput("This idempotency key has been used for a different request")
 
 
 def keep(tx: Transaction, request: Request, reply: Any) -> None:

@@ -11,12 +11,14 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from .reading import read_form
-from .sessions import HEADER, same
-from .settings import Settings
-from .site import site_of
+from tasklet_container import BadToken, NotAllowed
 
-CHALLENGE = {"WWW-Authenticate": "Bearer"}
+from ...model.tokens import PREFIX, hash_of
+from .callers import OWNER, Caller, current_caller
+from .reading import read_form
+from .sessions import HEADER, Session, same
+from .settings import Settings
+from .site import Site, site_of
 
 
 class SignInNeeded(Exception):
@@ -39,32 +41,65 @@ def _without_port(host: str) -> str:
     return re.sub(r":[0-9]+$", "", host).strip("[]").removesuffix(".").lower()
 
 
-def _has_token(request: Request, token: str | None) -> bool:
+def _bearer(request: Request) -> str:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return bool(token) and scheme.lower() == "bearer" and same(given.strip(), token or "")
+    return given.strip() if scheme.lower() == "bearer" else ""
 
 
-def session_of(request: Request) -> str | None:
+def session_of(request: Request) -> Session | None:
     return site_of(request).sessions.find(request.headers.get(HEADER, ""), time())
 
 
-def admit_trigger(request: Request) -> None:
-    """A session does not count here."""
-    site = site_of(request)
-    if not (_has_token(request, site.token) or _has_token(request, site.settings.trigger_token)):
-        raise HTTPException(
-            401, "Send web.trigger_token as the header Authorization: Bearer TOKEN", CHALLENGE
-        )
+async def holder_of(site: Site, token: str) -> Caller:
+    """Raises `BadToken` unless it is the owner's token, or one that is in force."""
+    if same(token, site.token):
+        return OWNER
+    if not token.startswith(PREFIX):
+        raise BadToken("That is not a token of this container")
+    return await site.identify(hash_of(token))
 
 
-def admit_owner(request: Request) -> None:
-    site = site_of(request)
-    if _has_token(request, site.token):
-        return
-    if _has_token(request, site.settings.trigger_token):
-        raise HTTPException(403, "The trigger token opens only /trigger")
-    if session_of(request) is None:
-        raise SignInNeeded
+def _refuse_trigger_token(site: Site, token: str) -> None:
+    if site.settings.trigger_token and same(token, site.settings.trigger_token):
+        raise NotAllowed("The trigger token opens only /trigger")
+
+
+def require_reader(caller: Caller) -> Caller:
+    if caller.role == "submitter":
+        raise NotAllowed(f"The token {caller.name} has the role submitter, which may not read pages")
+    return caller
+
+
+async def admit_program(request: Request) -> Caller:
+    """A session does not count here. The container checks the token again, with the request itself."""
+    site, token = site_of(request), _bearer(request)
+    if not token:
+        raise BadToken("Send a token as the header Authorization: Bearer TOKEN")
+    _refuse_trigger_token(site, token)
+    return site.known_callers.get(hash_of(token)) or await holder_of(site, token)
+
+
+async def admit_trigger(request: Request) -> None:
+    site, token = site_of(request), _bearer(request)
+    if site.settings.trigger_token and same(token, site.settings.trigger_token):
+        current_caller.set(OWNER)
+    elif token.startswith(PREFIX) or same(token, site.token):
+        current_caller.set(await admit_program(request))
+    else:
+        raise BadToken("Send web.trigger_token as the header Authorization: Bearer TOKEN")
+
+
+async def admit_reader(request: Request) -> None:
+    site, token = site_of(request), _bearer(request)
+    _refuse_trigger_token(site, token)
+    try:
+        if session := session_of(request):
+            caller = await site.identify(session.token_hash) if session.token_hash else OWNER
+        else:
+            caller = await holder_of(site, token)
+    except BadToken:
+        raise SignInNeeded from None
+    current_caller.set(require_reader(caller))
 
 
 def refuse_other_sites(request: Request) -> None:
@@ -77,8 +112,8 @@ def refuse_other_sites(request: Request) -> None:
         raise HTTPException(403, "This form was sent from another site")
 
 
-async def owners_form(request: Request) -> FormData:
+async def admitted_form(request: Request) -> FormData:
     """The form of a request that may change something."""
-    admit_owner(request)
+    await admit_reader(request)
     refuse_other_sites(request)
     return await read_form(request)

@@ -14,7 +14,7 @@ from tasklet_container import InvalidInput, NotFound
 
 from ...model.reporting import counted
 from ...model.text import harmless
-from .access import owners_form
+from .access import admitted_form
 from .filters import filters_of, in_words
 from .forms import WHOLE_FORM, fields_of, noting, read_run_form
 from .reading import whole_number
@@ -172,7 +172,7 @@ _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
 
 
 async def act(request: Request) -> Response:
-    form = await owners_form(request)
+    form = await admitted_form(request)
     if (action := _ACTIONS.get(request.path_params["action"])) is None:
         raise NotFound("There is no such action")
     answer = await action(partial(site_of(request).change, asked_by=asker(request, "page")), form)

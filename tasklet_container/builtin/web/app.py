@@ -13,10 +13,10 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tasklet_container import ContainerError
+from tasklet_container import BadToken, ContainerError
 
-from . import actions, monitoring, pages, signing_in, triggers
-from .access import CHALLENGE, SignInNeeded, admit_owner, is_known_host
+from . import actions, api, monitoring, pages, signing_in, triggers
+from .access import SignInNeeded, admit_reader, is_known_host
 from .refusals import as_refusal
 from .rendering import render
 from .sessions import HEADER
@@ -31,19 +31,20 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_OWNERS_PAGES: dict[str, Endpoint] = pages.PAGES | {"/metrics": monitoring.metrics}
+_PAGES: dict[str, Endpoint] = pages.PAGES | {"/metrics": monitoring.metrics}
 
 
 def make_app(site: Site) -> Starlette:
     app = Starlette(
         routes=[
+            Route("/api/{method:path}", api.call, methods=["POST"]),
             Route("/healthz", monitoring.health),
             Route("/trigger", triggers.trigger, methods=["POST"]),
             Route("/trigger/{id:path}", triggers.trigger, methods=["POST"]),
             Route("/sign-in", signing_in.sign_in, methods=["GET", "POST"]),
             Route("/sign-out", signing_in.sign_out, methods=["POST"]),
             Route("/actions/{action}", actions.act, methods=["POST"]),
-            *(Route(path, _for_the_owner(page)) for path, page in _OWNERS_PAGES.items()),
+            *(Route(path, _for_readers(page)) for path, page in _PAGES.items()),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(_Guard)],
@@ -53,9 +54,9 @@ def make_app(site: Site) -> Starlette:
     return app
 
 
-def _for_the_owner(page: Endpoint) -> Endpoint:
+def _for_readers(page: Endpoint) -> Endpoint:
     async def guarded(request: Request) -> Response:
-        admit_owner(request)
+        await admit_reader(request)
         return await page(request)
 
     return guarded
@@ -68,23 +69,26 @@ def _is_from_a_person(request: Request) -> bool:
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
     if _is_from_a_person(request) and HEADER not in request.headers:
         return render(request, "shell")
-    why = "Sign in, or send .tasklets/token as the header Authorization: Bearer TOKEN"
-    return _refuse_plainly(request, HTTPException(401, why, CHALLENGE))
+    why = "Sign in, or send a token as the header Authorization: Bearer TOKEN"
+    return _refuse_plainly(request, BadToken(why))
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    refusal = as_refusal(error)
-    if _is_from_a_person(request) and not _is_trigger(request):
+    if _is_from_a_person(request) and not (_is_under("/trigger/", request) or _is_under("/api/", request)):
+        refusal = as_refusal(error)
         return render(request, "refusal", refusal.status_code, refusal=refusal)
-    return _refuse_plainly(request, refusal)
+    return _refuse_plainly(request, error)
 
 
-def _is_trigger(request: Request) -> bool:
-    return f"{request.scope['path']}/".startswith("/trigger/")
+def _is_under(path: str, request: Request) -> bool:
+    return f"{request.scope['path']}/".startswith(path)
 
 
-def _refuse_plainly(request: Request, refusal: HTTPException) -> Response:
-    if _is_trigger(request):
+def _refuse_plainly(request: Request, error: Exception) -> Response:
+    refusal = as_refusal(error)
+    if _is_under("/api/", request):
+        return api.refuse(error, refusal)
+    if _is_under("/trigger/", request):
         return triggers.refuse(request, refusal)
     return PlainTextResponse(f"{refusal.detail}\n", refusal.status_code, refusal.headers)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any, get_args
 
+from msgspec import json
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -27,7 +28,7 @@ _USUAL_OUTCOMES = {"succeeded": 0, "failed": 0, "hung": 0, "crashed": 0}
 
 async def health(request: Request) -> Response:
     with suppress(ContainerError, TimeoutError):
-        answer = await asyncio.wait_for(site_of(request).health("ping"), ANSWERS_WITHIN)
+        answer = json.decode(await asyncio.wait_for(site_of(request).relay.ask("ping", {}), ANSWERS_WITHIN))
         if answer["healthy"] and (count := answer["problems"]):
             # A restart mends no failing job, so only a monitor that asks for it gets an error.
             code = 503 if "strict" in request.query_params else 200

@@ -4,15 +4,20 @@ import asyncio
 import errno
 import os
 import socket
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tasklet_container import Abort
+
+from .reading import ARRIVES_WITHIN
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 #: How long requests under way get at a stop.
 _GRACE = 2
+_LARGEST_HEADERS, _HEADERS_WITHIN = 64 * 1024, 10
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -40,11 +45,50 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Limited(HttpToolsProtocol):
+    """uvicorn would let anyone, with no token, send a request's headers for ever."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._header_bytes, self._is_in_headers, self._is_whole = 0, True, False
+        self._cut_off: asyncio.TimerHandle | None = self.loop.call_later(_HEADERS_WITHIN, transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data) if self._is_in_headers else 0
+        self._is_whole = False
+        super().data_received(data)
+        if self._header_bytes > _LARGEST_HEADERS:
+            self.transport.abort()
+        elif not (self._is_whole or self._cut_off):
+            # A body has a little longer than the application gives it, so that its sender is told why.
+            seconds = _HEADERS_WITHIN if self._is_in_headers else ARRIVES_WITHIN + 5
+            self._cut_off = self.loop.call_later(seconds, self.transport.abort)
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes, self._is_in_headers = 0, False
+        self._stop_clock()
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._is_in_headers = self._is_whole = True
+        self._stop_clock()
+        super().on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_clock()
+        super().connection_lost(exc)
+
+    def _stop_clock(self) -> None:
+        if self._cut_off:
+            self._cut_off.cancel()
+            self._cut_off = None
+
+
 class Server(uvicorn.Server):
     def __init__(self, app: ASGIApp) -> None:
         config = uvicorn.Config(
-            app, lifespan="off", ws="none", log_config=None, log_level="error", access_log=False,
-            server_header=False, date_header=False, timeout_graceful_shutdown=_GRACE,
+            app, http=_Limited, lifespan="off", ws="none", log_config=None, log_level="error",
+            access_log=False, server_header=False, date_header=False, timeout_graceful_shutdown=_GRACE,
         )  # fmt: skip
         super().__init__(config)
         self._stopped = asyncio.Event()

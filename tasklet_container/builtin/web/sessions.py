@@ -4,7 +4,7 @@ import hmac
 import secrets
 from collections.abc import MutableMapping
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 LIFETIME = 14 * 86400
 #: Only the pages' own script sends it, so another site can neither use a session nor be given one.
@@ -13,6 +13,12 @@ HEADER = "x-session"
 
 def same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+class Session(NamedTuple):
+    id: str
+    #: That of the token with which it was begun. None for the owner's.
+    token_hash: str | None
 
 
 class Sessions:
@@ -24,15 +30,17 @@ class Sessions:
     def _sign(self, text: str) -> str:
         return hmac.new(self._key, text.encode(errors="replace"), "sha256").hexdigest()
 
-    def begin(self, now: float) -> str:
+    def begin(self, now: float, token_hash: str | None = None) -> str:
         """What a browser keeps, and sends as `HEADER`."""
-        session = f"{int(now) + LIFETIME}-{secrets.token_hex(12)}"
+        session = f"{int(now) + LIFETIME}-{secrets.token_hex(12)}:{token_hash or ''}"
         return f"{session}.{self._sign(f'session {session}')}"
 
-    def find(self, signed: str, now: float) -> str | None:
+    def find(self, signed: str, now: float) -> Session | None:
         session, _, signature = signed.partition(".")
         is_ours = same(signature, self._sign(f"session {session}"))
-        return session if is_ours and _expiry(session) > now and session not in self._ended else None
+        id, _, token_hash = session.partition(":")
+        is_open = is_ours and _expiry(id) > now and id not in self._ended
+        return Session(id, token_hash or None) if is_open else None
 
     def end(self, session: str, now: float) -> None:
         """Blocks until it is on record."""

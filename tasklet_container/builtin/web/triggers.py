@@ -1,44 +1,46 @@
 """Starting a tasklet over HTTP."""
 
-import asyncio
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tasklet_container import ContainerError, Job, Unavailable
+from tasklet_container import ContainerError, Unavailable
 
 from ...model.encoding import encode
 from ...model.reporting import return_code
 from .access import admit_trigger
+from .callers import current_caller
 from .reading import read_body
 from .refusals import refusal_code
 from .site import asker, site_of
 from .trigger_formats import from_json, from_xml, to_xml
+from .waiting import outwait
 
 #: A job that ends within this long spares a second request. A longer wait holds no thread.
 _LINGER = 0.01
 
 
 async def trigger(request: Request) -> Response:
-    admit_trigger(request)
+    await admit_trigger(request)
     site = site_of(request)
     ask = site.triggers
     body = await read_body(request, site.size_limit, "limits.size")
     id, query = request.path_params.get("id"), request.query_params.multi_items()
-    asked_by = asker(request, "trigger")
+    asking = {"asked_by": asker(request, "trigger"), "as_token": current_caller.get().token_hash}
 
     def start() -> tuple[dict[str, Any], bool]:
         order = from_xml(body) if id is None else from_json(id, query, body)
-        asked = {"id": order.id, "parameters": order.parameters, "sync": order.sync, "asked_by": asked_by}
+        asked = {"id": order.id, "parameters": order.parameters, "sync": order.sync} | asking
         return site.container.request("trigger", **asked, wait=False, linger=_LINGER), order.verbose
 
     answer, verbose = await ask.run(start)
     try:
         if answer.pop("sync"):
             job = answer["job"]
-            job = job if job["finished_at"] else await _outwait(request, job["id"])
+            if not job["finished_at"]:
+                job = await outwait(request, site.container.arequest("wait", id=job["id"], **asking))
             code = return_code(job["state"], bool(job["warnings"]))
             log = await ask("log", id=job["id"]) if verbose else None
             answer = {"return_code": code, "job": job, "log": log}
@@ -46,25 +48,6 @@ async def trigger(request: Request) -> Response:
         why = f"Job {answer['job']['id']} was accepted, so do not resend. Its end is not known: {error}"
         return _respond(request, answer | {"return_code": Unavailable.code, "error": why}, 503)
     return _respond(request, answer)
-
-
-async def _outwait(request: Request, id: int) -> dict[str, Any]:
-    """The finished job. The wait also ends when the caller hangs up, or the service stops."""
-    site = site_of(request)
-
-    async def finished() -> dict[str, Any]:
-        return (await Job(site.container, id).await_()).fields
-
-    ending = asyncio.ensure_future(finished())
-    waits = (ending, asyncio.ensure_future(request.receive()), asyncio.ensure_future(site.closing.wait()))
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        if not ending.done():
-            raise Unavailable("the web plugin is stopping")
-        return ending.result()
-    finally:
-        for wait in waits:
-            wait.cancel()
 
 
 def refuse(request: Request, refusal: HTTPException) -> Response:

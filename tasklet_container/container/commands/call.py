@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import Annotated, Protocol, TypeVar
 
 from msgspec import Meta, Struct
@@ -63,6 +64,8 @@ class Envelope(Struct, kw_only=True, forbid_unknown_fields=True):
     #: A request that repeats a sender's latest number gets the first answer, and changes nothing.
     sender: Annotated[str, Meta(max_length=100)] | None = None
     number: Id = 0
+    #: With this, another number from the same sender is refused, and not taken for its next request.
+    single_use: bool = False
     #: The job on whose behalf it is made.
     caller: Id | None = None
     asked_by: str | None = None
@@ -144,19 +147,25 @@ class Call:
     def record_in_audit(self) -> None:
         """For a change that is not made in the store. It does not wait, since the store may be away."""
         if self._unaudited:
-            self.store.write_until_stored(self._audited(lambda tx: None))
+            self.store.write_until_stored(partial(audit.record, entry=self._unaudited))
+            self._unaudited = None
 
-    def _audited(self, work: Callable[..., T]) -> Callable[..., T]:
+    def _guarded(self, work: Callable[..., T]) -> Callable[..., T]:
+        """The work, with the check of a single-use sender before it, and the audit entry after."""
         entry, self._unaudited = self._unaudited, None
-        if entry is None:
+        single_use = self._request if self._envelope.single_use else None
+        if not (entry or single_use):
             return work
 
-        def work_and_record(tx: Transaction, *arguments: object) -> T:
+        def guarded(tx: Transaction, *arguments: object) -> T:
+            if single_use:
+                receipts.refuse_reuse(tx, single_use)
             result = work(tx, *arguments)
-            audit.record(tx, entry)
+            if entry:
+                audit.record(tx, entry)
             return result
 
-        return work_and_record
+        return guarded
 
     @property
     def run(self) -> Run | None:
@@ -167,13 +176,13 @@ class Call:
         self, work: Callable[[Transaction], T], must_sync: bool = True, on_disk: OnDisk | None = None
     ) -> Awaitable[T]:
         """The command's one write. A resend gets its result from the store, as plain JSON."""
-        request, work = self._request, self._audited(work)
+        request, work = self._request, self._guarded(work)
         once = work if request is None else lambda tx: receipts.once(tx, request, work)
         return self.store.write_synced(once, request is not None, must_sync, request, on_disk)
 
     def advance(self, work: Callable[[Transaction, T], T], so_far: T) -> Awaitable[T]:
         """One of several writes that pass plain JSON along. A resend goes on from the last one committed."""
-        request, work = self._request, self._audited(work)
+        request, work = self._request, self._guarded(work)
 
         def go_on(tx: Transaction) -> T:
             if request is None:

@@ -53,7 +53,12 @@ def token_in_force(node: Served, hash: str) -> Token:
 async def find_token(node: Served, hash: str) -> Token:
     """As `token_in_force`, but also finds one that this node has yet to hear of."""
     store = node.parts.store
-    if hash not in store.switches.tokens and await store.read(lambda db: tokens.exists(db, hash)):
+    may_be_behind = store.is_shared or not store.owner
+    if (
+        may_be_behind
+        and hash not in store.switches.tokens
+        and await store.read(lambda db: tokens.exists(db, hash))
+    ):
         await store.try_write(lambda tx: None)  # Every round brings the switches up to date.
     return token_in_force(node, hash)
 

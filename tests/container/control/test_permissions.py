@@ -143,7 +143,7 @@ def test_a_submitter_has_only_its_own_jobs_and_cannot_pass_as_another(site):
     assert ann("job", id=claimed["id"])["run_by"] == "token ann: token bob"
 
     owner.request("token.revoke", name="ann")
-    expired = caller(owner, "brief", "viewer", expires=0.001)
+    expired = caller(owner, "brief", "viewer", expires=1e-9)
     assert all(isinstance(outcome(ask, "ping", {}), BadToken) for ask in (ann, expired))
     with pytest.raises(InvalidInput, match="already"):
         caller(owner, "bob", "viewer")
