@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .authoring.monitor import Monitor
     from .client.actors import Actor
     from .client.container import Container, connect
+    from .client.entries import Entry
     from .client.jobs import Batch, Job
     from .client.queues import Queue
     from .client.tasklets import TaskletHandle
@@ -52,6 +53,7 @@ __all__ = [
     "Container",
     "ContainerError",
     "Defer",
+    "Entry",
     "Event",
     "InvalidInput",
     "Job",
@@ -81,7 +83,7 @@ __all__ = [
     "tasklet",
 ]  # fmt: skip
 
-_CLIENT = ("connect", "Container", "Job", "Batch", "Queue", "Actor", "TaskletHandle")
+_CLIENT = ("connect", "Container", "Job", "Batch", "Queue", "Actor", "TaskletHandle", "Entry")
 _MODULES = (
     "model.errors",
     "model.signals",

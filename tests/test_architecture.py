@@ -16,7 +16,8 @@ ROWS = [
     {"container", "host"},
     {"core"},
     {"store", "authoring"},
-    {"client", "schedules", "config"},
+    {"client"},
+    {"schedules", "config"},
     {"system"},
     {"model"},
 ]

@@ -11,6 +11,7 @@ from ..model.jobs import STATES, JobState
 from ..model.names import name_of
 from .actors import Actor
 from .endpoint import Endpoint
+from .entries import Entry
 from .jobs import Batch, Job, Record
 from .queues import Queue
 from .results import P, R
@@ -90,6 +91,10 @@ class Container:
         return found
 
     jobs, ajobs = blocking(_jobs), awaitable(_jobs)
+
+    def entry(self, id: str) -> Entry:
+        """What an `enqueue` returned, by its id. The id is checked when the handle is used."""
+        return Entry(self, id)
 
     def _batch(self, id: int) -> Steps[Batch]:
         return Batch(self, (yield Ask(self, "batch", id=id))["id"])

@@ -39,13 +39,16 @@ class Request:
         #: A `timeout` parameter counts from now, however often the request has to be resent.
         self.deadline: float = monotonic() + timeout if timeout else inf
         self._away_since: float | None = None
+        self._failed_at = 0.0
 
     def bear_outage(self, endpoint: Endpoint, was_connected: bool) -> None:
         """Called after each failure to reach the container. Raises when it is time to give up."""
         now = monotonic()
         # Patience counts from the start of an outage, not from the start of a long wait.
-        if was_connected or self._away_since is None:
+        # A connection that broke at once, as each does while the container cannot serve, ends no outage.
+        if self._away_since is None or (was_connected and now - self._failed_at > 1):
             self._away_since = now
+        self._failed_at = now
         if now >= self.deadline:
             raise TimeoutError(f"{endpoint} did not come back in time") from None
         if now >= self._away_since + endpoint.patience:

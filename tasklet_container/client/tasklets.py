@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 from ..model.durations import Duration, to_seconds
 from ..model.errors import InvalidInput
 from ..model.home import working_folder
+from ..model.inbox import new_id
 from ..model.specs import make_spec
+from .entries import Entry
 from .jobs import Batch, Job, Record
 from .results import Function, P, R
 from .steps import Ask, Steps, awaitable, blocking
@@ -58,7 +60,10 @@ def _ids(causes: Causes | None) -> list[int] | None:
 class TaskletHandle(Generic[P, R]):
     """One that was made from a function has that function's parameters and result."""
 
-    def __init__(self, container: Container, address: dict[str, Any], function: Function = None) -> None:
+    def __init__(
+        self, container: Container, address: dict[str, Any], function: Function = None, connection: Any = None
+    ) -> None:
+        self._connection = connection
         self._container, self._address, self._function = container, address, function
         self.name: str = address["tasklet"]
         self.profile: str = address["profile"]
@@ -76,13 +81,17 @@ class TaskletHandle(Generic[P, R]):
         lock: str | None = None,
         after: Causes | None = None,
         after_finished: Causes | None = None,
+        connection: Any = None,
     ) -> TaskletHandle[P, R]:
-        """A handle whose jobs get these options."""
+        """A handle whose jobs get these options. With `connection`, `enqueue` joins its transaction."""
         given = job_options(priority, delay, unique, unique_for, lock, after, after_finished)
         address = self._address | {"options": self._address.get("options", {}) | given}
-        return TaskletHandle(self._container, address, self._function)
+        connection = self._connection if connection is None else connection
+        return TaskletHandle(self._container, address, self._function, connection)
 
     def _send(self, method: str, **parameters: Any) -> Ask:
+        if self._connection is not None:
+            raise InvalidInput("Only enqueue can join the transaction of `connection`")
         return Ask(self._container, method, **self._address, cwd=working_folder(), **parameters)
 
     def _submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Steps[Job[R]]:
@@ -99,6 +108,18 @@ class TaskletHandle(Generic[P, R]):
         return job.outcome()
 
     call, acall = blocking(_call), awaitable(_call)
+
+    def _enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Steps[Entry[R]]:
+        """Returns once the entry is durable, or a part of the transaction. It needs no running container."""
+        id, transaction = new_id(), None
+        parameters = self._address | {"args": args, "kwargs": kwargs, "cwd": working_folder()}
+        if inbox := self._container.transport.inbox(self._connection is not None):
+            transaction = yield from inbox.add(id, parameters, self._connection)
+        else:
+            yield Ask(self._container, "submit", **parameters, entry=id)
+        return Entry(self._container, id, self._function, transaction)
+
+    enqueue, aenqueue = blocking(_enqueue), awaitable(_enqueue)
 
     def item(self, /, *args: P.args, **kwargs: P.kwargs) -> Item:
         """For `submit_many`: one job, with this handle's options."""

@@ -13,6 +13,7 @@ from .link import Link
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from .inbox.inbox import Inbox
     from .multiplexer import Multiplexer
     from .session import Session
 
@@ -28,6 +29,9 @@ class Transport(Protocol):
 
     def session(self) -> Session: ...
 
+    def inbox(self, has_connection: bool) -> Inbox | None:
+        """None where `enqueue` is a submit. `has_connection` says that the application has given one."""
+
     def close(self) -> None: ...
 
 
@@ -39,6 +43,7 @@ class _OfProcess:
         #: Callbacks have a thread apart, so that a slow one delays no `await`.
         self.multiplexers: dict[bool, list[Multiplexer]] = {True: [], False: []}
         self.session: Session | None = None
+        self.inbox: Inbox | None = None
 
 
 class Sockets:
@@ -89,6 +94,16 @@ class Sockets:
                 process.session.keep_open(self.endpoint)
             return process.session
 
+    def inbox(self, has_connection: bool) -> Inbox | None:
+        self._check_open()
+        process = self._process()
+        if process.inbox is None:
+            from .inbox.inbox import Inbox
+
+            with process.lock:
+                process.inbox = process.inbox or Inbox(self.endpoint)
+        return process.inbox
+
     def close(self) -> None:
         self._is_closed = True
         while self._idle:
@@ -99,6 +114,9 @@ class Sockets:
                 multiplexer.close()
             if process.session:
                 process.session.ended.set()
+            if process.inbox:
+                process.inbox.close()
+                process.inbox = None
 
     __del__ = close
 

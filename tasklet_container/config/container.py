@@ -57,6 +57,7 @@ class Limits(Struct, frozen=True):
     size: int = 16 * _MB
     depth: int = 100
     queued: int = 10_000_000
+    inbox: int = 256 * _MB
     log: int = 10 * _MB
     settings: int = _MB
     actors: int = 100
@@ -174,6 +175,7 @@ def _limits(element: Element) -> Limits:
             "size": read.size,
             "depth": read.whole(1, 500),  # Deeper values would overflow Python's stack when walked.
             "queued": read.whole(1),
+            "inbox": read.size,
             "log": read.size,
             "settings": read.size,
             "actors": read.whole(0),

@@ -13,6 +13,7 @@ from ..store import owners, queues
 from ..store.database import StoreError
 from ..store.transaction import Transaction
 from .clock import Clock
+from .inbox import Inbox
 from .lease import NodeLease, this_process
 from .logbook import Logbook
 from .plugins.absences import record_absences
@@ -50,6 +51,7 @@ class Node:
         self.watchers = Watchers(store.ask_for_round)
         self.profiles = Profiles(self.parts, source)
         self.actors = Actors(self.parts)
+        self.inbox = Inbox(self.parts, self.profiles)
         store.rounds = Rounds(self.parts, self.profiles, self.actors, self.watchers, self.lease)
         self.problems = ProblemWatch(self.parts, self.profiles)
         self.logbook = Logbook()

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from time import monotonic, sleep, time
 from typing import IO
 
@@ -29,7 +30,7 @@ from .store_threads import StoreThreads
 from .supervisor import survivors, version
 from .supervisor.launcher import ProcessLauncher
 from .supervisor.process import StartedProcess
-from .tasks import spawn
+from .tasks import keep_going, spawn
 from .upkeep import keep_up
 
 _log = logging.getLogger("container")
@@ -102,7 +103,7 @@ async def _serve(
 ) -> None:
     threads, launcher = StoreThreads(writer, settings.store or home.store), ProcessLauncher(home, spare)
     node = Node(home, settings, Clock(), threads, launcher, ProfileFolders(home, settings))
-    threads.listen(node.parts.store.look_again)
+    threads.listen(partial(_hear_from_outside, node))
     node.logbook.open(home.log, echo)
     logging.root.addHandler(node.logbook)
     logging.raiseExceptions = False  # A full disk costs log lines, and nothing more.
@@ -113,11 +114,18 @@ async def _serve(
     loop.add_signal_handler(signal.SIGINT, lambda: node.stop(force=node.parts.is_stopping))
     loop.add_signal_handler(signal.SIGHUP, lambda: spawn(_reload(node)))
     node.start()
+    spawn(keep_going(node.inbox.run, "reading the inbox"))
     _log.info("Started in %s (pid %d)", home.root, os.getpid())
     spawn(_announce(node, launcher))
     await keep_up(node)
     await server.close()
     node.logbook.close()
+
+
+def _hear_from_outside(node: Node) -> None:
+    """Another node has written to the store, or an application has."""
+    node.parts.store.look_again()
+    node.inbox.ring()
 
 
 async def _reload(node: Node) -> None:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ..model.arguments import Binder
 from ..model.jobs import JobView
+from ..model.names import matching
 from ..model.policy import Policy
 from ..model.tasklets import Tasklet
 from ..store.catalog import TaskletKey
@@ -58,6 +59,16 @@ class LoadedTasklets:
         for loaded in self.by_key.values():
             for binding in loaded.tasklet.queues:
                 self.by_queue.setdefault(binding.queue, []).append((loaded, binding.topic))
+        self._named: dict[TaskletKey, list[LoadedTasklet]] = {}
+
+    def named(self, profile: str, name: str) -> list[LoadedTasklet]:
+        """Those that a name of any form can mean. Answers are remembered, which no thread can tell."""
+        if found := self._named.get((profile, name)):
+            return found
+        own = (loaded.tasklet for loaded in self.by_key.values() if loaded.profile == profile)
+        if matches := [self.by_key[profile, each.name] for each in matching(name, own)]:
+            self._named[profile, name] = matches
+        return matches
 
     @cached_property
     def longest_periods(self) -> dict[str, float]:

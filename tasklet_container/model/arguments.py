@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -101,6 +102,16 @@ class Binder:
                 raise InvalidInput(f"{self._name}: {name[:100]} is given twice")
             kwargs[name] = value
         return args, kwargs
+
+
+def unchecked(tasklet: Tasklet, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments that `Binder` has refused, by name as far as they go, with their secrets marked."""
+    names = [p.name for p in tasklet.parameters if p.passing == "either"]
+    names = list(takewhile(lambda name: name not in kwargs, names))
+    given = dict(zip(names, args, strict=False)) | dict(kwargs)
+    if surplus := args[len(names) :]:  # No parameter says whether these are secrets, so they may be.
+        given["(further arguments)"] = mark_secrets(surplus, [()])
+    return dict(mark_secrets(given, secret_paths(tasklet)))
 
 
 def secret_paths(tasklet: Tasklet) -> list[tuple[str | None, ...]]:

@@ -14,9 +14,10 @@ from tempfile import TemporaryDirectory
 from time import strftime, time
 from typing import NamedTuple
 
+from ..model.disk import sync_path
 from ..model.errors import InvalidInput, Unavailable
 from ..model.jobs import Outcome
-from . import descriptions, endings, owners, schema
+from . import descriptions, endings, inbox_files, owners, schema
 from .database import Database, Row, StoreAway, StoreError, open_database
 from .sqlite import Column, Sqlite
 from .transaction import Transaction
@@ -25,7 +26,7 @@ from .writer import Writer
 _PAGE_ROWS, _PAGE_BYTES = 2000, 4 << 20
 _SQLITE_MARK = b"SQLite format 3\0"
 #: A store with no rows in these holds nothing worth keeping: the rest follows from them, or from the plugins.
-_PRECIOUS = ("jobs", "kept_values", "controls", "actors", "seen_files")
+_PRECIOUS = ("jobs", "kept_values", "controls", "actors", "seen_files", "inbox")
 #: For a restore that cannot tell how many jobs were submitted after the backup.
 _IDS_SKIPPED = 1_000_000_000
 
@@ -38,13 +39,21 @@ class Restored(NamedTuple):
     interrupted: int
 
 
-def write(db: Database, path: str) -> int:
-    """Back up one moment of the store. Returns how many jobs it has."""
+def write(db: Database, path: str, inbox_folder: str | None = None) -> int:
+    """Back up one moment of the store, with the entries in the inbox's files. Returns its count of jobs."""
     folder = os.path.dirname(os.path.abspath(path))
     with TemporaryDirectory(prefix=".backup-", dir=folder) as scratch:
         plain, packed = os.path.join(scratch, "store.db"), os.path.join(scratch, "store.gz")
+        # The files are copied first, as a container removes each one once it is in the store.
+        has_files = inbox_folder and inbox_files.copy(inbox_folder, scratch)
         _snapshot(db, plain)
         with closing(Sqlite(plain)) as copy:
+            if has_files:
+                schema.prepare(copy)
+                copy.begin()
+                while inbox_files.collect(copy, scratch).has_more:
+                    pass
+                copy.commit()
             jobs = _jobs(copy)
         with (
             open(plain, "rb") as source,
@@ -287,17 +296,9 @@ def _replace_file(plain: str, store: str, keep: str, force: bool) -> str | None:
 
 
 def _put_in_place(file: str, path: str) -> None:
-    _sync(file)
+    sync_path(file)
     os.replace(file, path)
-    _sync(os.path.dirname(os.path.abspath(path)))
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_path(os.path.dirname(os.path.abspath(path)))
 
 
 def _jobs(db: Database) -> int:

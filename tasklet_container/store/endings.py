@@ -259,6 +259,23 @@ def cancel_queued(tx: Transaction, reasons: dict[int, str], outcome: Outcome = O
         outcome = Outcome.CANCELLED
 
 
+def fail_queued(tx: Transaction, reasons: dict[int, str]) -> None:
+    """End queued jobs as if a first run had refused their arguments, with the same events and counts."""
+    if not reasons:
+        return
+    rows = tx.db.run(
+        f"UPDATE jobs SET state = {RUNNING}, rank = 0, owner = ?, attempts = 1, started_at = ?"
+        f" WHERE id IN [?] AND state + 0 <= {BLOCKED} RETURNING id, claim, lane, batch",
+        tx.owner, tx.now, tx.db.ids(list(reasons)),
+    )  # fmt: skip
+    refusals = []
+    for job, claim, lane, batch in rows:
+        tx.move(lane, batch, READY, RUNNING)
+        error = Error(Outcome.FAILED, "InvalidInput", reasons[job])
+        refusals.append(Ending(job, claim, Outcome.FAILED, error=error, own_fault=True))
+    finish_if_claimed(tx, tx.owner, refusals)
+
+
 def claims_of(tx: Transaction, owner: int) -> list[tuple[int, int, float]]:
     """job, claim and start."""
     return tx.db.run(f"SELECT id, claim, started_at FROM jobs WHERE state = {RUNNING} AND owner = ?", owner)

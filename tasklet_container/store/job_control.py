@@ -165,7 +165,7 @@ def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
     )
     deleted = [row[0] for row in rows]
     listed = db.ids(deleted)
-    for table in ("runs", "logs", "large_arguments", "waits"):
+    for table in ("runs", "logs", "large_arguments", "waits", "inbox"):
         db.run(f"DELETE FROM {table} WHERE job IN [?]", listed)
     keys.free(tx, deleted)
     for (lane, state), n in Counter((lane, state) for _, lane, state, _ in rows).items():

@@ -109,6 +109,9 @@ TABLES = {
     "measures": "(lane INT NOT NULL, name TEXT NOT NULL, value REAL NOT NULL, PRIMARY KEY (lane, name))",
     "history": """(minute INT NOT NULL, profile TEXT NOT NULL, outcome TEXT NOT NULL, n INT NOT NULL,
         PRIMARY KEY (minute, profile, outcome)) CLUSTERED""",
+    # Applications insert into it. See `store/inbox.py` for what job holds before an entry has become one.
+    "inbox": "(id TEXT NOT NULL PRIMARY KEY, job INT NOT NULL, profile TEXT, tasklet TEXT, data BLOB)",
+    "segments": "(name TEXT NOT NULL PRIMARY KEY, pos INT NOT NULL) CLUSTERED",
 }
 _RETENTION_INDEXES = (
     # A batch is pruned whole, so its jobs, which finish the fastest, need no entry here.
@@ -121,6 +124,7 @@ _RETENTION_INDEXES = (
 )
 #: Written so that a planner can serve it only from `jobs_by_failure`.
 HAS_FAILED = f"state + 0 = {FAILED}"
+_INBOX_INDEX = "INDEX inbox_by_job ON inbox (job, id)"
 _FAILURES_INDEX = f"INDEX jobs_by_failure ON jobs (finished_at) WHERE {HAS_FAILED}"
 INDEXES = (
     *_RETENTION_INDEXES,
@@ -128,6 +132,7 @@ INDEXES = (
     "INDEX jobs_by_state ON jobs (state, lane, rank, id)",
     "INDEX jobs_by_wake ON jobs (wake_at) WHERE wake_at IS NOT NULL",
     "INDEX jobs_by_actor ON jobs (actor, id) WHERE actor IS NOT NULL",
+    _INBOX_INDEX,
     "INDEX tasklets_listening ON tasklets (listens)",
     "UNIQUE INDEX cursors_by_tasklet ON cursors (profile, tasklet, schedule)",
 )
@@ -190,6 +195,9 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         # Format 1 does not mark the readers of queues. Each plugin's next load clears the mark of the others.
         "UPDATE tasklets SET listens = 1",
         *(f"CREATE TABLE {name} {TABLES[name]}" for name in ("tokens", "certificate", "audit")),
+        f"CREATE TABLE inbox {TABLES['inbox']}",
+        f"CREATE {_INBOX_INDEX}",
+        f"CREATE TABLE segments {TABLES['segments']}",
     ),
 ]
 

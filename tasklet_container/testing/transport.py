@@ -63,5 +63,8 @@ class DriverTransport:
             self._session.opened.set_result(self.request("session", {})["id"])
         return self._session
 
+    def inbox(self, has_connection: bool) -> None:
+        """An entry is submitted at once, so nothing reaches a real inbox."""
+
     def close(self) -> None:
         pass

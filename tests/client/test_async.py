@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tasklet_container import Actor, Batch, Container, InvalidInput, Job, Queue, Unavailable, connect
+from tasklet_container import Actor, Batch, Container, Entry, InvalidInput, Job, Queue, Unavailable, connect
 from tasklet_container.client import endpoint, multiplexer
 from tasklet_container.client.queues import ClaimedJob
 from tasklet_container.client.tasklets import TaskletHandle
 from tests.client.work import Marks, start
 
 
-@pytest.mark.parametrize("kind", [Container, TaskletHandle, Job, Batch, Queue, ClaimedJob, Actor])
+@pytest.mark.parametrize("kind", [Container, TaskletHandle, Entry, Job, Batch, Queue, ClaimedJob, Actor])
 def test_each_call_that_waits_has_an_awaitable_form(kind):
-    never_wait = {"tasklet", "close", "options", "item", "outcome", "add_done_callback", "claimed"}
+    never_wait = {"tasklet", "entry", "close", "options", "item", "outcome", "add_done_callback", "claimed"}
     calls = dict(inspect.getmembers(kind, inspect.isfunction))
     awaitable = {name.rstrip("_") for name in calls if inspect.iscoroutinefunction(calls[name])}
     blocking = {name for name in calls if not name.startswith("_")} - awaitable - never_wait - {"await_"}

@@ -73,6 +73,13 @@ COMMANDS = (
         Flag("--user", "for systemctl --user"),
     ),
     Command(
+        "inbox",
+        "Show the enqueued entries that are not yet jobs, also while no container runs",
+        "tools.inbox:show",
+        Option("--drop TASKLET", "delete those that wait for this tasklet, named as it is shown"),
+        _PROFILE,
+    ),
+    Command(
         "store backup",
         "Write the whole store to a file, also while a container runs",
         "tools.store:back_up",

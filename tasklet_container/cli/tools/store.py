@@ -5,6 +5,7 @@ from contextlib import closing
 
 from ...config.container import load_container_settings
 from ...model.errors import InvalidInput, Unavailable
+from ...model.inbox import inbox_folder
 from ...model.reporting import counted
 from ...model.text import format_size
 from ...store import backup
@@ -25,7 +26,7 @@ def back_up(context: Context, file: str, force: bool) -> None:
         raise InvalidInput(f"{file} is part of the container's own state")
     try:
         with closing(open_database(url or home.store)) as db:
-            jobs = backup.write(db, file)
+            jobs = backup.write(db, file, inbox_folder(home))
     except OSError as error:
         raise Unavailable(f"Cannot write {file}: {error.strerror}") from None
     size = os.path.getsize(file)

@@ -43,6 +43,8 @@ def profile_errors(profile: Answer) -> Iterator[Line]:
 def _container_errors(status: Answer) -> Iterator[Line]:
     if status["stopping"]:
         yield styled("The container is stopping", YELLOW)
+    for each in status["inbox"]:
+        yield styled("Inbox: ", YELLOW) if each["tasklet"] else "Inbox: ", words.waiting_entries(each)
     if status["store"]["trouble"]:
         yield styled("The store is in trouble: ", RED), status["store"]["trouble"]
     if error := status.get("internal_error"):

@@ -99,3 +99,12 @@ def bar(progress: Answer | None) -> str:
 
 def hint(text: str) -> str:
     return styled(text, DIM)
+
+
+def waiting_entries(group: Answer) -> str:
+    """One line for some of the inbox's entries."""
+    count, cause = group["entries"], "a container"
+    if group["tasklet"]:
+        cause = f"{group['tasklet']} of profile {group['profile']} to be loaded"
+    waits = "1 entry waits" if count == 1 else f"{count:,} entries wait"
+    return f"{waits} for {cause}; the oldest came {relative(group['oldest'])}"

@@ -15,6 +15,7 @@ from ...store import audit, receipts
 from ...store.database import Database
 from ...store.reach import EVERYTHING, Reach
 from ...store.transaction import Transaction
+from ..inbox import Inbox
 from ..lease import NodeLease
 from ..logbook import Logbook
 from ..plugins.actors import Actors
@@ -27,6 +28,7 @@ from ..watchers import Watchers
 T = TypeVar("T")
 
 Id = Annotated[int, Meta(ge=0, le=1 << 62)]
+EntryId = Annotated[str, Meta(pattern=r"^[0-9a-f-]{16,60}\Z")]
 Count = Annotated[int, Meta(ge=1, le=10_000)]
 Timeout = Annotated[float, Meta(ge=0, le=1e10)] | None
 
@@ -37,6 +39,7 @@ class Served(Protocol):
     parts: Parts
     profiles: Profiles
     actors: Actors
+    inbox: Inbox
     watchers: Watchers
     lease: NodeLease
     problems: ProblemWatch

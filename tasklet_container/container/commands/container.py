@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model.errors import ContainerError
 from ...model.jobs import iso
-from ...store import listing, owners
+from ...store import inbox, listing, owners
 from ...store.database import Database
 from ..plugins.profile import Profile
 from ..supervisor.host_handle import HostHandle
@@ -62,18 +62,18 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
     profiles = [each for each in profiles if call.reach.covers(each.name)]
     now = call.store.now()
 
-    def read(db: Database) -> tuple[list[Any], list[dict[str, Any]]]:
-        return listing.tallies(db), owners.nodes(db, now)
+    def read(db: Database) -> tuple[list[Any], list[dict[str, Any]], list[inbox.Waiting]]:
+        return listing.tallies(db), owners.nodes(db, now), inbox.waiting(db)
 
-    async def stored() -> tuple[Any, Any, str | None]:
+    async def stored() -> tuple[Any, Any, Any, str | None]:
         try:
             return *await call.store.read(read), None
         except ContainerError as error:
-            return None, [], str(error)
+            return None, [], [], str(error)
 
     reading, problems = spawn(stored()), spawn(open_problems(call, profile, STORE_ANSWERS_WITHIN))
-    lanes, nodes, trouble = (
-        reading.result() if await within(reading, STORE_ANSWERS_WITHIN) else (None, [], None)
+    lanes, nodes, entries, trouble = (
+        reading.result() if await within(reading, STORE_ANSWERS_WITHIN) else (None, [], [], None)
     )
     web = call.settings.web
     return {
@@ -85,8 +85,16 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
                   "trouble": call.store.trouble or trouble},
         "problems": await problems,
+        "inbox": [each.as_json() for each in entries if _is_shown(call, each, profile)],
         "nodes": nodes, "profiles": [_profile(call, each, lanes) for each in profiles],
     }  # fmt: skip
+
+
+def _is_shown(call: Call, entries: inbox.Waiting, profile: str | None) -> bool:
+    """Entries that no container has looked at yet may be any profile's, and show only as a count."""
+    return entries.profile is None or (
+        profile in (None, entries.profile) and call.reach.covers(entries.profile)
+    )
 
 
 def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str, Any]:

@@ -52,6 +52,8 @@ async def tasklet_named(call: Call, profile_name: str, name: str) -> LoadedTaskl
     node = call.node
     if loaded := call.parts.tasklets.by_key.get((profile_name, name)):
         return loaded
+    if ":" in name and len(same := call.parts.tasklets.named(profile_name, name)) == 1:
+        return same[0]
     profile = await loaded_profile(call, profile_name)
     plugin = plugin_in(name)
 

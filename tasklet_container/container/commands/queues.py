@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, structs
 
+from ...core.new_jobs import NO_OPTIONS, Options, Priority, template
 from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode, searchable, without_secret_marks
 from ...model.errors import ClaimLost, InvalidInput
@@ -22,16 +23,7 @@ from .jobs import cancel
 from .names import queue_name
 from .permissions import EVERY_ROLE, OPERATORS, SUBMITTERS
 from .run_waits import pause
-from .submitting import (
-    NO_OPTIONS,
-    Options,
-    Priority,
-    add_batch,
-    add_one,
-    decode_list,
-    refuse_shared_key,
-    template,
-)
+from .submitting import add_batch, add_one, decode_list, refuse_shared_key
 from .table import command
 
 _SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"

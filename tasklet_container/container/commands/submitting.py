@@ -2,116 +2,46 @@
 
 import asyncio
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct, structs
+from msgspec import Meta, Raw
 
+from ...core.new_jobs import NO_OPTIONS, JobMaker, Options
 from ...core.tasklets import LoadedTasklet
 from ...core.waits import Obstacles, Wait, read_obstacles
-from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.jobs import JobView
 from ...model.reporting import return_code
-from ...model.tasklets import BUILT_IN_EVENTS, PRIORITIES
-from ...store import actors, endings, events, intake, logs, receipts
-from ...store.blocking import Ties
-from ...store.catalog import Lane, TaskletKey
+from ...model.tasklets import BUILT_IN_EVENTS
+from ...store import endings, events, inbox, intake, logs, receipts
+from ...store.catalog import Lane
 from ...store.transaction import Transaction
-from .call import Call, Id, Timeout
-from .names import actor_id, tasklet_named
+from .call import Call, EntryId, Timeout
+from .names import tasklet_named
 from .permissions import SUBMITTERS
 from .run_waits import as_a_wait, obstacles_to
 from .table import command
 from .waiting import finished
 
-Priority = Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])]
 #: A batch of this many bytes or more is checked off the event loop.
 _LARGE_BATCH = 600
 _RENEW_RECEIPT_EVERY = receipts.KEPT_FOR / 4
 
 
-class Options(Struct, frozen=True, forbid_unknown_fields=True):
-    priority: Priority | None = None
-    delay: float | str | None = None
-    unique: str | None = None
-    unique_for: float | str | None = None
-    lock: str | None = None
-    after: tuple[Id, ...] | None = None
-    after_finished: tuple[Id, ...] | None = None
-
-    def over(self, base: "Options") -> "Options":
-        return structs.replace(base, **{k: v for k, v in structs.asdict(self).items() if v is not None})
-
-
-NO_OPTIONS = Options()
 #: Keyword arguments, or positional ones, keyword ones and options.
 Item = dict[str, Any] | tuple[list[Any], dict[str, Any], Options]
 
 
-def template(
-    lane: Lane, options: Options, priority: int, locks: tuple[str, ...], actor: str | None = None
-) -> intake.NewJob:
-    """A job with all but its arguments."""
-    if options.unique_for is not None and options.unique is None:
-        raise InvalidInput("unique_for needs a unique key")
-    ties = Ties(locks, options.after or (), options.after_finished or ())
-    return intake.NewJob(
-        lane, b"", priority if options.priority is None else options.priority,
-        ties if ties != Ties() else None, to_seconds(options.delay) if options.delay else 0.0,
-        None if options.unique is None else check_name(options.unique, "a unique key"),
-        to_seconds(options.unique_for) if options.unique_for else None, actor,
-    )  # fmt: skip
-
-
-@lru_cache(maxsize=64)
-def _template_for(
-    key: TaskletKey, priority: int, own_lock: str | None, actor: str | None, options: Options
-) -> intake.NewJob:
-    lock = None if options.lock is None else check_name(options.lock, "a lock's name")
-    locks = intake.user_locks(own_lock, lock) + (() if actor is None else (actors.lock_of(actor),))
-    return template(Lane(*key, "demand" if actor is None else "actor"), options, priority, locks, actor)
-
-
-class _Maker:
-    def __init__(
-        self, call: Call, loaded: LoadedTasklet, options: Options, actor: str | None, cwd: str | None
-    ) -> None:
-        tasklet = loaded.tasklet
-        if tasklet.service or tasklet.on_stop:
-            kind = "service" if tasklet.service else "stop tasklet"
-            raise InvalidInput(f"{tasklet.name} is a {kind}, and cannot be run by hand")
-        self._taker, self._options, self._cwd = loaded, options, cwd
-        self._actor = None if actor is None else actor_id(actor)
-        self._limits, self._what = call.settings.limits, f"{tasklet.name}'s arguments"
-        self._usual = _template_for(loaded.key, tasklet.priority, tasklet.lock, self._actor, options)
-        self.lane = self._usual.lane
-
-    def job(self, args: Any, kwargs: dict[str, Any], options: Options | None = None) -> intake.NewJob:
-        loaded, made = self._taker, self._usual
-        if options:
-            options = options.over(self._options)
-            made = _template_for(
-                loaded.key, loaded.tasklet.priority, loaded.tasklet.lock, self._actor, options
-            )
-        bound = loaded.binder.bind(args, kwargs, self._cwd)
-        arguments = encode(bound, self._what, self._limits.size, self._limits.depth, wrapped=True)
-        return structs.replace(made, arguments=arguments)
-
-    def jobs(self, items: Raw) -> list[intake.NewJob]:
-        made = []
-        for item in decode_list(items, list[Item]):
-            try:
-                made.append(self.job((), item) if isinstance(item, dict) else self.job(*item))
-            except InvalidInput as error:
-                raise InvalidInput(f"Item {len(made)}: {error}. Nothing was submitted.") from None
-        return made
-
-    def admit(self, tx: Transaction, n: int) -> None:
-        intake.check_room(tx, n)
-        if self._actor is not None:
-            actors.use(tx, self._actor, self._taker.profile, self._taker.tasklet.plugin)
+def _jobs_of(maker: JobMaker, items: Raw) -> list[intake.NewJob]:
+    made = []
+    for item in decode_list(items, list[Item]):
+        try:
+            made.append(maker.job((), item) if isinstance(item, dict) else maker.job(*item))
+        except InvalidInput as error:
+            raise InvalidInput(f"Item {len(made)}: {error}. Nothing was submitted.") from None
+    return made
 
 
 def decode_list(items: Raw, shape: Any) -> Any:
@@ -143,7 +73,14 @@ async def _require_causes(call: Call, jobs: list[intake.NewJob]) -> None:
     await call.require_jobs({cause for each in ties for cause in (*each.after, *each.after_finished)})
 
 
-async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, timeout: float | None) -> Any:
+async def _submit(
+    call: Call,
+    maker: JobMaker,
+    job: intake.NewJob,
+    wait: bool,
+    timeout: float | None,
+    entry: str | None = None,
+) -> Any:
     if call.token:
         await _require_causes(call, [job])
     run = call.run if wait and timeout != 0 else None
@@ -155,6 +92,8 @@ async def _submit(call: Call, maker: _Maker, job: intake.NewJob, wait: bool, tim
         nonlocal ended, obstacles
         maker.admit(tx, 1)
         answer, ended = add_one(call, tx, job), tx.finished
+        if entry:
+            inbox.record_submit(tx.db, entry, answer["id"])
         if run and graph:  # Refused here, a wait that could never end leaves no job behind.
             obstacles = read_obstacles(tx.db, [answer["id"]], run.job)
             graph.refuse_if_endless(Wait(run, timeout is not None, obstacles, tasklets))
@@ -200,12 +139,13 @@ async def submit(
     actor: str | None = None,
     wait: bool = False,
     timeout: Timeout = None,
+    entry: EntryId | None = None,
 ) -> Any:
     """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. `wait` waits for it too."""
     loaded = await tasklet_named(call, profile, tasklet)
-    maker = _Maker(call, loaded, options, actor, cwd)
+    maker = JobMaker(loaded, call.settings.limits, options, actor, cwd)
     job = maker.job(args, kwargs or {}) if words is None else maker.job(*loaded.binder.split_words(words))
-    return await _submit(call, maker, job, wait, timeout)
+    return await _submit(call, maker, job, wait, timeout, entry)
 
 
 @command("submit_many", SUBMITTERS, audit="never")
@@ -220,15 +160,15 @@ async def submit_many(
 ) -> dict[str, int]:
     """Add a batch, whole or not at all."""
     refuse_shared_key(options)
-    maker = _Maker(call, await tasklet_named(call, profile, tasklet), options, actor, cwd)
+    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings.limits, options, actor, cwd)
     is_small = len(items) < _LARGE_BATCH
-    jobs = maker.jobs(items) if is_small else await asyncio.to_thread(maker.jobs, items)
+    jobs = _jobs_of(maker, items) if is_small else await asyncio.to_thread(_jobs_of, maker, items)
     if call.token:
         await _require_causes(call, jobs)
 
     def add(tx: Transaction) -> dict[str, int]:
         maker.admit(tx, len(jobs))
-        return add_batch(call, tx, maker.lane, jobs)
+        return add_batch(call, tx, maker.template.lane, jobs)
 
     return await call.write(add)
 
@@ -290,7 +230,7 @@ async def trigger(
         if (name := given if given in exact else spellings.get(given.casefold(), given)) in kwargs:
             raise InvalidInput(f"{loaded.tasklet.name}: {name[:100]} is given twice")
         kwargs[name] = value
-    maker = _Maker(call, loaded, NO_OPTIONS, None, None)
+    maker = JobMaker(loaded, call.settings.limits, NO_OPTIONS, None, None)
     is_sync = is_sync if sync is None else sync
     waits = is_sync and wait
     timeout = None if waits else linger if is_sync else 0

@@ -2,15 +2,14 @@
 
 import asyncio
 import os
-import pwd
 import socket
 import struct
 import sys
 from contextlib import suppress
-from functools import cache
 
 from ...model.address import at_socket
 from ...model.errors import Unavailable
+from ...system.users import user_name
 from ..commands.call import Served
 from .connection import Connection
 
@@ -65,7 +64,7 @@ class ControlServer:
             for stranger in strangers[: max(len(strangers) + 1 - MOST_STRANGERS, 0)]:
                 stranger.close()
         elif (uid := _peer_uid(peer)) in (0, os.geteuid()):
-            user = _user_name(uid)
+            user = user_name(uid)
         else:
             peer.close()
             return
@@ -93,11 +92,3 @@ def _peer_uid(peer: socket.socket) -> int:
     if sys.platform != "linux":
         return os.geteuid()  # The state folder's mode keeps others out.
     return int(struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
-
-
-@cache
-def _user_name(uid: int) -> str:
-    try:
-        return f"user {pwd.getpwuid(uid).pw_name}"
-    except KeyError:
-        return f"user {uid}"

@@ -12,7 +12,7 @@ from tests.support.rig import Rig
 #: A new command is refused to every token until it is entered here, beside its roles on `@command`.
 EVERYONE = """
     ping commands limits whoami job jobs jobs.count runs log wait follow batch batch.jobs batch.results
-    queues queue actor
+    queues queue actor entry
 """
 READING = """
     problems
@@ -52,7 +52,8 @@ class Profile:
     def __init__(self, owner, name):
         self.name, self.tasklet = name, f"{name}_plugin.{name}_work"
         work = owner.tasklet(self.tasklet, name)
-        job = work.options(unique=f"{name}_key").submit("hunter2-hunter2")
+        entry = work.options(unique=f"{name}_key").enqueue("hunter2-hunter2")
+        job, self.entry = entry.job(30), entry.id
         batch = work.submit_many([{"password": "hunter2-hunter2"}])
         waiting = work.options(delay="1h").submit()
         job.wait(), batch.wait(), owner.queue(f"{name}_queue").add(f"{name}_payload").wait()
@@ -69,6 +70,7 @@ class Profile:
         name, taken = self.name, {each.name: each for each in every_command()[method].parameters}
         actor, queue = f"{name}_actor", f"{name}_queue"
         ids = {"actor": actor, "trigger": f"{name}_hook", "batch": self.batch, "hold": self.waiting}
+        ids["entry"] = self.entry
         naming = {
             "id": ids.get(method.partition(".")[0], self.job), "ids": [self.job], "among": [self.job],
             "batch": self.batch, "profile": name, "queue": queue, "actor": actor, "unique": f"{name}_key",

@@ -1,0 +1,51 @@
+"""The command that follows an entry from the inbox to its job."""
+
+from math import inf
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ...model.errors import NotFound
+from ...store import inbox
+from ..tasks import within
+from .call import Call, EntryId, Timeout
+from .permissions import EVERY_ROLE
+from .table import command
+
+#: Even a call that does not wait gives the node this long to read the inbox's files.
+_LOOK_WITHIN = 2.0
+
+
+@command("entry", EVERY_ROLE, names={"id": None})
+async def entry(
+    call: Call,
+    id: EntryId,
+    transaction: Annotated[str, Meta(pattern=r"^[0-9]{1,19}\Z")] | None = None,
+    timeout: Timeout = None,
+) -> dict[str, Any]:
+    """The job that an enqueued entry has become or, when the time is up, what the entry waits for."""
+    clock, store = call.parts.clock.monotonic, call.store
+    deadline = inf if timeout is None else clock() + timeout
+    is_collected = False
+    while True:
+        looked = call.node.inbox.looked.next()
+        # Asked before the row is read, so that a commit between the two cannot pass for a rollback.
+        is_open = (
+            transaction and store.is_shared and await call.read(lambda db: inbox.is_open(db, transaction))
+        )
+        row = await call.read(lambda db: inbox.job_of(db, id))
+        if row and row.job > inbox.FRESH:
+            if call.token:
+                await call.require_jobs([row.job])
+            return {"job": row.job, "waiting_for": None}
+        if row is None and not is_open:
+            if is_collected:
+                raise NotFound(f"There is no entry {id}: it was rolled back, or its job has been deleted")
+            if is_collected := await call.node.inbox.collect_files(_LOOK_WITHIN):
+                continue
+        if (left := deadline - clock()) <= 0:
+            cause = "its transaction" if is_open else "the container to take it in"
+            if row and row.tasklet and call.reach.covers(row.profile):
+                cause = f"{row.tasklet} to be loaded"
+            return {"job": None, "waiting_for": cause}
+        await within(looked, left)
