@@ -8,8 +8,10 @@ from . import commands, growth, idle, latency, rates, schedules, ways_to_run, wi
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
     "call-sqlite": Workload("speed", latency.call_on_sqlite),
-    "submit-one": Workload("speed", partial(rates.submit, 1, 0.75)),
-    "submit-many": Workload("speed", partial(rates.submit, 16, 2)),
+    "enqueue-one": Workload("speed", partial(rates.submit, "enqueue", 1, 1.5)),
+    "enqueue-many": Workload("speed", partial(rates.submit, "enqueue", 16, None)),
+    "submit-one": Workload("speed", partial(rates.submit, "submit", 1, None)),
+    "submit-many": Workload("speed", partial(rates.submit, "submit", 16, 2)),
     "submit-bulk": Workload("speed", rates.submit_in_bulk),
     "commands": Workload("speed", commands.run_true),
     "schedules-together": Workload("speed", schedules.together),

@@ -44,26 +44,28 @@ def run_on_postgres(bench: Bench) -> Iterator[Row]:
     )
 
 
-def _submit_rate(bench: Bench, nodes: Sequence[Product], producers: int) -> float:
+def _submit_rate(bench: Bench, nodes: Sequence[Product], producers: int, call: str = "submit") -> float:
     each = bench.count(SUBMITS[producers] // producers)
     nodes[0].hold()
     rate = submit_rate(
-        lambda n: connect(nodes[n % len(nodes)].home).tasklet("basic.noop").submit, producers, each
+        lambda n: getattr(connect(nodes[n % len(nodes)].home).tasklet("basic.noop"), call), producers, each
     )
+    if call == "enqueue":
+        nodes[0].daemon.until(lambda: nodes[0].count("queued") >= producers * (each + 1))
     require(nodes[0].count("queued") == producers * (each + 1), "not every job is queued")
     return rate
 
 
-def submit(producers: int, ratio: float, bench: Bench) -> Iterator[Row]:
+def submit(call: str, producers: int, ratio: float | None, bench: Bench) -> Iterator[Row]:
     def measure(bench: Bench) -> Figures:
         with running() as product:
-            return {"rate": _submit_rate(bench, [product], producers)}
+            return {"rate": _submit_rate(bench, [product], producers, call)}
 
     ours, peer = bench.alternate(
         Side("tasklets", measure), bench.best_peer(huey.submitting(producers, SUBMITS[producers]), "rate")
     )
-    label = f"Submit one job a call, {producers} producer{'s' * (producers > 1)}"
-    yield ours.row("rate", label, "jobs/s", peer, at_least(ratio))
+    label = f"{call.title()} one job a call, {producers} producer{'s' * (producers > 1)}"
+    yield ours.row("rate", label, "jobs/s", peer, at_least(ratio) if ratio else None)
 
 
 def submit_in_bulk(bench: Bench) -> Iterator[Row]:

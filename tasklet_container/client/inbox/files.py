@@ -13,7 +13,7 @@ from ...model.errors import Unavailable
 from ...model.home import Home
 from ...model.inbox import SEGMENT_SUFFIX, StoredEntry, check_room, inbox_folder, new_id, open_bell
 
-#: Each of a process's segments is twice the size of its last, so a script that enqueues once wastes little.
+#: Each of a process's segments is larger than its last, so that a script that enqueues once wastes little.
 _SMALLEST, _LARGEST = 4 << 10, 1 << 20
 _sync = getattr(os, "fdatasync", os.fsync)
 _all_segments: "weakref.WeakSet[_Segment]" = weakref.WeakSet()
@@ -54,7 +54,7 @@ class InboxFiles:
                 used += os.path.getsize(os.path.join(self._folder, name))
         check_room(used, needed, self._limit)
         size = max(needed, min(self._next_size, (self._limit - used) // 16))
-        self._next_size = min(2 * self._next_size, _LARGEST)
+        self._next_size = min(16 * self._next_size, _LARGEST)
         return _Segment(self._folder, size)
 
 
@@ -70,7 +70,8 @@ class _Segment:
         # It gets its name once it is locked, as the container removes a segment that nobody holds.
         fcntl.flock(self._file, fcntl.LOCK_EX)
         give_to_owner(path)
-        os.rename(path, path + SEGMENT_SUFFIX)
+        self._path = path + SEGMENT_SUFFIX
+        os.rename(path, self._path)
         # Overwriting these zeros changes no metadata, which makes each later sync several times quicker.
         self._write(bytes(size), 0)
         sync_path(folder)
@@ -78,7 +79,8 @@ class _Segment:
 
     def can_take(self, size: int) -> bool:
         """Not if it is full, or if someone has removed the state folder."""
-        return self._end + size <= self._size and os.fstat(self._file.fileno()).st_nlink > 0
+        # After a `stat`, Linux would record the exact time of the next write, which slows its sync.
+        return self._end + size <= self._size and os.access(self._path, os.F_OK)
 
     def append(self, data: bytes) -> None:
         self._write(data, self._end)

@@ -36,6 +36,7 @@ class Inbox:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._idle_connections: list[Any] = []
+        self._as_user = {"asked_by": user_name(os.geteuid())}
         self._avoid_database_until = 0.0
         self._unwritten: deque[tuple[StoredEntry, Future[None]]] = deque()
         self._writer = ThreadPoolExecutor(1, "tasklet inbox")
@@ -69,8 +70,7 @@ class Inbox:
             caller = self._endpoint.caller()
         except Unavailable:
             caller = None
-        parameters["caller"] = caller
-        parameters["asked_by"] = f"job {caller}" if caller else user_name(os.geteuid())
+        parameters |= {"caller": caller, "asked_by": f"job {caller}"} if caller else self._as_user
         entry = StoredEntry(id, encode(parameters, "the request"))
         if connection is not None:
             return (yield from self._table.put(connection, entry))
