@@ -214,6 +214,12 @@ TASKLETS = (
         details="Return codes: 0 for none, 8 for some, 12 for no container.",
     ),
     Command(
+        "alerts test",
+        "Send each receiver of alerts a message, and fetch the heartbeat",
+        "handlers.problems:test_alerts",
+        details="The running container sends them. Returns 8 if any did not arrive.",
+    ),
+    Command(
         "console",
         "The live log, above a prompt that takes tell commands",
         "handlers.console:console",

@@ -51,6 +51,14 @@ class CalendarSettings(Struct, frozen=True):
 class AlertSettings(Struct, frozen=True):
     #: The SMTP server for commands' `mail_to`. None stands for the machine's sendmail.
     mail: str | None = None
+    #: Apprise URLs, which hear of every problem.
+    notify: list[str] = []
+    heartbeat: str | None = None
+
+
+class LogSettings(Struct, frozen=True):
+    level: str = "info"
+    format: str = "text"
 
 
 class Limits(Struct, frozen=True):
@@ -78,14 +86,16 @@ class ContainerSettings(Struct, frozen=True):
     calendars: dict[str, CalendarSettings] = {}
     limits: Limits = Limits()
     alerts: AlertSettings = AlertSettings()
+    log: LogSettings = LogSettings()
     #: All that `${file:}` has read.
     from_files: list[str] = []
 
     @property
     def secrets(self) -> list[str]:
-        """The trigger token, the passwords in URLs both as written and decoded, and what files gave."""
+        """The trigger token, alerts' URLs, passwords in URLs as written and decoded, and what files gave."""
         passwords = [each for url in (self.store, self.alerts.mail) for each in _PASSWORD.findall(url or "")]
         found = [*map("".join, passwords), self.web and self.web.trigger_token]
+        found += [*self.alerts.notify, self.alerts.heartbeat]
         if passwords:
             from urllib.parse import unquote
 
@@ -108,6 +118,7 @@ def load_container_settings(home: Home) -> ContainerSettings:
             "calendars": read.mapping_of(_calendar),
             "limits": _limits,
             "alerts": _alerts,
+            "log": _log,
         },
     )
     if "web" in read.entries(document):
@@ -128,7 +139,17 @@ def _store(element: Element) -> str:
 
 
 def _alerts(element: Element) -> AlertSettings:
-    return AlertSettings(**read.fields(element, {"mail": _mail_server}))
+    readers: dict[str, read.Reader[Any]] = {
+        "notify": read.receivers,
+        "heartbeat": read.secret_url("https?", "an http:// or https:// URL"),
+        "mail": _mail_server,
+    }
+    return AlertSettings(**read.fields(element, readers))
+
+
+def _log(element: Element) -> LogSettings:
+    readers = {"level": read.choice("info", "warning", "error"), "format": read.choice("text", "json")}
+    return LogSettings(**read.fields(element, readers))
 
 
 def _mail_server(element: Element) -> str:

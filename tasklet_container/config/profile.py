@@ -33,6 +33,8 @@ class ProfileSettings(Struct, frozen=True):
     #: The values in `settings` and `env` that are named like secrets, and all that `${file:}` has read.
     secrets: list[str] = []
     tasklets: dict[str, Override] = {}
+    #: Apprise URLs that hear of this profile's problems, from `alerts.notify`.
+    notify: list[str] = []
 
 
 def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
@@ -50,15 +52,19 @@ def load_profile_settings(home: Home, name: str, limit: int) -> ProfileSettings:
             "reload": read.flag,
             "autostart": read.flag,
             "env": variables,
+            "alerts": lambda element: read.fields(element, {"notify": read.receivers}),
             "settings": read.mapping_of(read.mapping_of(read.as_written), read.name),
             "tasklets": read.mapping_of(read_override, read.name),
         },
     )
     values.setdefault("plugins", ["*"] if name == "default" else [])
+    values |= values.pop("alerts", {})
     values["pools"] = DEFAULT_POOLS | values.get("pools", {})
     # Plugins' names are left out, or one named `token_refresh` would have every setting masked.
     secrets = set(secrets_in([values.get("env"), *values.get("settings", {}).values()]))
-    return ProfileSettings(**values, secrets=sorted(secrets.union(document.read_from_files())))
+    return ProfileSettings(
+        **values, secrets=sorted(secrets.union(document.read_from_files(), values.get("notify", ())))
+    )
 
 
 def _variable(element: Element) -> str:

@@ -182,3 +182,17 @@ def fields(
 
 
 name = matching(r"\w[\w.:-]{0,199}", "a name of letters, digits, _ and -")
+
+
+def secret_url(scheme: str, expected: str) -> Reader[str]:
+    """Its error does not show the value, which may hold a password or a token."""
+
+    def read(element: Element) -> str:
+        if not re.fullmatch(rf"{scheme}://[^\x00-\x1f]*", url := text(element).strip(), re.IGNORECASE):
+            raise element.error(f"{element.key} must be {expected}")
+        return url
+
+    return read
+
+
+receivers = list_of(secret_url("[a-z0-9]+", "a list of Apprise URLs, such as mailto://... or slack://..."))

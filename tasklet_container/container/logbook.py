@@ -9,6 +9,10 @@ from queue import SimpleQueue
 from time import localtime, monotonic, strftime
 from typing import Any
 
+from msgspec import json
+
+from ..config.container import LogSettings
+from ..model.jobs import iso
 from ..model.secrets import mask_text
 from ..model.text import harmless
 from .tasks import Pulse, call_back, started
@@ -29,11 +33,15 @@ class Logbook(logging.Handler):
         self.grew = Pulse()
         self._loop = asyncio.get_running_loop()
         self._count = 0
+        #: These two are for the file and the terminal. Clients get every line.
+        self._least_level, self._is_json = logging.INFO, False
         self._unwritten: SimpleQueue[str | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def open(self, path: str, echo: bool) -> None:
+    def open(self, path: str, echo: bool, settings: LogSettings) -> None:
         """A thread does the writing, so that a slow disk or terminal delays nothing."""
+        self._least_level = logging.getLevelNamesMapping()[settings.level.upper()]
+        self._is_json = settings.format == "json"
         self._thread = started(lambda: self._write(path, echo), "log")
         threading.excepthook = _log_end_of_thread
 
@@ -43,14 +51,18 @@ class Logbook(logging.Handler):
         if record.levelno >= logging.ERROR and record.exc_info:
             summary = mask_text(f"{record.getMessage()}: {record.exc_info[1]!r}")[:LONGEST_LINE]
             self.internal_error = f"{at} {harmless(summary)}"
-        for line in harmless(mask_text(self.format(record))).split("\n"):
+        lines = [line[:LONGEST_LINE] for line in harmless(mask_text(self.format(record))).split("\n")]
+        for text in lines:
             self._count += 1
-            text = line[:LONGEST_LINE]
             self.lines.append(
                 {"number": self._count, "at": at, "level": record.levelname, "source": source, "text": text}
             )
-            if self._unwritten.qsize() < 10 * LINES_KEPT:
-                self._unwritten.put(f"{at} {record.levelname:<7} {source}: {text}")
+        if record.levelno >= self._least_level and self._unwritten.qsize() < 10 * LINES_KEPT:
+            if self._is_json:
+                entry = {"time": iso(record.created), "level": record.levelname.lower(), "source": source}
+                self._unwritten.put(json.encode(entry | {"message": "\n".join(lines)}).decode())
+            else:
+                self._unwritten.put("\n".join(f"{at} {record.levelname:<7} {source}: {it}" for it in lines))
         call_back(self._loop, self.grew.fire)
 
     def _write(self, path: str, echo: bool) -> None:

@@ -12,6 +12,7 @@ from ..model.home import Home
 from ..store import owners, queues
 from ..store.database import StoreError
 from ..store.transaction import Transaction
+from .alerts import Alerts
 from .clock import Clock
 from .inbox import Inbox
 from .lease import NodeLease, this_process
@@ -54,6 +55,7 @@ class Node:
         self.inbox = Inbox(self.parts, self.profiles)
         store.rounds = Rounds(self.parts, self.profiles, self.actors, self.watchers, self.lease)
         self.problems = ProblemWatch(self.parts, self.profiles)
+        self.alerts = Alerts(self.parts, self.profiles, self.problems)
         self.logbook = Logbook()
         self.control_port: int | None = None
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -90,6 +92,7 @@ class Node:
         store = self.parts.store
         try:
             await self.profiles.stop("the container stopped", self.parts.settings.limits.stop)
+            await self.alerts.finish(PATIENCE)
             if not await within(ended := store.try_write(_end_life), 2 * PATIENCE):
                 ended.cancel()
                 raise StoreError("the store does not answer")

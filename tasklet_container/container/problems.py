@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from ..core.problems import MUST_LAST, NodeView, Review, announce
 from ..core.services import STEADY
 from ..model.errors import ContainerError
-from ..model.problems import Problem, ProblemKey
+from ..model.problems import Problem
+from ..model.text import format_size
 from .plugins.parts import Parts
 from .plugins.profiles import Profiles
 from .tasks import spawn, within
@@ -31,6 +32,7 @@ class ProblemWatch:
         self._review: Review | None = None
         self._looking = asyncio.Lock()
         self._outage = Problem("store", "", parts.home.shown(parts.store.connections.label))
+        self._reserve_left: int | None = None
         #: Rises whenever a look finds that the recorded problems have changed.
         self.revision = 0
 
@@ -52,16 +54,23 @@ class ProblemWatch:
             store.write_until_stored(lambda tx: announce(tx, [known, known.closed()]))
         return self._outage
 
+    def note_reserve(self, left: int | None) -> None:
+        """`left` is the size of the disk's reserve, while that is not whole."""
+        if left != self._reserve_left:
+            self._reserve_left = left
+            self._parts.changed.fire()
+
     def open(self) -> list[Problem]:
         """Oldest first, as of the latest look."""
         found = (problem for problem in (self.outage(), *self.recorded) if problem.is_open)
         return sorted(found, key=lambda problem: (problem.since, problem.key))
 
-    async def current(self, patience: float) -> list[Problem]:
-        """As `open`, after a fresh look if the store allows one in time."""
-        if not self._looking.locked() or not self.outage().is_open:
-            await within(spawn(self.look()), patience)
-        return self.open()
+    async def refresh(self, patience: float) -> bool:
+        """Look now. False where the list may be out of date, and does not itself say why."""
+        if self.outage().is_open:
+            return True
+        has_ended = await within(looking := spawn(self.look()), patience)
+        return (has_ended and not looking.exception() and looking.result()) or self.outage().is_open
 
     async def run(self) -> None:
         parts, clock = self._parts, self._parts.clock.monotonic
@@ -83,7 +92,8 @@ class ProblemWatch:
     def _new_for(self) -> float:
         return max(self._started_at + _NEW_FOR - self._parts.clock.monotonic(), 0)
 
-    async def look(self) -> None:
+    async def look(self) -> bool:
+        """False where the store did not allow it."""
         store = self._store
         async with self._looking:
             if (
@@ -91,16 +101,18 @@ class ProblemWatch:
                 or self._parts.is_stopping
                 or not (self._profiles.scanned and store.owner)
             ):
-                return
+                return True
             node, now, before = self._view(), store.now(), self._review.after if self._review else {}
             with suppress(ContainerError):
                 review = await store.read(lambda db: Review(db, node, now))
                 if review.changed:  # Another node may have recorded the same meanwhile, so look again.
                     review = await store.try_write(lambda tx: Review(tx.db, node, tx.now).record(tx))
-                    _log_turns(before, review.changed)
+                    _log_turns(review.turned)
                 is_first, self._review = self._review is None, review
                 if is_first or review.after != before:
                     self.revision += 1
+                return True
+        return False
 
     def _view(self) -> NodeView:
         parts, profiles = self._parts, self._profiles.by_name.values()
@@ -123,6 +135,11 @@ class ProblemWatch:
         )
 
     def _found_here(self) -> Iterator[Problem]:
+        if (left := self._reserve_left) is not None:
+            message = (
+                f"The disk that holds the store is full, or nearly. The reserve has {format_size(left)} left."
+            )
+            yield Problem("store", "", "disk", message)
         for name, profile in self._profiles.by_name.items():
             if profile.error:
                 old = " (the old ones stay in force)" if profile.loaded else ""
@@ -137,11 +154,10 @@ class ProblemWatch:
                 yield Problem("flapping", plugin.profile, service, cause)
 
 
-def _log_turns(before: dict[ProblemKey, Problem], changed: list[Problem]) -> None:
-    for problem in changed:
-        was_open = problem.key in before and before[problem.key].is_open
+def _log_turns(turned: list[Problem]) -> None:
+    for problem in turned:
         source = {"source": problem.profile or "container"}
-        if problem.is_open and not was_open:
+        if problem.is_open:
             _log.warning("Problem (%s): %s: %s", problem.kind, problem.subject, problem.message, extra=source)
-        elif was_open and not problem.is_open:
+        else:
             _log.info("No longer a problem (%s): %s", problem.kind, problem.subject, extra=source)

@@ -1,4 +1,4 @@
-"""The container's process: its lock, its signals, and what it tells systemd."""
+"""The container's process: its lock and its signals."""
 
 import asyncio
 import fcntl
@@ -6,7 +6,6 @@ import gc
 import logging
 import os
 import signal
-import socket
 import sys
 from contextlib import suppress
 from functools import partial
@@ -22,6 +21,7 @@ from ..model.text import harmless
 from ..store import schema
 from ..store.database import Database, StoreAway, StoreError, open_database
 from ..store.writer import Writer
+from . import systemd
 from .clock import Clock
 from .control.server import ControlServer
 from .node import Node
@@ -104,7 +104,7 @@ async def _serve(
     threads, launcher = StoreThreads(writer, settings.store or home.store), ProcessLauncher(home, spare)
     node = Node(home, settings, Clock(), threads, launcher, ProfileFolders(home, settings))
     threads.listen(partial(_hear_from_outside, node))
-    node.logbook.open(home.log, echo)
+    node.logbook.open(home.log, echo, settings.log)
     logging.root.addHandler(node.logbook)
     logging.raiseExceptions = False  # A full disk costs log lines, and nothing more.
     _log.setLevel(logging.INFO)
@@ -137,6 +137,4 @@ async def _reload(node: Node) -> None:
 async def _announce(node: Node, launcher: ProcessLauncher) -> None:
     await node.parts.changed.until(lambda: node.profiles.have_imported)
     launcher.discard_spare()
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-            systemd.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+    systemd.notify("READY=1")

@@ -1,10 +1,12 @@
-"""The chores of a running container. While it is idle, they touch neither the store nor the disk."""
+"""The chores of a running container. While it is idle, they read and write nothing."""
 
 import asyncio
 from time import monotonic
 
 from ..model.text import format_size
 from ..store.transaction import Transaction
+from . import systemd
+from .disk_reserve import tend_reserve
 from .early_prune import prune_if_crowded
 from .node import Node
 from .tasks import spawn, within
@@ -20,9 +22,12 @@ async def keep_up(node: Node) -> None:
     while not await within(node.stopped, pace):
         node.lease.tick()
         if parts.is_stopping:
+            systemd.ask_for_more_time()
             continue
         node.notice_clock_step()
-        node.problems.outage()
+        node.alerts.tick()
+        if not store.is_shared:
+            node.problems.note_reserve(tend_reserve(parts.home.in_state("reserve")))
         node.actors.sweep()
         _replace_grown_hosts(node)
         if store.trouble:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from ..model.jobs import iso
 from ..model.problems import Problem, ProblemKey, ProblemKind
 from ..model.reporting import counted
-from ..model.text import format_duration
+from ..model.secrets import mask_text
+from ..model.text import format_duration, harmless
 from ..store import descriptions, events, owners, problems, views
 from ..store.catalog import TaskletKey
 from ..store.database import Database
@@ -66,22 +67,21 @@ class Review:
             if problem.is_open and key not in lasting and self._can_close(problem, nodes):
                 self.after[key] = problem.closed()
         self.changed = [each for key, each in self.after.items() if each != self._before.get(key)]
+        were_open = {key for key, problem in self._before.items() if problem.is_open}
+        #: Those that have opened or closed.
+        self.turned = [each for each in self.changed if bool(each.is_open) != (each.key in were_open)]
 
     def record(self, tx: Transaction) -> "Review":
         problems.save(tx, self.changed)
-        were_open = {key for key, problem in self._before.items() if problem.is_open}
-        turned = [each for each in self.changed if bool(each.is_open) != (each.key in were_open)]
-        announce(tx, turned)
+        announce(tx, self.turned)
         return self
 
     def _open(self, found: Problem, known: Problem, other_nodes: set[int]) -> None:
         if known.is_open and known.owner in other_nodes and found.kind not in _IN_THE_STORE:
             return  # Nodes that word one problem differently would overwrite each other for ever.
-        # PostgreSQL takes no NUL in text, and neither database half of a surrogate pair.
-        message = found.message[:_LONGEST_MESSAGE].replace("\0", " ").encode(errors="replace").decode()
         self.after[found.key] = replace(
             found,
-            message=message,
+            message=harmless(mask_text(found.message)[:_LONGEST_MESSAGE]),
             is_open=True,
             since=known.since if known.is_open else found.since or self._now,
             openings=known.openings + (not known.is_open),

@@ -109,6 +109,16 @@ def whole_of(db: Database, jobs: Collection[int]) -> dict[tuple[int, int], str]:
     return {run: _text((row[2:] for row in chunks), 0)[0] for run, chunks in by_run}
 
 
+def end_of(db: Database, job: int) -> str:
+    """The last few chunks of the log of the job's latest run."""
+    rows = db.run(
+        "SELECT pos, data FROM logs WHERE job = ? AND attempt = (SELECT attempts FROM jobs WHERE id = ?)"
+        " ORDER BY pos DESC LIMIT 20",
+        job, job,
+    )  # fmt: skip
+    return _text(reversed(rows), rows[-1][0])[0] if rows else ""
+
+
 def read(db: Database, job: int, attempt: int, position: int) -> dict[str, Any]:
     """A page of the log from `position`, the position to ask for next, and whether more is stored."""
     sizes = db.run(

@@ -183,13 +183,15 @@ def test_the_units_command_says_when_it_is_ready_reloads_on_hup_and_drains_on_te
         env = rig.env | {"NOTIFY_SOCKET": address}
         rig.process = subprocess.Popen(shlex.split(unit["ExecStart"]), env=env, cwd="/")
         assert b"READY=1" in systemd.recv(1000)
-    assert rig.tell("run", "which").stdout == "old\n"
-    rig.plugin("demo", code % "new")
-    subprocess.run(shlex.split(unit["ExecReload"].replace("${MAINPID}", str(rig.process.pid))), check=True)
-    until(lambda: rig.tell("run", "which").stdout == "new\n")
-    rig.tell("run", "slow", "--detach")
-    until((rig.home / "began").exists)
-    rig.process.send_signal(signal.SIGTERM)
-    until(lambda: "Stopping" in rig.log)
+        assert rig.tell("run", "which").stdout == "old\n"
+        rig.plugin("demo", code % "new")
+        subprocess.run(
+            shlex.split(unit["ExecReload"].replace("${MAINPID}", str(rig.process.pid))), check=True
+        )
+        until(lambda: rig.tell("run", "which").stdout == "new\n")
+        rig.tell("run", "slow", "--detach")
+        until((rig.home / "began").exists)
+        rig.process.send_signal(signal.SIGTERM)
+        assert systemd.recv(1000) == systemd.recv(1000) == b"EXTEND_TIMEOUT_USEC=30000000"
     rig.write("go", "")
     assert rig.process.wait(60) == 0 and (rig.home / "finished").exists()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def small_disk(rig, megabytes):
+def small_disk(rig, megabytes, spares_reserve=False):
     """Yields `full()`, a context. Where nothing may be mounted, it caps the container's file size instead."""
     state = rig.home / ".tasklets"
     state.mkdir(exist_ok=True)
@@ -16,13 +16,13 @@ def small_disk(rig, megabytes):
         yield lambda: capped(rig)
         return
     try:
-        yield lambda: _filled(state)
+        yield lambda: _filled(state, spares_reserve)
     finally:
         subprocess.run(["umount", "--lazy", state], check=True)
 
 
 @contextmanager
-def _filled(folder):
+def _filled(folder, spares_reserve):
     with open(filler := folder / "filler", "wb", 0) as file:
         size, step = 0, 1 << 26
         while step >= 4096:
@@ -31,6 +31,9 @@ def _filled(folder):
                 size += step
             except OSError:
                 step //= 2
+                if step < 4096 and not spares_reserve and (folder / "reserve").exists():
+                    (folder / "reserve").unlink()
+                    step = 1 << 26
     try:
         yield "is full"
     finally:

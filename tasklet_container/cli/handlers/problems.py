@@ -3,7 +3,8 @@
 from ...model.errors import NotFound
 from ...model.reporting import counted
 from ..context import Context
-from ..views import status
+from ..output import table
+from ..views import status, words
 from .profiles import STATUS_WITHIN
 
 #: The return code where something is wrong, as for a job that failed.
@@ -22,3 +23,16 @@ def problems(context: Context, profile: str | None, dismiss: str | None) -> int:
     found = context.request("problems", within=STATUS_WITHIN + 5, profile=profile)
     context.show(found, status.problems(found) if found else ["No problems"])
     return _SOME if found else 0
+
+
+def test_alerts(context: Context) -> int:
+    if not (tried := context.request("alerts.test")):
+        raise NotFound(
+            "There is nobody to alert. Set alerts.notify in tasklets.yaml, and restart the container."
+        )
+    rows = [
+        (each["name"], words.state("failed" if each["error"] else "succeeded"), each["error"])
+        for each in tried
+    ]
+    context.show(tried, table(("SENT TO", "RESULT", ""), rows))
+    return _SOME if any(each["error"] for each in tried) else 0

@@ -14,6 +14,7 @@ from .. import output
 from ..context import Context
 
 _MARGIN = 15
+_LINGER = "To start at boot and go on after you log out, this unit needs: loginctl enable-linger"
 
 
 def unit(context: Context, user: bool) -> None:
@@ -38,6 +39,7 @@ def unit(context: Context, user: bool) -> None:
         'ExecReload=/bin/sh -c "kill -HUP ${MAINPID}"',
         "# SIGTERM goes to the container alone, which lets runs finish and then ends its hosts.",
         "KillMode=mixed",
+        "# The container extends this for as long as a stop tasklet or a command is within its own limit.",
         f"TimeoutStopSec={ceil(2 * limits.stop) + _MARGIN}",
         "# A first start may have to install plugins' requirements.",
         f"TimeoutStartSec={ceil(TIME_LIMIT + limits.import_time) + _MARGIN}",
@@ -48,6 +50,7 @@ def unit(context: Context, user: bool) -> None:
         "# Settings that were refused would only be refused again.",
         f"RestartPreventExitStatus={InvalidInput.code}",
         "",
+        *([f"# {_LINGER} {_owner(home.root)}"] if user else []),
         "[Install]",
         f"WantedBy={'default' if user else 'multi-user'}.target",
     ]

@@ -45,6 +45,8 @@ def _container_errors(status: Answer) -> Iterator[Line]:
         yield styled("The container is stopping", YELLOW)
     for each in status["inbox"]:
         yield styled("Inbox: ", YELLOW) if each["tasklet"] else "Inbox: ", words.waiting_entries(each)
+    for receiver, error in status["alert_errors"].items():
+        yield styled(f"Cannot reach {receiver}: ", RED), error
     if status["store"]["trouble"]:
         yield styled("The store is in trouble: ", RED), status["store"]["trouble"]
     if error := status.get("internal_error"):
@@ -76,10 +78,10 @@ def plugins(found: list[Answer]) -> Iterator[Line]:
     if not found:
         yield "No plugins. Drop a .py file into the profile's folder, or make one with: tasklets new NAME"
     yield from table(
-        ("PLUGIN", "STATE", "TASKLETS", "LOADED", "FROM", "REQUIRES", "NOTE"),
+        ("PLUGIN", "STATE", "TASKLETS", "VERSION", "LOADED", "FROM", "REQUIRES", "NOTE"),
         [
-            (each["name"], _plugin_state(each), each["tasklets"], words.relative(each["loaded_at"]),
-             each["origin"], ", ".join(each["requirements"]), each["note"])
+            (each["name"], _plugin_state(each), each["tasklets"], each["version"],
+             words.relative(each["loaded_at"]), each["origin"], ", ".join(each["requirements"]), each["note"])
             for each in found
         ],
     )  # fmt: skip

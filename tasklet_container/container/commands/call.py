@@ -15,6 +15,7 @@ from ...store import audit, receipts
 from ...store.database import Database
 from ...store.reach import EVERYTHING, Reach
 from ...store.transaction import Transaction
+from ..alerts import Alerts
 from ..inbox import Inbox
 from ..lease import NodeLease
 from ..logbook import Logbook
@@ -43,6 +44,7 @@ class Served(Protocol):
     watchers: Watchers
     lease: NodeLease
     problems: ProblemWatch
+    alerts: Alerts
     logbook: Logbook
     control_port: int | None
     stopped: asyncio.Future[None]

@@ -71,10 +71,11 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         except ContainerError as error:
             return None, [], [], str(error)
 
-    reading, problems = spawn(stored()), spawn(open_problems(call, profile, STORE_ANSWERS_WITHIN))
+    reading, looking = spawn(stored()), spawn(node.problems.refresh(STORE_ANSWERS_WITHIN))
     lanes, nodes, entries, trouble = (
         reading.result() if await within(reading, STORE_ANSWERS_WITHIN) else (None, [], [], None)
     )
+    await looking
     web = call.settings.web
     return {
         "pid": os.getpid(), "node": call.parts.process.name,
@@ -84,8 +85,8 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         "web": web and {"host": web.host, "port": web.port},
         "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
                   "trouble": call.store.trouble or trouble},
-        "problems": await problems,
         "inbox": [each.as_json() for each in entries if _is_shown(call, each, profile)],
+        "problems": open_problems(call, profile), "alert_errors": {} if call.token else node.alerts.errors,
         "nodes": nodes, "profiles": [_profile(call, each, lanes) for each in profiles],
     }  # fmt: skip
 

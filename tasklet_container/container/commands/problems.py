@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...core import problems as found
+from ...model.errors import Unavailable
 from ...store.listing import matches
 from ..store_driver import PATIENCE
 from .call import Call
@@ -11,11 +12,11 @@ from .permissions import OPERATORS, READERS
 from .table import command
 
 
-async def open_problems(call: Call, profile: str | None, patience: float) -> list[dict[str, Any]]:
+def open_problems(call: Call, profile: str | None) -> list[dict[str, Any]]:
     """The store's problems are everyone's."""
     return [
         problem.shown()
-        for problem in await call.node.problems.current(patience)
+        for problem in call.node.problems.open()
         if not problem.profile or (profile in (None, problem.profile) and call.reach.covers(problem.profile))
     ]
 
@@ -26,7 +27,9 @@ async def problems(call: Call, profile: str | None = None) -> list[dict[str, Any
     if profile:
         await profile_named(call, profile)
     await call.parts.changed.until(lambda: call.node.profiles.scanned and call.store.owner, 1)
-    return await open_problems(call, profile, PATIENCE)
+    if not await call.node.problems.refresh(2 * PATIENCE):
+        raise Unavailable("The problems cannot be read from the store. See: tasklets status")
+    return open_problems(call, profile)
 
 
 @command("problems.dismiss", OPERATORS)
@@ -37,3 +40,10 @@ async def dismiss(call: Call, tasklet: str, profile: str | None = None) -> list[
     await call.write(lambda tx: found.dismiss(tx, [(each["profile"], each["subject"]) for each in chosen]))
     await call.node.problems.look()
     return chosen
+
+
+@command("alerts.test", in_sandbox=False)
+async def test_alerts(call: Call) -> list[dict[str, str | None]]:
+    """Send every receiver a message, and fetch the heartbeat. Gives the name and the error of each."""
+    await call.parts.changed.until(lambda: call.node.profiles.scanned, 1)
+    return [{"name": name, "error": error} for name, error in (await call.node.alerts.test()).items()]
