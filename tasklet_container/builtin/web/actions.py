@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from tasklet_container import InvalidInput, NotFound
 
+from ...model.durations import to_seconds
 from ...model.reporting import counted
 from ...model.text import harmless
 from .access import admitted_form
@@ -34,6 +35,7 @@ class NewForm(NamedTuple):
 Ask = Callable[..., Awaitable[Any]]
 #: A notice, or JSON for static/actions.js, or a form.
 Answer = str | dict[str, Any] | NewForm
+_TASKLET = ("profile", "tasklet")
 #: The states that each applies to, and its notice.
 _JOB_CHANGES = {"cancel": (["queued", "running"], "Cancelling {}"), "retry": (["failed"], "Queued {} again")}
 
@@ -45,7 +47,7 @@ def _field(form: FormData, name: str) -> str:
 
 
 def _tasklet(form: FormData) -> dict[str, str]:
-    return {"profile": _field(form, "profile"), "tasklet": _field(form, "tasklet")}
+    return {name: _field(form, name) for name in _TASKLET}
 
 
 def _ids(form: FormData) -> list[int]:
@@ -80,24 +82,9 @@ async def _delete(ask: Ask, form: FormData) -> str:
     return f"Deleted {counted((await ask('delete', ids=_ids(form)))['count'], 'job')}"
 
 
-def _done(suspended: bool) -> str:
-    return "Suspended" if suspended else "Resumed"
-
-
 async def _hold_job(suspended: bool, ask: Ask, form: FormData) -> str:
     job = await ask("hold", id=_ids(form)[0], held=suspended)
-    return f"{_done(suspended)} job {job['id']}"
-
-
-async def _hold_tasklet(suspended: bool, ask: Ask, form: FormData) -> str:
-    method = "suspend" if suspended else "resume"
-    tasklet = await ask(method, **_tasklet(form))
-    return f"{_done(suspended)} {tasklet['name']}"
-
-
-async def _hold_queue(suspended: bool, ask: Ask, form: FormData) -> str:
-    queue = await ask("queue.suspend", name=_field(form, "queue"), suspended=suspended)
-    return f"{_done(suspended)} queue {queue['name']}"
+    return f"{'Suspended' if suspended else 'Resumed'} job {job['id']}"
 
 
 async def _stop_actor(ask: Ask, form: FormData) -> str:
@@ -142,30 +129,54 @@ async def _schedule(ask: Ask, form: FormData) -> Answer:
     return NewForm("schedule_form", values | {"tasklet": tasklet})
 
 
-async def _remove_schedule(ask: Ask, form: FormData) -> str:
-    await ask("schedule.change", **_tasklet(form), key=_field(form, "key"))
-    return "Removed the schedule"
+async def _create_token(ask: Ask, form: FormData) -> Answer:
+    errors: dict[str, str] = {}
+    made, expires = None, str(form.get("expires", "")).strip() or None
+    profiles = [name for part in str(form.get("profiles", "")).split(",") if (name := part.strip())] or None
+    with noting(errors, "expires"):
+        to_seconds(expires or 0)
+    if not errors:
+        with noting(errors, "name"):
+            name, role = _field(form, "name").strip(), _field(form, "role")
+            try:
+                made = (await ask("token.create", name=name, role=role, profiles=profiles, expires=expires))[
+                    "token"
+                ]
+            except NotFound as error:
+                errors["profiles"] = str(error)
+    return NewForm("token_form", {"errors": errors, "made": made})
 
 
-async def _reset_schedules(ask: Ask, form: FormData) -> str:
-    await ask("unschedule", **_tasklet(form), reset=True)
-    return "The declared schedules are in force"
+def _plain(method: str, notice: str, *fields: str, **fixed: Any) -> Callable[[Ask, FormData], Awaitable[str]]:
+    """An action that passes some of its form's fields on to one method. The notice may name them."""
+
+    async def action(ask: Ask, form: FormData) -> str:
+        given = {name: _field(form, name) for name in fields}
+        await ask(method, **given, **fixed)
+        return notice.format(**given)
+
+    return action
 
 
 _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
     "run": _run,
     "schedule": _schedule,
-    "remove-schedule": _remove_schedule,
-    "reset-schedules": _reset_schedules,
+    "remove-schedule": _plain("schedule.change", "Removed the schedule", *_TASKLET, "key"),
+    "reset-schedules": _plain("unschedule", "The declared schedules are in force", *_TASKLET, reset=True),
+    "restart": _plain("restart", "Started {tasklet}", *_TASKLET),
+    "dismiss": _plain("problems.dismiss", "Dismissed until {tasklet} fails again", *_TASKLET),
+    "load": _plain("load", "Loaded profile {profile}", "profile"),
+    "create-token": _create_token,
+    "revoke-token": _plain("token.revoke", "Revoked {name}", "name"),
     "cancel": partial(_change_jobs, "cancel"),
     "retry": partial(_change_jobs, "retry"),
     "delete": _delete,
     "suspend-job": partial(_hold_job, True),
     "resume-job": partial(_hold_job, False),
-    "suspend-tasklet": partial(_hold_tasklet, True),
-    "resume-tasklet": partial(_hold_tasklet, False),
-    "suspend-queue": partial(_hold_queue, True),
-    "resume-queue": partial(_hold_queue, False),
+    "suspend-tasklet": _plain("suspend", "Suspended {tasklet}", *_TASKLET),
+    "resume-tasklet": _plain("resume", "Resumed {tasklet}", *_TASKLET),
+    "suspend-queue": _plain("queue.suspend", "Suspended queue {name}", "name", suspended=True),
+    "resume-queue": _plain("queue.suspend", "Resumed queue {name}", "name", suspended=False),
     "stop-actor": _stop_actor,
     "reload": _reload,
 }

@@ -23,6 +23,9 @@ from .rendering import is_refresh, render
 from .site import site_of
 from .timeline import days_of, stretches
 
+#: A tasklet's page shows the output of this many runs at once.
+_OUTPUTS = 4
+
 
 async def _if_available(answer: Awaitable[Any]) -> Any:
     try:
@@ -70,10 +73,18 @@ async def tasklet(request: Request) -> Response:
         read("jobs", profile=profile, tasklet=found["name"], limit=10),
         read("timeline", profile=profile, pattern=glob.escape(found["name"]), days=days_of(request)),
     )
-    edited = {each["key"]: each for each in found["schedules"]}.get(request.query_params.get("edit"), {})
+    key = request.query_params.get("edit", "new")
+    # A schedule that has gone keeps its key, so that the form is refused, and does not add another.
+    edited = next((each for each in found["schedules"] if each["key"] == key), {"key": key})
+    output: list[Any] = []
+    if found["service"] or found["program"]:
+        running = await read(
+            "jobs", profile=profile, tasklet=found["name"], states=["running"], limit=_OUTPUTS
+        )
+        output = running["jobs"] or [job for job in latest["jobs"] if job["attempts"]][:1]
     return render(
         request, "tasklet", tasklet=found, jobs=latest["jobs"], fields=fields_of(found), errors={},
-        timeline=timeline, edited=edited, preview=None,
+        timeline=timeline, edited={} if key == "new" else edited, preview=None, output=output,
     )  # fmt: skip
 
 
@@ -158,12 +169,25 @@ async def queues(request: Request) -> Response:
     return render(request, "queues", queues=await site_of(request).read("queues"))
 
 
+async def _newest(request: Request, method: str, **filters: Any) -> tuple[list[Any], int | None]:
+    """One page of a listing that goes by id, and where the older ones begin."""
+    given = _given(**filters, before=query_number(request, "before"))
+    found = await site_of(request).read(method, **given, limit=PAGE + 1)
+    return found[:PAGE], found[PAGE - 1]["id"] if found[PAGE:] else None
+
+
 async def batches(request: Request) -> Response:
-    before = _given(before=query_number(request, "before"))
-    found = await site_of(request).read("batches", **before, limit=PAGE + 1)
-    return render(
-        request, "batches", batches=found[:PAGE], before=len(found) > PAGE and found[PAGE - 1]["id"]
-    )
+    found, older = await _newest(request, "batches")
+    return render(request, "batches", batches=found, before=older)
+
+
+async def audit(request: Request) -> Response:
+    found, older = await _newest(request, "audit", who=request.query_params.get("who", "").strip())
+    return render(request, "audit", entries=found, older=older)
+
+
+async def tokens(request: Request) -> Response:
+    return render(request, "tokens", tokens=await site_of(request).read("tokens"), errors={}, made=None)
 
 
 async def actors(request: Request) -> Response:
@@ -187,4 +211,6 @@ PAGES: dict[str, Callable[[Request], Awaitable[Response]]] = {
     "/batches": batches,
     "/actors": actors,
     "/plugins": plugins,
+    "/audit": audit,
+    "/tokens": tokens,
 }

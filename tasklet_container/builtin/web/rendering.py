@@ -1,6 +1,7 @@
 """From a template and its values to a response."""
 
 import re
+from functools import partial
 from pathlib import Path
 from time import time
 from typing import Any
@@ -11,6 +12,7 @@ from starlette.responses import HTMLResponse, Response
 
 from ...model.text import harmless
 from . import timeline, wording
+from .callers import current_caller
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True, auto_reload=False,
@@ -18,7 +20,9 @@ _templates = Environment(
 )  # fmt: skip
 _templates.filters.update(wording.FILTERS, stretches=timeline.stretches)
 _templates.globals.update(link=wording.link, tasklet_link=wording.tasklet_link, clock=time)
-_templates.globals.update(FATES=timeline.FATES, OPTIONS=timeline.OPTIONS)
+_templates.globals.update(
+    person=partial(current_caller.get, None), FATES=timeline.FATES, OPTIONS=timeline.OPTIONS
+)
 
 
 def compile_templates() -> None:

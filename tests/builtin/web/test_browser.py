@@ -50,7 +50,7 @@ def test_a_log_and_its_progress_are_live_and_selected_text_stays_selected(page, 
     expect(page.locator("h1")).to_contain_text("cancelled")
     web.rig.write("live-1", "")
     page.get_by_role("button", name="Retry").click()
-    expect(page.locator("#log-2")).to_have_text("before step 0\nbefore step 1")
+    expect(page.locator(f"#log-{job.id}-2")).to_have_text("before step 0\nbefore step 1")
 
 
 def test_updates_keep_typed_text_focus_scroll_and_ticks(page, web):
@@ -81,7 +81,7 @@ def test_every_page_fits_a_phone_and_follows_the_theme(page, web):
     batch = web.container.tasklet("fail").submit_many([{}]).wait()
     web.container.queue("wide" * 50, create=True)
     page.set_viewport_size({"width": 360, "height": 700})
-    sections = ("", "tasklets", "jobs", "queues", "batches", "actors", "plugins")
+    sections = ("", "tasklets", "jobs", "queues", "batches", "actors", "plugins", "schedules", "audit")
     for path in (*sections, f"jobs/{job.id}", "tasklets/default/work.export"):
         visit(page, f"/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

@@ -20,7 +20,7 @@ def test_a_second_tabs_sign_in_leaves_the_first_working_and_signing_out_ends_bot
 
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_have_text("That is not this container's token.")
+    expect(page.get_by_role("alert")).to_have_text("That is not a token of this container")
     page.get_by_label("Token").fill(web.token)
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text("suspended")

@@ -110,7 +110,7 @@ def test_tasklets_queues_jobs_actors_and_plugins_can_be_steered(web):
     job, actor = queue.add(1), container.actor(plugin="work")
     for verb, expected in (("suspend", True), ("resume", False)):
         web.post(f"/actions/{verb}-tasklet", {"profile": "default", "tasklet": "work.nightly"})
-        web.post(f"/actions/{verb}-queue", {"queue": "steered"})
+        web.post(f"/actions/{verb}-queue", {"name": "steered"})
         web.post(f"/actions/{verb}-job", {"id": job.id})
         tasklet = container.request("info", tasklet="nightly")
         assert [tasklet["suspended"], queue.suspended, job.refresh().suspended] == [expected] * 3

@@ -88,12 +88,14 @@ addEventListener("submit", async (event) => {
   const asking = [button, ...[...form.elements].filter((field) => field.checked)];
   if (!asking.every((each) => !each?.dataset.confirm || confirm(each.dataset.confirm))) return;
   isSending = true;
+  const slow = setTimeout(() => announce("Waiting for the container…"), 1500);
   try {
     isSending = await send(form, button);
   } catch (error) {
     isSending = false;
     announce(error.message, true);
   }
+  clearTimeout(slow);
   if (button) settle(button);
 });
 

@@ -4,6 +4,7 @@ import { request } from "./requests.js";
 
 const EVERY = 1000;
 const STALE_AFTER = 4000;
+const MOST_STRETCHES = 3600;
 const CLOCK = { hour: "2-digit", minute: "2-digit" };
 const DATE = { weekday: "short", day: "numeric", month: "short", year: "numeric" };
 const FORMATS = {
@@ -64,14 +65,15 @@ function show(page) {
   shownAt = new Date();
 }
 
-async function followLog() {
-  const log = main.querySelector(".log:not([data-done])");
-  for (let more = Boolean(log); more; ) {
+async function followLog(log) {
+  for (let more = true; more; ) {
     const from = log.dataset.position;
     const { json: stretch } = await request(`${log.dataset.source}&position=${from}`);
     if (from !== log.dataset.position) return;
     const wasAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 20;
     if (stretch.text) log.append(stretch.text);
+    // A service's page may stay open for weeks.
+    while (wasAtEnd && log.childNodes.length > MOST_STRETCHES) log.firstChild.remove();
     if (wasAtEnd) log.scrollTop = log.scrollHeight;
     log.dataset.position = stretch.position;
     log.toggleAttribute("data-done", stretch.done);
@@ -92,7 +94,7 @@ export async function refresh(evenIfHeld = false) {
     if (status >= 500 && shownAt) throw new Error(page.getElementById("refusal").textContent);
     if (number !== refreshes || (isHeld() && !evenIfHeld)) return;
     show(page);
-    await followLog();
+    await Promise.all([...main.querySelectorAll(".log:not([data-done])")].map(followLog));
     showState();
   } catch (error) {
     showState(error.message);
