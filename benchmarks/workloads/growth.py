@@ -36,7 +36,7 @@ LISTINGS: dict[str, tuple[str, dict[str, Any]]] = {
 PAGES = (
     "/", "/tasklets", "/tasklets/default/basic.noop", "/jobs", "/jobs?state=succeeded", "/jobs?before=100",
     "/jobs?q=nowhere", "/jobs?batch={batch}", "/jobs/{job}", "/jobs/{job}/log", "/jobs/{job}/log.txt",
-    "/queues", "/batches", "/actors", "/plugins", "/metrics",
+    "/queues", "/batches", "/actors", "/plugins", "/schedules", "/schedules?span=7d", "/audit", "/metrics",
 )  # fmt: skip
 
 
