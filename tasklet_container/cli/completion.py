@@ -26,6 +26,8 @@ def _ask(context: Context, method: str, **parameters: Any) -> Any:
 
 
 def profiles(context: Context) -> Offers:
+    if context.url:
+        return _named(context.request("status", _WITHIN)["profiles"])
     names = [
         each.name for each in os.scandir(context.home.profiles) if each.is_dir() and each.name[0] not in "._"
     ]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 
 from ..client import wire
-from ..model.errors import ContainerError, Unavailable
+from ..model.environment import by_sudo
+from ..model.errors import ContainerError, Unavailable, public_kind
 from ..model.home import Home
+from ..model.remote import remote_url
 from ..system.marks import marked_job
 from . import output, quick_json
 
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
+    from ..client.remote import Nodes
     from .output import Line
 
 #: How long an outage may last, in seconds.
@@ -32,14 +36,32 @@ class Silent(Unavailable):
 
 def error_answer(error: ContainerError) -> dict[str, Any]:
     """What `--json` prints for it. The kind is one of the public error classes."""
-    kind = next(each for each in type(error).__mro__ if each.__module__ == ContainerError.__module__)
-    return {"error": {"kind": kind.__name__, "message": str(error)}, "return_code": error.code}
+    return {"error": {"kind": public_kind(error), "message": str(error)}, "return_code": error.code}
 
 
 class Context:
     def __init__(self, given_home: str | None = None, json: bool = False, profile: str = "default") -> None:
         #: `profile` is the one that `tell` was given.
         self.given_home, self.json, self.profile = given_home, json, profile
+        #: The `tasklets://` address that requests go to, if they do not go to the home.
+        self.url = remote_url(given_home)
+        self._nodes: Nodes | None = None
+
+    @property
+    def place(self) -> str:
+        return f"at {self.url}" if self.url else f"in {self.home.root}"
+
+    def at_home(self) -> Context:
+        """For a command about this machine's container, whatever TASKLETS_URL says."""
+        return Context(self.home.root, self.json, self.profile)
+
+    def _open(self) -> Any:
+        if not self.url:
+            return wire.open_socket(self.home)
+        from ..client.remote import Nodes
+
+        self._nodes = self._nodes or Nodes(self.url, None)
+        return self._nodes.open()
 
     @property
     def home(self) -> Home:
@@ -49,20 +71,25 @@ class Context:
     def request(self, method: str, within: float | None = None, **parameters: Any) -> Any:
         """Ask the container once, and wait `within` seconds. A parameter that is None keeps its default."""
         given = {name: value for name, value in parameters.items() if value is not None}
-        home = self.home
-        if job := marked_job(home.root):
+        if job := None if self.url else marked_job(self.home.root):
             given["caller"] = job
+        elif user := os.environ.get("SUDO_USER"):
+            given["asked_by"] = by_sudo(user)
         line = quick_json.request_line({"jsonrpc": "2.0", "id": 1, "method": method, "params": given})
-        sock = wire.open_socket(home)
+        sock = self._open()
+        nodes = None if within else self._nodes
         try:
             sock.settimeout(within)
             sock.sendall(line)
-            reply = quick_json.loads(wire.read_line(sock).decode())
+            if nodes:  # Silence may mean a long wait, or a machine that is lost.
+                sock.settimeout(nodes.ANSWERS_WITHIN)
+            on_silence = (lambda: nodes.check_alive(sock)) if nodes else None
+            reply = quick_json.loads(wire.read_line(sock, on_silence).decode())
         except ConnectionError:
-            raise HungUp(f"The container in {home.root} stopped before it answered") from None
+            raise HungUp(f"The container {self.place} stopped before it answered") from None
         except TimeoutError:
             raise Silent(
-                f"The container in {home.root} did not answer within {within:g} s. "
+                f"The container {self.place} did not answer within {within:g} s. "
                 "If it stays so, end it with: tasklets stop --force"
             ) from None
         finally:

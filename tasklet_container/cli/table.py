@@ -289,6 +289,33 @@ TASKLETS = (
         Argument("ID", "the actor", completes="actor"),
         Flag("--force", "cancel its jobs"),
     ),
+    Command(
+        "token create",
+        "Make a token, and print it once",
+        "handlers.access:create_token",
+        Argument("NAME", "what jobs and the audit trail call its holder"),
+        Option("--role ROLE", "what it may do", choices=("viewer", "submitter", "operator")),
+        Option("--profile P", "only in this profile; can be repeated", completes="profile", many=True),
+        Option("--expires D", "how long it lasts, such as 90d; by default until it is revoked"),
+        details="A viewer reads, with secrets masked. A submitter adds jobs, and sees and cancels its own.\n"
+        "An operator does all of that for any job, and steers tasklets, schedules, pools and plugins.",
+    ),
+    Command("token list", "List the tokens", "handlers.access:list_tokens"),
+    Command(
+        "token revoke",
+        "End a token, with its connections and web sessions",
+        "handlers.access:revoke_token",
+        Argument("NAME", "the token's name"),
+    ),
+    Command(
+        "audit",
+        "Show who changed what, newest first",
+        "handlers.access:audit",
+        Option("--since D", "only this far back, such as 7d"),
+        Option("--who NAME", "only this token's or user's doings"),
+        Option("--limit N", "how many to show", number=range(1, 10_000), default=50),
+        Option("--before ID", "only entries older than this one", number=_POSITIVE),
+    ),
     *_TOOLS,
     COMPLETION,
 )

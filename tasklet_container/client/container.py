@@ -10,7 +10,7 @@ from ..model.durations import Duration, to_seconds
 from ..model.jobs import STATES, JobState
 from ..model.names import name_of
 from .actors import Actor
-from .endpoint import Endpoint
+from .endpoint import endpoint_for
 from .entries import Entry
 from .jobs import Batch, Job, Record
 from .queues import Queue
@@ -28,15 +28,17 @@ _PAGE = 1000
 def connect(
     home: str | os.PathLike[str] | None = None,
     *,
+    token: str | None = None,
     profile: str = "default",
     patience: Duration = 60,
     lazy: bool = False,
 ) -> Container:
     """Raises `Unavailable` if no container is running, unless `lazy` leaves reaching it to the first use.
 
+    `home` may be a `tasklets://` address, which needs a `token`, here or in TASKLETS_TOKEN.
     `patience` is how long the container may later be away, or frozen, before a call raises.
     """
-    return Container(Sockets(Endpoint(home, to_seconds(patience)), lazy), profile)
+    return Container(Sockets(endpoint_for(home, token, to_seconds(patience)), lazy), profile)
 
 
 class Container:

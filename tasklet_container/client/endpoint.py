@@ -6,9 +6,12 @@ from contextlib import closing
 from functools import cached_property
 
 from ..model.context import current_run
-from ..model.errors import Unavailable
+from ..model.errors import InvalidInput, Unavailable
 from ..model.home import Home
+from ..model.remote import remote_url
+from ..model.tokens import label_of
 from ..system.marks import marked_job
+from ..system.users import user_name
 from . import wire
 
 #: A busy container can be this slow to answer, so no patience, however short, takes it for frozen sooner.
@@ -17,6 +20,8 @@ _LONGEST_SILENCE = 86400.0
 
 
 class Endpoint:
+    """A container on this machine, known by its home."""
+
     def __init__(self, home: str | os.PathLike[str] | None, patience: float) -> None:
         self._given, self.patience = home, patience
         #: After this long with no reply the client sends a ping, which then has as long again.
@@ -39,6 +44,10 @@ class Endpoint:
         is_live = run.job_id > 0 and not getattr(run, "over", False)
         return run.job_id if is_live and self._is_hosts_own else None
 
+    def user(self) -> str:
+        """Who this is to the container, for a request that is left in its inbox."""
+        return user_name(os.geteuid())
+
     def __str__(self) -> str:
         return f"The container in {self.home.root}"
 
@@ -46,7 +55,7 @@ class Endpoint:
         """A socket that is ready for requests. Raises `wire.NotRunning` where trying again may help."""
         return wire.open_socket(self.home, self.ping_after)
 
-    def check_alive(self, timeout: float) -> None:
+    def check_alive(self, silent: socket, timeout: float) -> None:
         """Tell a long wait from a frozen container, for which it raises `Unavailable`."""
         try:
             with closing(self.open()) as sock:
@@ -60,3 +69,46 @@ class Endpoint:
             ) from None
         except (ConnectionError, wire.NotRunning):
             pass  # A container that is stopping takes no new connections, but still serves its old ones.
+
+    def given_up(self, why: Exception) -> Unavailable:
+        """For an outage that has outlasted the patience. `why` is the latest failure."""
+        return Unavailable(
+            f"{self} has stopped, and was not back within {self.patience:g} s. Start it with: tasklets start"
+        )
+
+
+class RemoteEndpoint(Endpoint):
+    """The nodes at a `tasklets://` address."""
+
+    def __init__(self, url: str, token: str | None, patience: float) -> None:
+        from .remote import Nodes
+
+        super().__init__(None, patience)
+        self._url, self._nodes = url, Nodes(url, token)
+        self.ping_after = min(self.ping_after, Nodes.ANSWERS_WITHIN)
+
+    def caller(self) -> None:
+        return None
+
+    def user(self) -> str:
+        return label_of(self._nodes.token_name)
+
+    def __str__(self) -> str:
+        return f"The container at {self._url}"
+
+    def open(self) -> socket:
+        return self._nodes.open()
+
+    def check_alive(self, silent: socket, timeout: float) -> None:
+        self._nodes.check_alive(silent)
+
+    def given_up(self, why: Exception) -> Unavailable:
+        return Unavailable(f"{self} was not back within {self.patience:g} s. {why}".strip())
+
+
+def endpoint_for(given: str | os.PathLike[str] | None, token: str | None, patience: float) -> Endpoint:
+    if url := remote_url(given):
+        return RemoteEndpoint(url, token, patience)
+    if token is not None:  # The socket in a home would ignore it, and allow everything.
+        raise InvalidInput("A token needs an address such as tasklets://HOST:PORT, given or in TASKLETS_URL")
+    return Endpoint(given, patience)

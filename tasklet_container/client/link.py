@@ -35,7 +35,7 @@ class Link:
             try:
                 reply = self._exchange(request)
             except (ConnectionError, wire.NotRunning) as error:
-                request.bear_outage(self._endpoint, was_connected=isinstance(error, ConnectionError))
+                request.bear_outage(self._endpoint, error)
                 sleep(RECONNECT_EVERY)
                 request.prepare_resend()
                 continue
@@ -46,7 +46,7 @@ class Link:
     def _exchange(self, request: Request) -> Any:
         def bear_silence() -> None:
             try:
-                self._endpoint.check_alive(self._quiet_time(request))
+                self._endpoint.check_alive(sock, self._quiet_time(request))
             except Unavailable:
                 self._quiet_time(request)  # A wait whose own time is up raises `TimeoutError` instead.
                 raise

@@ -90,7 +90,7 @@ class Multiplexer:
                 with closing(self._endpoint.open()) as sock:
                     self._exchange(sock)
             except (ConnectionError, wire.NotRunning) as error:
-                self._bear_outage(was_connected=isinstance(error, ConnectionError))
+                self._bear_outage(error)
                 sleep(RECONNECT_EVERY)
             except Exception as error:
                 self._fail_all(error)
@@ -99,10 +99,10 @@ class Multiplexer:
         self._bell.close()
         self._clapper.close()
 
-    def _bear_outage(self, was_connected: bool) -> None:
+    def _bear_outage(self, cause: Exception) -> None:
         for number, pending in self._pending.copy().items():
             try:
-                pending.request.bear_outage(self._endpoint, was_connected)
+                pending.request.bear_outage(self._endpoint, cause)
             except (TimeoutError, Unavailable) as error:
                 self._settle(number, error=error)
 
@@ -143,7 +143,7 @@ class Multiplexer:
                 with suppress(BlockingIOError):
                     del outgoing[: sock.send(outgoing)]
             if monotonic() >= ping_at:
-                self._endpoint.check_alive(self._endpoint.ping_after)
+                self._endpoint.check_alive(sock, self._endpoint.ping_after)
                 ping_at = monotonic() + self._endpoint.ping_after
             poller.register(sock, select.POLLIN | (select.POLLOUT if outgoing or self._unsent else 0))
             for descriptor, events in poller.poll(max(ping_at - monotonic(), 0) * 1000 if sent else None):
@@ -181,7 +181,11 @@ class Multiplexer:
 
 def _read_replies(sock: Any, incoming: bytearray) -> list[dict[str, Any]]:
     """The replies that have arrived whole. The start of the next one stays in `incoming`."""
-    if not (data := sock.recv(_CHUNK)):
+    try:
+        data = sock.recv(_CHUNK)
+    except BlockingIOError:  # Only a part of a TLS record has come.
+        return []
+    if not data:
         raise ConnectionResetError
     incoming += data
     if b"\n" not in data:

@@ -6,7 +6,6 @@ from time import monotonic
 from typing import Any
 
 from ..model.encoding import encode
-from ..model.errors import Unavailable
 from .endpoint import Endpoint
 
 RECONNECT_EVERY = 0.02
@@ -41,21 +40,18 @@ class Request:
         self._away_since: float | None = None
         self._failed_at = 0.0
 
-    def bear_outage(self, endpoint: Endpoint, was_connected: bool) -> None:
+    def bear_outage(self, endpoint: Endpoint, error: Exception) -> None:
         """Called after each failure to reach the container. Raises when it is time to give up."""
         now = monotonic()
         # Patience counts from the start of an outage, not from the start of a long wait.
         # A connection that broke at once, as each does while the container cannot serve, ends no outage.
-        if self._away_since is None or (was_connected and now - self._failed_at > 1):
+        if self._away_since is None or (isinstance(error, ConnectionError) and now - self._failed_at > 1):
             self._away_since = now
         self._failed_at = now
         if now >= self.deadline:
             raise TimeoutError(f"{endpoint} did not come back in time") from None
         if now >= self._away_since + endpoint.patience:
-            raise Unavailable(
-                f"{endpoint} has stopped, and was not back within {endpoint.patience:g} s. "
-                "Start it with: tasklets start"
-            ) from None
+            raise endpoint.given_up(error) from None
 
     def prepare_resend(self) -> None:
         if self.deadline != inf:

@@ -7,7 +7,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..model.errors import Unavailable
-from .endpoint import Endpoint
+from .endpoint import Endpoint, RemoteEndpoint
 from .link import Link
 
 if TYPE_CHECKING:
@@ -96,6 +96,8 @@ class Sockets:
 
     def inbox(self, has_connection: bool) -> Inbox | None:
         self._check_open()
+        if isinstance(self.endpoint, RemoteEndpoint) and not has_connection:
+            return None
         process = self._process()
         if process.inbox is None:
             from .inbox.inbox import Inbox

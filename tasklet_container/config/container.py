@@ -9,6 +9,7 @@ from msgspec import Struct
 from ..model.errors import InvalidInput
 from ..model.home import Home
 from ..model.regions import public_calendar
+from ..model.remote import DEFAULT_PORT
 from ..model.secrets import secrets_in
 from . import readers as read
 from .document import load_document
@@ -22,6 +23,14 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 
 class ControlSettings(Struct, frozen=True):
     port: int = 7655
+
+
+class RemoteSettings(Struct, frozen=True):
+    host: str = "0.0.0.0"
+    port: int = DEFAULT_PORT
+    #: PEM files, as written: they may be relative to the home.
+    certificate: str | None = None
+    key: str | None = None
 
 
 class WebSettings(Struct, frozen=True):
@@ -80,6 +89,7 @@ class ContainerSettings(Struct, frozen=True):
     lease: float = 15.0
     timezone: str | None = None
     control: ControlSettings | None = None
+    remote: RemoteSettings | None = None
     web: WebSettings | None = None
     keep: KeepSettings = KeepSettings()
     queues: list[str] = []
@@ -112,6 +122,7 @@ def load_container_settings(home: Home) -> ContainerSettings:
             "lease": read.positive_duration,
             "timezone": read.zone,
             "control": read.or_off(_control),
+            "remote": read.or_off(_remote),
             "web": _web,
             "keep": _keep,
             "queues": read.list_of(read.name),
@@ -164,6 +175,19 @@ def _mail_server(element: Element) -> str:
 
 def _control(element: Element) -> ControlSettings:
     return ControlSettings(**read.fields(element, {"port": _port}))
+
+
+def _remote(element: Element) -> RemoteSettings:
+    readers: dict[str, read.Reader[Any]] = {
+        "host": _host,
+        "port": _port,
+        "certificate": read.text,
+        "key": read.text,
+    }
+    remote = RemoteSettings(**read.fields(element, readers))
+    if remote.key and not remote.certificate:
+        raise element.error("remote.key needs remote.certificate; leave both out for the container's own")
+    return remote
 
 
 def _web(element: Element) -> WebSettings | None:

@@ -43,15 +43,19 @@ class Channel:
             return False
         except OSError:
             data = b""
-        if not data:
+        if not self._receive(data):
             self.pause()
             self._on_close()
             return False
-        self.received += data
         self._on_data()
         if self._reading and self.peer_is_gone():
             self._loop.call_soon(self._watch_again)
         return True
+
+    def _receive(self, data: bytes) -> bool:
+        """False at the end of the input."""
+        self.received += data
+        return bool(data)
 
     def _watch_again(self) -> None:
         """Where a peer has left with data unread, uvloop calls once and then stops watching."""

@@ -58,6 +58,7 @@ class Node:
         self.alerts = Alerts(self.parts, self.profiles, self.problems)
         self.logbook = Logbook()
         self.control_port: int | None = None
+        self.remote_port: int | None = None
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def start(self) -> None:

@@ -1,4 +1,4 @@
-"""Reaching a Unix socket whose path is longer than a socket address allows."""
+"""Socket addresses: ports as the settings name them, and paths that are longer than an address allows."""
 
 from __future__ import annotations
 
@@ -7,8 +7,16 @@ import os
 TYPE_CHECKING = False  # `tell` imports this file, and cannot afford `typing`.
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from socket import socket
 
 _LONGEST = 100
+
+
+def listen_on(host: str, port: int) -> socket:
+    from socket import AF_INET, AF_INET6, create_server
+
+    host = "0.0.0.0" if host == "*" else host.strip("[]")
+    return create_server((host, port), family=AF_INET6 if ":" in host else AF_INET, backlog=2048)
 
 
 def at_socket(path: str, action: Callable[[str], None]) -> None:

@@ -1,4 +1,4 @@
-"""Variables that the container and its hosts pass on to their child processes."""
+"""Variables that the container and its hosts pass on to their child processes, and that of sudo."""
 
 #: Names the file that holds a host's `Code`.
 CODE_VARIABLE = "TASKLETS_CODE"
@@ -8,3 +8,8 @@ JOB_VARIABLE = "TASKLETS_JOB"
 RUN_VARIABLE = "TASKLETS_RUN"
 #: The parameter, and so the variable, that tells each copy of a service its number.
 COPY_VARIABLE = "TASKLET_COPY"
+
+
+def by_sudo(user: str) -> str:
+    """How jobs and the audit trail name the user in SUDO_USER."""
+    return f"sudo by {user}"

@@ -1,10 +1,9 @@
-"""Tokens: what one allows, and the form of its text."""
+"""Tokens: what one allows, and how records name it."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-PREFIX = "tsk_"
 Role = Literal["viewer", "submitter", "operator"]
 
 
@@ -20,8 +19,12 @@ class Token(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """How jobs and the audit trail name it."""
-        return f"token {self.name}"
+        return label_of(self.name)
+
+
+def label_of(name: str) -> str:
+    """How jobs and the audit trail name a token."""
+    return f"token {name}"
 
 
 def is_by(label: str, record: str | None) -> bool:
@@ -30,7 +33,7 @@ def is_by(label: str, record: str | None) -> bool:
 
 
 def hash_of(text: str) -> str:
-    """A token holds 256 random bits, so a fast hash without a salt is enough."""
+    """A token holds 160 random bits, so a fast hash without a salt is enough."""
     from hashlib import sha256
 
     return sha256(text.encode(errors="replace")).hexdigest()

@@ -5,7 +5,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from ..model.environment import by_sudo
 from ..model.jobs import iso
+from ..model.tokens import label_of
 from .database import Database
 from .transaction import Transaction
 
@@ -48,13 +50,14 @@ def _trim(db: Database) -> None:
 def newest(
     db: Database, since: float, who: str | None, profiles: Sequence[str] | None, limit: int, before: int
 ) -> list[dict[str, Any]]:
-    """`who` is a whole label, such as `token ci`, or the name alone."""
+    """`who` is a whole label, such as `token ci`, or the name alone, also of someone behind sudo."""
     among = "" if profiles is None else f" AND profile IN ({', '.join('?' * len(profiles))})"
     rows = db.run(
         "SELECT id, at, who, note, action, profile, parameters FROM audit WHERE id < ? AND at >= ?"
-        " AND who IN (coalesce(?, who), ?, ?)"
+        " AND (who IN (coalesce(?, who), ?, ?) OR note = ? AND substr(who, 1, 5) = 'user ')"
         f"{among} ORDER BY id DESC LIMIT ?",
-        before, since, who, who and f"user {who}", who and f"token {who}", *profiles or (), limit,
+        before, since, who, who and f"user {who}", who and label_of(who), who and by_sudo(who),
+        *profiles or (), limit,
     )  # fmt: skip
     return [
         {"id": id, "at": iso(at), "who": who, "note": note or None, "action": action,

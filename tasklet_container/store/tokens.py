@@ -21,6 +21,18 @@ def add(tx: Transaction, hash: str, token: Token) -> str:
     return hash
 
 
+def certificate(db: Database) -> str | None:
+    """The one that tokens pin, with its key."""
+    pem: str | None = db.value("SELECT pem FROM certificate")
+    return pem
+
+
+def keep_first_certificate(tx: Transaction, pem: str) -> str:
+    """Two nodes may each have made one. Returns the one that holds."""
+    tx.db.run("INSERT INTO certificate VALUES (1, ?) ON CONFLICT DO NOTHING", pem)
+    return certificate(tx.db) or pem
+
+
 def revoke(tx: Transaction, name: str) -> None:
     if name not in (names := [each.name for each in tx.catalog.tokens.values()]):
         raise NotFound(f"There is no token {name[:100]!r}{did_you_mean(name[:100], names)}")

@@ -13,7 +13,8 @@ from starlette.requests import Request
 
 from tasklet_container import BadToken, NotAllowed
 
-from ...model.tokens import PREFIX, hash_of
+from ...model.remote import TOKEN_PREFIX
+from ...model.tokens import hash_of
 from .callers import OWNER, Caller, current_caller
 from .reading import read_form
 from .sessions import HEADER, Session, same
@@ -54,7 +55,7 @@ async def holder_of(site: Site, token: str) -> Caller:
     """Raises `BadToken` unless it is the owner's token, or one that is in force."""
     if same(token, site.token):
         return OWNER
-    if not token.startswith(PREFIX):
+    if not token.startswith(TOKEN_PREFIX):
         raise BadToken("That is not a token of this container")
     return await site.identify(hash_of(token))
 
@@ -83,7 +84,7 @@ async def admit_trigger(request: Request) -> None:
     site, token = site_of(request), _bearer(request)
     if site.settings.trigger_token and same(token, site.settings.trigger_token):
         current_caller.set(OWNER)
-    elif token.startswith(PREFIX) or same(token, site.token):
+    elif token.startswith(TOKEN_PREFIX) or same(token, site.token):
         current_caller.set(await admit_program(request))
     else:
         raise BadToken("Send web.trigger_token as the header Authorization: Bearer TOKEN")

@@ -12,6 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tasklet_container import Abort
 
+from ...model.address import listen_on
 from .reading import ARRIVES_WITHIN
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -21,11 +22,8 @@ _LARGEST_HEADERS, _HEADERS_WITHIN = 64 * 1024, 10
 
 
 def listen(host: str, port: int) -> socket.socket:
-    host = "0.0.0.0" if host == "*" else host.strip("[]")
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        listener = listen_on(host, port)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             cause = f"port {port} on {host} is in use. Stop what holds it, or change web.port"

@@ -33,13 +33,20 @@ _OWN = {
 _BACKLOG = 15
 
 
-@keeps_owner
 def console(context: Context, profile: str) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput(
             "The console needs a terminal. In a script, use tell; for the log, tell PROFILE log"
         )
-    _Console(context, profile).run()
+    if context.url:
+        _Console(context, profile).run(None)
+    else:
+        _with_history(context, profile)
+
+
+@keeps_owner
+def _with_history(context: Context, profile: str) -> None:
+    _Console(context, profile).run(context.home.in_state("console.history"))
 
 
 class _History(FileHistory):
@@ -56,7 +63,7 @@ class _History(FileHistory):
 
 class _Console(Completer):
     def __init__(self, context: Context, profile: str) -> None:
-        self._context, self._home = context, context.home
+        self._context, self._target = context, context.url or context.home.root
         #: Held but at the prompt, so that the log never cuts into a command's output.
         self._screen = threading.Lock()
         self._use(profile)
@@ -65,12 +72,12 @@ class _Console(Completer):
         self._context.request("plugins", profile=profile)
         self._profile = profile
 
-    def run(self) -> None:
-        history = _History(self._home.in_state("console.history"), self._gives_secrets)
+    def run(self, history_file: str | None) -> None:
+        history = _History(history_file, self._gives_secrets) if history_file else None
         session: PromptSession[str] = PromptSession(
             history=history, completer=self, complete_while_typing=False, complete_in_thread=True
         )
-        output.write([hint(f"Console for {self._home.root}. Tab completes; try help. Ctrl-D leaves.")])
+        output.write([hint(f"Console for {self._target}. Tab completes; try help. Ctrl-D leaves.")])
         self._screen.acquire()
         threading.Thread(target=self._show_log, daemon=True).start()
         with suppress(EOFError):
@@ -119,7 +126,7 @@ class _Console(Completer):
             case ["use", *_]:
                 raise InvalidInput("Name one profile, as in: use default")
             case _:
-                execute("tell", self._for_tell(words), self._home.root)
+                execute("tell", self._for_tell(words), self._target)
 
     def _for_tell(self, words: list[str]) -> list[str]:
         """A line may start with `tell` or with a profile, as it would in a shell."""
@@ -135,7 +142,7 @@ class _Console(Completer):
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         words, start = completion.split_unfinished(document.text_before_cursor)
         found = completion.offers(
-            "tell", [] if words == ["use"] else self._for_tell(words), start, self._home.root
+            "tell", [] if words == ["use"] else self._for_tell(words), start, self._target
         )
         if not words:
             found |= _OWN | completion.profiles(self._context)

@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from ...model.errors import Unavailable
+from ...model.errors import NotAllowed, Unavailable
 from ...model.reporting import counted
 from .. import live, output
 from ..context import Context, HungUp, Silent
@@ -21,6 +21,10 @@ _OBEYS_WITHIN, _ENDS_WITHIN = 5, 30
 
 
 def stop(context: Context, force: bool) -> None:
+    if context.url:
+        raise NotAllowed(
+            f"No token may stop the container {context.place}. On its machine, name it with --home"
+        )
     if not force:
         profiles = context.request("status", within=STATUS_WITHIN)["profiles"]
         if busy := sum(not run["service"] for profile in profiles for run in profile["runs"]):
@@ -64,7 +68,7 @@ def _await_end(process: psutil.Process) -> None:
 def status(context: Context, watch: bool) -> None:
     def fetch() -> dict[str, Any]:
         answer: dict[str, Any] = context.request("status", within=STATUS_WITHIN) | {"web_url": None}
-        if answer["web"] and not answer["store"]["trouble"]:
+        if answer["web"] and not (answer["store"]["trouble"] or context.url):
             with suppress(Unavailable):
                 answer["web_url"] = web_url(context, patience=0)
         return answer
@@ -76,6 +80,6 @@ def status(context: Context, watch: bool) -> None:
 
 
 def web(context: Context) -> None:
-    url = web_url(context)
+    url = web_url(context.at_home())
     sign_in = f"{url}/sign-in#token={owner_token(context)}"
     context.show({"url": url, "sign_in": sign_in}, [sign_in])

@@ -11,7 +11,7 @@ def start(context: Context, detach: bool) -> None:
     if detach:
         from ..daemon import start_detached
 
-        start_detached(context)
+        start_detached(context.at_home())
     else:
         from ...container.main import run
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from ...model.errors import InvalidInput, Unavailable
+from ...model.remote import remote_url
 from .. import output
 from ..context import Context
 from ..parsing import named_values
@@ -22,10 +23,16 @@ def trigger(
     if sync and async_:
         raise InvalidInput("Give --sync or --async, not both")
     parameters = named_values(arg)
-    url, token = _destination(context, url or os.environ.get("TASKLETS_URL"))
-    query = ({"sync": json.dumps(sync)} if sync or async_ else {}) | ({"verbose": "true"} if verbose else {})
-    path = f"/trigger/{quote(os.fsencode(id), safe='')}?{urlencode(query)}"
-    answer = _post(url, path.removesuffix("?"), token, parameters)
+    url, waits = url or os.environ.get("TASKLETS_URL"), sync if sync or async_ else None
+    if url and remote_url(url):
+        answer = Context(url).request("trigger", id=id, parameters=parameters, sync=waits, verbose=verbose)
+    else:
+        url, token = _destination(context, url)
+        query = ({} if waits is None else {"sync": json.dumps(waits)}) | (
+            {"verbose": "true"} if verbose else {}
+        )
+        path = f"/trigger/{quote(os.fsencode(id), safe='')}?{urlencode(query)}"
+        answer = _post(url, path.removesuffix("?"), token, parameters)
     job = answer["job"]
     if answer.get("log") and not context.json:
         output.note(answer["log"].removesuffix("\n"))

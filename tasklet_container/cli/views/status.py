@@ -148,6 +148,7 @@ def container_status(status: Answer) -> Iterator[Line]:
             ("Process", f"pid {status['pid']}, up {words.took(status['started_at'])}, {memory}, {cpu} CPU"),
             ("Store", status["store"]["name"]),
             ("Control port", status["control_port"]),
+            ("Remote port", status.get("remote_port")),
             ("Web admin", status["web_url"]),
         )
     )

@@ -15,7 +15,6 @@ from ...config.container import ContainerSettings, Limits, load_container_settin
 from ...model.encoding import encode
 from ...model.errors import ContainerError, LoadError, Unavailable
 from ...model.inbox import InboxFull, StoredEntry
-from ...system.users import user_name
 from ..endpoint import Endpoint
 from ..steps import ResultOf, Steps, block_on
 from .files import InboxFiles
@@ -36,7 +35,7 @@ class Inbox:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._idle_connections: list[Any] = []
-        self._as_user = {"asked_by": user_name(os.geteuid())}
+        self._as_user = {"asked_by": endpoint.user()}
         self._avoid_database_until = 0.0
         self._unwritten: deque[tuple[StoredEntry, Future[None]]] = deque()
         self._writer = ThreadPoolExecutor(1, "tasklet inbox")

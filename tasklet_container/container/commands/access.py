@@ -1,6 +1,5 @@
 """Commands about tokens and the audit trail."""
 
-import os
 import re
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ from msgspec import Meta
 from ...model.durations import to_seconds
 from ...model.errors import InvalidInput
 from ...model.jobs import iso
+from ...model.remote import new_token
 from ...model.tokens import Role, Token, hash_of
 from ...store import audit, tokens
 from ...store.listing import NEWEST
@@ -23,6 +23,14 @@ def _described(token: Token) -> dict[str, Any]:
         "name": token.name, "role": token.role, "profiles": token.profiles,
         "created_at": iso(token.created_at), "expires_at": iso(token.expires_at),
     }  # fmt: skip
+
+
+async def _fingerprint_to_pin(call: Call) -> str | None:
+    """A certificate from the settings is not pinned, or each renewal would end every token."""
+    from ..certificate import fingerprint, own_certificate
+
+    is_named = call.settings.remote and call.settings.remote.certificate
+    return None if is_named else fingerprint(await own_certificate(call.store))
 
 
 @command("whoami", EVERY_ROLE)
@@ -49,7 +57,7 @@ async def create_token(
     now = call.store.now()
     expires_at = None if expires is None else now + to_seconds(expires)
     token = Token(name, role, profiles and tuple(sorted(set(profiles))), now, expires_at)
-    text = f"tsk_{os.urandom(32).hex()}"
+    text = new_token(name, await _fingerprint_to_pin(call))
     # Only the hash passes through the write, since its result is kept for resends.
     if await call.write(lambda tx: tokens.add(tx, hash_of(text), token)) != hash_of(text):
         raise InvalidInput(f"The token {name} was made, but its text was lost. Revoke it, and make it again.")

@@ -47,6 +47,7 @@ class Served(Protocol):
     alerts: Alerts
     logbook: Logbook
     control_port: int | None
+    remote_port: int | None
     stopped: asyncio.Future[None]
 
     def stop(self, force: bool = False) -> None: ...

@@ -2,24 +2,25 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from ...model.errors import ContainerError, InvalidInput
+from ...model.errors import BadToken, ContainerError, InvalidInput, public_kind
 from ...model.signals import Cancelled
 from ...model.text import format_size
+from ...model.tokens import hash_of
 from ..channel import Channel
-from ..commands import table
+from ..commands import permissions, table
 from ..commands.call import Served
 from ..tasks import Alarm
 
 #: A message may hold this many times `limits.size`, so that a batch can carry large items.
 MESSAGE_FACTOR = 16
-LONGEST_GREETING = 4096
+#: What a client may send before it has signed in, and how many seconds it has for that.
+LONGEST_GREETING, SIGNS_IN_WITHIN = 4096, 10.0
 #: Past either, the client's further requests are left unread until it has caught up.
 MOST_IN_FLIGHT, MOST_UNSENT = 10_000, 1 << 20
 _STEP = 64
@@ -39,23 +40,41 @@ class _Request(Struct):
 _decode = msgspec.json.Decoder(_Request).decode
 
 
+#: Makes the channel, given what to call on data and at the end of input.
+OpenChannel = Callable[[Callable[[], None], Callable[[], None]], Channel]
+
+
 class Connection:
     def __init__(
-        self, node: Served, peer: socket.socket, user: str | None, token: str, on_close: Callable[[Any], None]
+        self,
+        node: Served,
+        open_channel: OpenChannel,
+        user: str | None,
+        owners_token: str | None,
+        on_change: Callable[["Connection"], None],
     ) -> None:
-        self._node, self._token, self._on_close = node, token, on_close
-        #: None until it has shown the token.
+        """`owners_token` is None where it does not count. `on_change` hears of a sign-in and a close."""
+        self._node, self._owners_token, self._on_change = node, owners_token, on_change
+        #: None until it has shown a token.
         self.user = user
+        #: None for the owner.
+        self.token_hash: str | None = None
         #: Called if the client goes away while the container is running.
         self.on_hang_up: dict[object, Callable[[], object]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._reading = asyncio.Semaphore(2)
         self._drained = asyncio.Event()
         self._searched = 0
-        self._paused = self._ended = self._discarding = False
+        self._paused = self._ended = self._discarding = self._is_signing_in = False
         self._check = Alarm(self._close_if_gone)
-        self._channel = Channel(peer, self._take_requests, self._end_of_input)
+        self._channel = open_channel(self._take_requests, self._end_of_input)
         self._channel.on_drained = self._caught_up
+        self._cut_off = Alarm(self.close)
+        self._cut_off.set(None if user else SIGNS_IN_WITHIN)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._channel.closed
 
     def _take_requests(self) -> None:
         if self._channel.closed:
@@ -93,7 +112,11 @@ class Connection:
             self._check.set(_CHECK_EVERY)
 
     def _is_behind(self) -> bool:
-        return len(self._tasks) >= MOST_IN_FLIGHT or len(self._channel.unsent) > MOST_UNSENT
+        return (
+            self._is_signing_in
+            or len(self._tasks) >= MOST_IN_FLIGHT
+            or len(self._channel.unsent) > MOST_UNSENT
+        )
 
     def _pause(self, paused: bool) -> None:
         if paused != self._paused:
@@ -124,29 +147,38 @@ class Connection:
             code = INVALID_REQUEST if isinstance(error, msgspec.ValidationError) else PARSE_ERROR
             self._refuse(None, InvalidInput(f"Not a JSON-RPC request: {error}"), code)
             return None if self.user else self.close()
-        if request.method == "login" or not self.user:
-            return self._login(request)
-        task = asyncio.get_running_loop().create_task(self._answer(request))
-        self._tasks.add(task)
+        # Nothing more is read during a sign-in, as what follows it depends on how it ends.
+        self._is_signing_in = request.method == "login" or not self.user
+        self._tasks.add(asyncio.get_running_loop().create_task(self._answer(request, self._is_signing_in)))
         return None
 
-    def _login(self, request: _Request) -> None:
+    async def _sign_in(self, request: _Request) -> bool:
         from hmac import compare_digest
 
         try:
             given = msgspec.json.decode(request.params, type=dict[str, str]).get("token", "")
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             given = ""
-        if request.method == "login" and compare_digest(given.encode(), self._token.encode()):
-            self.user = self.user or "token"
-            self._send(request.id, "result", True)
+        if request.method != "login" or not given:
+            raise BadToken("Call login with a token first")
+        if self._owners_token and compare_digest(given.encode(), self._owners_token.encode()):
+            self.user, self.token_hash = self.user or "token", None
         else:
-            self._refuse(request.id, InvalidInput("Call login with the token in .tasklets/token first"))
-            self.close()
+            self.user = (await permissions.find_token(self._node, hash_of(given))).label
+            self.token_hash = hash_of(given)
+        self._is_signing_in = False
+        self._cut_off.set(None)
+        self._on_change(self)
+        return True
 
-    async def _answer(self, request: _Request) -> None:
+    async def _answer(self, request: _Request, is_sign_in: bool) -> None:
         try:
-            result = await table.perform(self._node, self, request.method, request.params)
+            if is_sign_in:
+                result = await self._sign_in(request)
+            else:
+                result = await table.perform(
+                    self._node, self, request.method, request.params, self.token_hash
+                )
             if self._channel.unsent:
                 await self._until_read()
             self._send(request.id, "result", result)
@@ -159,7 +191,9 @@ class Connection:
             )
         finally:
             self._tasks.discard(asyncio.current_task())
-            if self._paused or self._ended:
+            if is_sign_in and self._is_signing_in:  # It has failed.
+                self.close()
+            elif self._paused or self._ended:
                 self._caught_up()
 
     async def read(self, work: Callable[[Any], Any]) -> Any:
@@ -174,12 +208,9 @@ class Connection:
             await self._drained.wait()
 
     def _refuse(self, request: object, error: BaseException, code: int | None = None) -> None:
-        kind = next(
-            kind for kind in type(error).__mro__ if kind.__module__.startswith("tasklet_container.model")
-        )
         message = str(error).encode(errors="replace").decode()
         code = code or getattr(error, "rpc_code", None) or getattr(error, "code", 8)
-        self._send(request, "error", {"code": code, "message": message, "data": {"kind": kind.__name__}})
+        self._send(request, "error", {"code": code, "message": message, "data": {"kind": public_kind(error)}})
 
     def _send(self, request: object, key: str, value: object) -> None:
         if request is not UNSET:
@@ -200,7 +231,8 @@ class Connection:
         if not self._channel.closed:
             self._channel.close()
             self._check.set(None)
-            self._on_close(self)
+            self._cut_off.set(None)
+            self._on_change(self)
             for task in self._tasks:
                 task.cancel()
             for callback in self.on_hang_up.values() if not self._node.parts.is_stopping else ():

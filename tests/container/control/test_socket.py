@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
+from tasklet_container.container.control.server import MOST_STRANGERS
 from tests.support.rig import SERVE, Rig, until
 from tests.support.wire import Wire, line
 
@@ -141,7 +142,7 @@ def test_the_port_is_on_loopback_and_opens_to_the_token_alone(rig):
     assert not rig.client.jobs(text="stranger")
 
     with ExitStack() as stack:
-        silent = [stack.enter_context(Wire(rig, rig.port)) for _ in range(100)]
+        silent = [stack.enter_context(Wire(rig, rig.port)) for _ in range(MOST_STRANGERS + 10)]
         assert silent[0].reply() is None
         owner = stack.enter_context(Wire(rig, rig.port))
         assert owner.ask(line("login", token=token))["result"] is True
