@@ -11,7 +11,7 @@ from msgspec import Struct, json
 
 from ..model.jobs import Report
 from ..schedules.cursor import MERELY_LATE
-from .catalog import TaskletKey
+from .catalog import Lane, TaskletKey
 from .database import Database
 from .schema import CANCELLED, SUCCEEDED
 from .transaction import Transaction
@@ -48,6 +48,8 @@ def record(tx: Transaction, fared: Iterable[tuple[TaskletKey, Slots]]) -> None:
         key = (*tasklet, int(slots.last // _PERIOD), slots.fate, slots.reason)
         if (known := rows.setdefault(key, slots)) is not slots:
             known.absorb(slots)
+        elif slots.job is None:
+            tx.lane(Lane(*tasklet, "schedule"))  # Rows are found through lanes, and no job may have made one.
     tx.db.each(
         "profile TEXT, tasklet TEXT, period INT, fate TEXT, reason TEXT, first_slot REAL, last_slot REAL,"
         " n INT, job INT, detail TEXT",
@@ -96,7 +98,7 @@ def _why_late(made_after: float, attempts: int, label: bytes | None) -> str:
 
 
 def tasklets_on_record(db: Database, since: float) -> list[TaskletKey]:
-    """Of those that have ever had a job or a schedule. Their schedules may be gone."""
+    """Those with a slot since then. Their schedules may be gone."""
     return db.run(
         "SELECT DISTINCT profile, tasklet FROM lanes l WHERE origin IN ('schedule', 'overlap') AND EXISTS"
         " (SELECT 1 FROM slots s WHERE s.profile = l.profile AND s.tasklet = l.tasklet AND period >= ?)",
@@ -124,4 +126,10 @@ def read(db: Database, tasklet: TaskletKey, since: float, grain: float) -> list[
 
 
 def forget_old(tx: Transaction) -> None:
-    tx.db.run("DELETE FROM slots WHERE last_slot < ?", tx.now - KEPT)
+    """Goes by the lanes, so that it reads only the rows that it deletes."""
+    tx.db.run(
+        "DELETE FROM slots WHERE (profile, tasklet, period) IN (SELECT s.profile, s.tasklet, period"
+        " FROM lanes l CROSS JOIN slots s WHERE s.profile = l.profile AND s.tasklet = l.tasklet"
+        " AND period <= ?)",
+        int((tx.now - KEPT) // _PERIOD),
+    )

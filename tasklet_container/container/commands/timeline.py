@@ -46,8 +46,10 @@ async def timeline(
         call, lambda db: views.jobs(db, listing.find(db, waiting, _MOST_UNFINISHED), now)
     )
 
-    def describe(db: Database, key: TaskletKey, entries: list[Entry]) -> dict[str, Any]:
-        suspended = controls.get(key, Control()).suspended
+    def describe(db: Database, key: TaskletKey) -> dict[str, Any]:
+        control = controls.get(key, Control())
+        suspended = control.suspended
+        entries = stored_entries(call, db, known[key], control) if key in absent else in_force.get(key, [])
         found = slots.read(db, key, since, grain)
         found += (
             _unfinished(job) for job in unfinished if (job.profile, job.tasklet) == key and job.scheduled_for
@@ -71,15 +73,14 @@ async def timeline(
             ],
         }  # fmt: skip
 
+    def has_schedules(key: TaskletKey) -> bool:
+        by_command = controls.get(key, Control()).schedules
+        return bool(known[key].tasklet.schedules if by_command is None else by_command)
+
     def read(db: Database) -> list[dict[str, Any]]:
-        stored = {key: stored_entries(call, db, known[key], controls.get(key, Control())) for key in absent}
-        entries = in_force | {key: each for key, each in stored.items() if each}
-        keys = sorted(
-            key
-            for key in {*entries, *slots.tasklets_on_record(db, since)}
-            if is_named(call, key, profile, pattern)
-        )
-        return [describe(db, key, entries.get(key, [])) for key in keys[skip : skip + limit]]
+        every = {*in_force, *filter(has_schedules, absent), *slots.tasklets_on_record(db, since)}
+        keys = sorted(key for key in every if is_named(call, key, profile, pattern))
+        return [describe(db, key) for key in keys[skip : skip + limit]]
 
     return {"since": iso(since), "now": iso(now), "until": iso(until), "tasklets": await call.read(read)}
 

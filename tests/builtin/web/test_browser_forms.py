@@ -70,6 +70,9 @@ def test_a_double_click_is_one_action_whatever_takes_the_buttons_place(page, web
         ".observe(document.querySelector('.action'), {attributeFilter: ['action']})"
     )
     click_twice("Suspend", "suspended")
+    web.container.request("resume", tasklet="nightly")
+    expect(page.locator("h1")).not_to_contain_text("suspended")
+    web.container.request("suspend", tasklet="nightly")
     page.get_by_role("button", name="Resume").dblclick()
     expect(page.locator("h1")).not_to_contain_text("suspended")
     page.get_by_label("Delay").fill("1h")

@@ -49,7 +49,7 @@ def test_a_locked_store_or_a_stopped_container_is_named_and_the_form_is_kept(pag
     local_rig.kill()
     expect(page.locator("#live")).to_have_text("Stale")
     expect(page.locator("#stale")).to_contain_text("The container does not answer")
-    password.press("Enter")
+    page.get_by_role("button", name="Run now").click()
     expect(page.locator("#notice")).to_contain_text("The container does not answer")
     expect(password).to_have_value("typed-pw")
 

@@ -4,6 +4,7 @@ import { request } from "./requests.js";
 
 const EVERY = 1000;
 const STALE_AFTER = 4000;
+const GIVE_UP_AFTER = 60000;
 const MOST_STRETCHES = 3600;
 const CLOCK = { hour: "2-digit", minute: "2-digit" };
 const DATE = { weekday: "short", day: "numeric", month: "short", year: "numeric" };
@@ -89,7 +90,7 @@ export async function refresh(evenIfHeld = false) {
     // A search hands each refresh the place that the last one reached.
     const headers = { Accept: "text/html", "X-Refresh": main.querySelector("[data-resume]")?.dataset.resume ?? "" };
     if (!shownAt) delete headers["X-Refresh"];
-    const { status, text, page } = await request(location.href, { headers });
+    const { status, text, page } = await request(location.href, { headers, signal: AbortSignal.timeout(GIVE_UP_AFTER) });
     if (!page) return document.body.replaceChildren(Object.assign(document.createElement("pre"), { textContent: text }));
     if (status >= 500 && shownAt) throw new Error(page.getElementById("refusal").textContent);
     if (number !== refreshes || (isHeld() && !evenIfHeld)) return;

@@ -11,8 +11,7 @@ export function morph(old, fresh) {
 }
 
 function morphAttributes(old, fresh) {
-  // Whether a <details> is open is the reader's choice.
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 }
 

@@ -2,12 +2,13 @@
 // go to every server on the same host name.
 
 export async function request(address, options = {}) {
+  const doubt = options.method === "POST" ? " Look before you try again, as it may have been done." : "";
   let answer, text;
   try {
     answer = await fetch(address, { ...options, headers: { "X-Session": localStorage.session ?? "", ...options.headers } });
     text = await answer.text();
   } catch {
-    throw new Error("The container does not answer: it has stopped, or cannot be reached from here.");
+    throw new Error(`The container does not answer: it has stopped, or cannot be reached from here.${doubt}`);
   }
   if (answer.status === 401 && location.pathname !== "/sign-in") {
     const next = location.pathname + location.search;
@@ -15,7 +16,7 @@ export async function request(address, options = {}) {
   }
   // The policy header tells our answers from those that a proxy gives in our place.
   if (answer.status >= 500 && !answer.headers.has("Content-Security-Policy")) {
-    throw new Error(`The container does not answer: its proxy says ${answer.status}.`);
+    throw new Error(`The container does not answer: its proxy says ${answer.status}.${doubt}`);
   }
   const type = answer.headers.get("Content-Type") ?? "";
   const json = type.startsWith("application/json") ? JSON.parse(text) : null;
