@@ -15,6 +15,8 @@ web:
   port: 7656
   # trigger_token: "${TRIGGER_TOKEN}"   # lets other systems start triggers, and nothing else
 
+# remote: {port: 7657}                  # lets other machines in, over TLS; see: tasklets token create
+
 # timezone: Europe/Berlin               # for schedules; by default this machine's
 
 # store: postgresql://user@host/jobs    # by default SQLite in .tasklets/; needs the `postgres` extra
