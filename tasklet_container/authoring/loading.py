@@ -126,14 +126,14 @@ def _prepare(
         file, line = place_of(function)
         fields |= {"file": file or "", "line": line or 0}
         doc = inspect.cleandoc(getattr(function, "func", function).__doc__ or "")
+        # A plain wrapper of an `async def` may block, as `asyncio.run` does, so it starts on a thread.
+        fields["is_async"] = inspect.iscoroutinefunction(function) or bool(awaited)
         description = Tasklet(name, plugin, doc, parameters=tuple(parameters.described), **fields)
         check_description(description)
     except (InvalidInput, Misfit) as error:
         raise refusal(f"{name}: {error}", function) from None
     hook = registry.hook.tasklet_run
-    # A plain wrapper of an `async def` may block, as `asyncio.run` does, so it starts on a thread.
-    is_async = inspect.iscoroutinefunction(function) or bool(awaited)
-    return (AsyncRunnable if is_async else Runnable)(
+    return (AsyncRunnable if description.is_async else Runnable)(
         description, function, parameters, hook if len(hook.get_hookimpls()) > 1 else None
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any, Literal, TypedDict
 
-from ..model.durations import Duration, to_rate, to_seconds
+from ..model.durations import Duration, to_bytes, to_rate, to_seconds
 from ..model.errors import InvalidInput, did_you_mean
 from ..model.policy import full_name
 from ..model.tasklets import PRIORITIES
@@ -26,6 +26,8 @@ class TaskletOptions(TypedDict, total=False):
     lock: str | None
     at_most_once: bool
     expect_success: Duration | None
+    isolated: bool
+    max_memory: int | str | None
 
 
 class ServiceOptions(TypedDict, total=False):
@@ -139,7 +141,9 @@ _label = _text("text of 1 to 200 characters", r".{1,200}")
 _word = _text("letters, digits, '_' and '-'", r"\w[\w-]{0,199}")
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("at_most_once", "everywhere", "sync", "without_progress", "warn_only"), _flag),
+    **dict.fromkeys(
+        ("at_most_once", "isolated", "everywhere", "sync", "without_progress", "warn_only"), _flag
+    ),
     **dict.fromkeys(("duration", "backoff", "grace"), to_seconds),
     **dict.fromkeys(("lock", "queue", "topic"), _label),
     **dict.fromkeys(("name", "pool", "rate_group"), _word),
@@ -150,6 +154,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "concurrency": _whole(range(1, 1_000_001)),
     "retry_on": _exception_names,
     "rate": to_rate,
+    "max_memory": to_bytes,
     "id": _text("letters, digits, '_', '.' and '-'", r"\w[\w.-]{0,199}"),
     "event": _text("one event's name, with no wildcard", r"[^*]{1,200}"),
     "pattern": _text("a file pattern such as 'inbox/*.pdf'", r".{0,4000}[^/]"),

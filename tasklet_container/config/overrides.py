@@ -65,6 +65,8 @@ TASKLET_KEYS: dict[str, read.Reader[Any]] = {
     "lock": read.or_off(read.text),
     "at_most_once": read.flag,
     "expect_success": read.or_off(read.positive_duration),
+    "isolated": read.flag,
+    "max_memory": read.or_off(read.size),
     "everywhere": read.flag,
 }
 HANG_KEYS: dict[str, read.Reader[Any]] = {

@@ -57,13 +57,23 @@ class Channel:
         self.received += data
         return bool(data)
 
+    def read_all(self) -> None:
+        """Take in what has arrived, but stop short if more keeps coming."""
+        for _ in range(1000):
+            if self.closed or not self.read():
+                return
+
+    def read_to_end(self) -> None:
+        self.read_all()
+        self.close()
+
     def _watch_again(self) -> None:
         """Where a peer has left with data unread, uvloop calls once and then stops watching."""
         if self._reading:
             self.pause()
             self.resume()
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | bytearray) -> None:
         if self.unsent:
             self.unsent += data
         elif not self.closed and (sent := self._write(data)) < len(data):

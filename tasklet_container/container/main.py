@@ -1,4 +1,4 @@
-"""The container's entry. Most of a start is imports, so a host begins its own before the container's."""
+"""The container's entry. Most of a start is imports, so a fork server is begun before the container's own."""
 
 import gc
 import os
@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ..model.home import Home
 from ..model.remote import remote_url
-from .supervisor.process import start_spare
+from .supervisor.process import start_first_server
 
 
 def run(home: Home, echo: bool = True) -> None:
@@ -18,7 +18,7 @@ def run(home: Home, echo: bool = True) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16384)), hard))
-    spare = start_spare(home)
+    first_server = start_first_server(home)
     from .serving import serve
 
-    serve(home, echo, spare)
+    serve(home, echo, first_server)

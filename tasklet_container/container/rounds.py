@@ -26,12 +26,15 @@ class Rounds:
         self._parts, self._profiles, self._actors = parts, profiles, actors
         self._watchers, self._lease = watchers, lease
         self._limit_ends = Alarm(parts.store.ask_for_round)
+        self._slots_change = Alarm(parts.store.ask_for_round)
         self._began_at = 0.0
 
     def take_snapshot(self, is_stale: bool) -> Snapshot:
         parts, runs = self._parts, self._parts.runs
         self._began_at = now = parts.clock.monotonic()
         slots = runs.free_slots(now)
+        if slots.change_in is not None:
+            self._slots_change.set(slots.change_in)
         snapshot = Snapshot(
             parts.process,
             parts.store.owner,
@@ -43,12 +46,12 @@ class Rounds:
             snapshot.held = runs.held_jobs()
         snapshot.renews_lease = self._lease.needs_renewal_in_round
         if not parts.supervisor.lease_has_lapsed:
-            accepting = {each.key: it for each in self._profiles.plugins() if (it := each.hosts.accepts)}
+            offers = {each.key: it for each in self._profiles.plugins() if (it := each.placement.offer)}
             snapshot.capacity = Capacity(
                 parts.process.name,
                 parts.tasklets,
                 slots,
-                accepting,
+                offers,
                 runs.times.estimates(),
                 parts.is_stopping,
             )
@@ -60,13 +63,13 @@ class Rounds:
         if snapshot.renews_lease:
             self._lease.extend(self._began_at)
         for assignment in effects.claims.assignments:
-            parts.runs.accept(assignment)
+            parts.runs.accept(assignment, self._began_at)
             if (plugin := self._profiles.plugin_at(assignment.plugin)) is None:
                 parts.supervisor.assign(None, assignment)
             elif assignment.actor:
                 self._actors.run(plugin.hosts, assignment)
             else:
-                plugin.hosts.run(assignment)
+                plugin.placement.run(assignment)
         if (again_at := effects.claims.again_at) < inf:
             self._limit_ends.set(min(again_at - parts.store.now(), _LONGEST_HELD_BACK))
         for run in parts.runs.to_cancel(effects.cancels) if effects.cancels else ():

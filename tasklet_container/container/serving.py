@@ -29,29 +29,31 @@ from .plugins.folders import ProfileFolders
 from .store_threads import StoreThreads
 from .supervisor import survivors, version
 from .supervisor.launcher import ProcessLauncher
-from .supervisor.process import StartedProcess
+from .supervisor.process import ServerProcess
 from .tasks import keep_going, spawn
 from .upkeep import keep_up
 
 _log = logging.getLogger("container")
 
 
-def serve(home: Home, echo: bool, spare: StartedProcess | None) -> None:
+def serve(home: Home, echo: bool, first_server: ServerProcess | None) -> None:
     settings = load_container_settings(home)
     try:
         home.make_state()
         lock = take_lock(home)
         for folder in (survivors.FOLDER, version.FOLDER):
             os.makedirs(home.in_state(folder), exist_ok=True)
-        survivors.kill_all(home)
+        was_killed = survivors.kill_all(home)
         for entry in os.scandir(home.in_state(version.FOLDER)):
             os.remove(entry.path)
     except OSError as error:
         raise Unavailable(f"Cannot use {home.state}: {error}") from None
     db = _open_store(settings.store or home.store, settings.lease)
+    if was_killed:
+        survivors.end_strays(home, db)
     _tune_process()
     with lock:
-        uvloop.run(_serve(home, settings, Writer(db, time, settings.limits.queued), echo, spare))
+        uvloop.run(_serve(home, settings, Writer(db, time, settings.limits.queued), echo, first_server))
 
 
 def _open_store(address: str, patience: float) -> Database:
@@ -99,9 +101,10 @@ def _tune_process() -> None:
 
 
 async def _serve(
-    home: Home, settings: ContainerSettings, writer: Writer, echo: bool, spare: StartedProcess | None
+    home: Home, settings: ContainerSettings, writer: Writer, echo: bool, first_server: ServerProcess | None
 ) -> None:
-    threads, launcher = StoreThreads(writer, settings.store or home.store), ProcessLauncher(home, spare)
+    threads = StoreThreads(writer, settings.store or home.store)
+    launcher = ProcessLauncher(home, first_server)
     node = Node(home, settings, Clock(), threads, launcher, ProfileFolders(home, settings))
     threads.listen(partial(_hear_from_outside, node))
     node.logbook.open(home.log, echo, settings.log)
@@ -116,7 +119,7 @@ async def _serve(
     node.start()
     spawn(keep_going(node.inbox.run, "reading the inbox"))
     _log.info("Started in %s (pid %d)", home.root, os.getpid())
-    spawn(_announce(node, launcher))
+    spawn(_announce(node))
     await keep_up(node)
     await server.close()
     node.logbook.close()
@@ -134,7 +137,6 @@ async def _reload(node: Node) -> None:
             await node.profiles.scan(name, "*")
 
 
-async def _announce(node: Node, launcher: ProcessLauncher) -> None:
+async def _announce(node: Node) -> None:
     await node.parts.changed.until(lambda: node.profiles.have_imported)
-    launcher.discard_spare()
     systemd.notify("READY=1")

@@ -81,12 +81,28 @@ def _later(delay: float, callback: Callable[..., object], *args: object) -> asyn
     )
 
 
+def on_a_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """For work that may block for long, and so must not wait for, or use up, a pool's threads."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+
+    def fail(error: Exception) -> None:
+        if not future.done():
+            future.set_exception(error)
+
+    def do() -> None:
+        try:
+            call_back(loop, settle, future, work())
+        except Exception as error:
+            call_back(loop, fail, error)
+
+    started(do, "waiting")
+    return future
+
+
 def on_exit(process: Popen[bytes]) -> asyncio.Future[int]:
     """Its exit, not the end of its output, tells of its death: a forked child holds the output open."""
-    loop = asyncio.get_running_loop()
-    ended: asyncio.Future[int] = loop.create_future()
-    started(lambda: call_back(loop, ended.set_result, process.wait()), f"child {process.pid}")
-    return ended
+    return on_a_thread(process.wait)
 
 
 def call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *args: Any) -> None:

@@ -9,6 +9,8 @@ from . import systemd
 from .disk_reserve import tend_reserve
 from .early_prune import prune_if_crowded
 from .node import Node
+from .supervisor.orphans import Orphans
+from .supervisor.stalls import recall_from_stalled_hosts
 from .tasks import spawn, within
 
 CLEAN_INSTALLS_EVERY = 1800.0
@@ -18,9 +20,12 @@ async def keep_up(node: Node) -> None:
     """Runs until the node has stopped."""
     parts, store = node.parts, node.parts.store
     pace, clean_at = min(1.0, parts.settings.lease / 6), monotonic() + 60
+    orphans = Orphans()
     spawn(_claim_disk_space(node))
     while not await within(node.stopped, pace):
         node.lease.tick()
+        orphans.reap()
+        recall_from_stalled_hosts(parts.supervisor)
         if parts.is_stopping:
             systemd.ask_for_more_time()
             continue

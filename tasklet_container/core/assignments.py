@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..model.jobs import ClaimedRun, Ending
 from ..model.messages import Beat
+from ..model.tasklets import Way
 from .deadlines import StopOrder
 from .tasklets import LoadedTasklet, PluginKey, PoolKey
 
@@ -21,6 +22,7 @@ class Assignment(Struct, eq=False):
     pool: PoolKey | None
     #: The life of this node that claimed the jobs.
     owner: int
+    way: Way = "thread"
     runs: list[ClaimedRun] = []
     #: For each lane of its runs: the tasklet, and whether the arguments are a queue's payload.
     lanes: dict[int, tuple[LoadedTasklet, bool]] = {}
@@ -37,10 +39,13 @@ class Assignment(Struct, eq=False):
     id: int = 0
     #: The id of its host, or zero until it has one.
     host: int = 0
+    #: When it was sent to its host or, until then, claimed. On the monotonic clock.
+    given_at: float = 0.0
     #: Its job was cancelled before it had a host.
     is_cancelled: bool = False
     #: How many waits for other jobs its current run is in. Meanwhile it holds no slot.
     waits: int = 0
+    has_resumed: bool = False
 
     def add(self, loaded: LoadedTasklet, runs: list[ClaimedRun], from_queue: bool = False) -> None:
         """The runs are of one lane."""
@@ -65,4 +70,4 @@ class Run(Struct, eq=False, gc=False):
 
     @property
     def is_abandoned(self) -> bool:
-        return bool(self.stop and self.stop.is_abandoned)
+        return bool(self.stop and self.stop.abandoned_at)

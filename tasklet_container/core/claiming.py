@@ -1,7 +1,7 @@
 """Claiming the ready jobs that this node has room for."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from heapq import heapify, heappop, heappush
 from itertools import takewhile
@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from ..model.jobs import ClaimedRun
 from ..model.policy import Policy
+from ..model.tasklets import Way
 from ..store import actors, claims
 from ..store.catalog import Lane, TaskletKey
 from ..store.transaction import Transaction
@@ -28,6 +29,16 @@ Accepts = Literal["all", "scheduled", "awaited"]
 Candidate = tuple[int, LoadedTasklet]
 
 
+class Offer(Struct, frozen=True):
+    """What one plugin's hosts can take."""
+
+    accepts: Accepts
+    #: The ways to run for which it has no host at the moment.
+    closed_ways: frozenset[Way] = frozenset()
+    #: How many more jobs that are under suspicion of a crash.
+    suspects: int = 0
+
+
 class Slots(Struct):
     #: For each pool that has any.
     free: Mapping[PoolKey, int]
@@ -37,6 +48,8 @@ class Slots(Struct):
     lent: Mapping[TaskletKey, int] = {}
     #: How many jobs may start, for tasklets with a crowd of waiting runs.
     crowded: Mapping[TaskletKey, int] = {}
+    #: After so many seconds these may change, although nothing else has.
+    change_in: float | None = None
 
 
 class Capacity(Struct):
@@ -46,7 +59,7 @@ class Capacity(Struct):
     tasklets: LoadedTasklets
     slots: Slots
     #: The plugins that have a host to take work.
-    accepting: Mapping[PluginKey, Accepts]
+    offers: Mapping[PluginKey, Offer]
     #: How many seconds each tasklet's runs take.
     estimates: Mapping[TaskletKey, float] = {}
     is_stopping: bool = False
@@ -91,10 +104,15 @@ def _candidates(
                 continue
             if lane.origin == "actor":
                 for_actors[lane_id] = loaded
-            elif (pool := loaded.pool(lane.origin)) in capacity.slots.free and (
-                (accepts := capacity.accepting.get(loaded.plugin)) == "all"
-                or (accepts and is_awaited)
-                or (accepts == "scheduled" and lane.origin in SCHEDULED_ORIGINS)
+            elif (
+                (pool := loaded.pool(lane.origin)) in capacity.slots.free
+                and (offer := capacity.offers.get(loaded.plugin))
+                and loaded.way not in offer.closed_ways
+                and (
+                    offer.accepts == "all"
+                    or is_awaited
+                    or (offer.accepts == "scheduled" and lane.origin in SCHEDULED_ORIGINS)
+                )
             ):
                 by_pool[pool].append((lane_id, loaded))
     return by_pool, for_actors
@@ -136,7 +154,7 @@ class _ReadyJobs:
         lane, heads = first.lane, self._heads
         rows = self._rows[lane]
         ahead = bisect_left(rows, heads[0]) if heads else len(rows)
-        runs = list(takewhile(attrgetter("arguments"), rows[: min(ahead, most)])) or [first]
+        runs = list(takewhile(attrgetter("arguments"), rows[: min(ahead, most)]))
         self.taken[lane] += runs
         del rows[: len(runs)]
         if not rows and lane in self._asked and (room := most - len(runs) + room_beyond):
@@ -158,6 +176,7 @@ class _Claimer:
         self._tx, self._capacity = tx, capacity
         self.limits = Limits(tx, capacity.tasklets, capacity.slots.crowded)
         self.assignments: list[Assignment] = []
+        self._suspects: Counter[PluginKey] = Counter()
 
     def fill(self, pool: PoolKey, free: int, candidates: list[Candidate]) -> int:
         """Returns how many slots are left. Where several tasklets read one lane, each gets its turn."""
@@ -182,28 +201,41 @@ class _Claimer:
         sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in allowed}
         most = max(min(allowed[loaded], free * size) for loaded, size in sizes.items())
         ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane), 2))
-        #: For each plugin: the assignment that its short jobs join, and which part of that is still empty.
-        open_batches: dict[PluginKey, tuple[Assignment, float]] = {}
+        #: For each plugin and way: the assignment that short jobs join, and the part of it that is empty.
+        open_batches: dict[tuple[PluginKey, Way], tuple[Assignment, float]] = {}
         while first := ready.pop_first():
             loaded = by_lane[first.lane]
             if not allowed[loaded]:
                 continue
             size = sizes[loaded] if first.arguments else 1
-            assignment, room = open_batches.get(loaded.plugin, (None, 0.0))
+            assignment, room = open_batches.get((loaded.plugin, loaded.way), (None, 0.0))
             if size == 1 or assignment is None or not _fitting(room, size):
                 if not free:
                     break
-                assignment, room, free = Assignment(loaded.plugin, pool, tx.owner), 1.0, free - 1
+                assignment, room = Assignment(loaded.plugin, pool, tx.owner, loaded.way), 1.0
+                if not first.arguments and not self._read_in_full(first, loaded, assignment):
+                    continue
+                free -= 1
                 self.assignments.append(assignment)
             runs = ready.take(first, min(allowed[loaded], _fitting(room, size)), free * sizes[loaded])
-            if not first.arguments:
-                runs[0], assignment.is_suspect = claims.in_full(tx, first.job)
             assignment.add(loaded, runs, from_queue=bool(tx.catalog.lanes[first.lane].queue))
             self.limits.spend(allowed, loaded, len(runs))
             if size > 1:
-                open_batches[loaded.plugin] = assignment, room - len(runs) / size
+                open_batches[loaded.plugin, loaded.way] = assignment, room - len(runs) / size
         self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])
         return free
+
+    def _read_in_full(self, run: ClaimedRun, loaded: LoadedTasklet, assignment: Assignment) -> bool:
+        """Fill in the arguments of a job that travels alone. False for a suspect that must wait."""
+        whole, is_suspect = claims.in_full(self._tx, run.job)
+        # An isolated job and a command have their own processes in any case.
+        if is_suspect and not (loaded.tasklet.isolated or loaded.tasklet.program):
+            self._suspects[loaded.plugin] += 1
+            if self._suspects[loaded.plugin] > self._capacity.offers[loaded.plugin].suspects:
+                return False
+            assignment.is_suspect = True
+        run.arguments = whole.arguments
+        return True
 
     def serve_actors(self, by_lane: dict[int, LoadedTasklet]) -> None:
         tx = self._tx
@@ -211,7 +243,9 @@ class _Claimer:
         tx.memory.ready -= by_lane.keys() - {lane for _, lane, *_ in ready}
         for job, lane, actor, life, node in ready:
             if node in (None, tx.owner) and self.limits.allowance(loaded := by_lane[lane], lane):
-                assignment = Assignment(loaded.plugin, None, tx.owner, actor=actor, actor_life=life)
+                assignment = Assignment(
+                    loaded.plugin, None, tx.owner, loaded.way, actor=actor, actor_life=life
+                )
                 assignment.add(loaded, [claims.in_full(tx, job)[0]])
                 self.assignments.append(assignment)
                 actors.set_owner(tx, actor, tx.owner)

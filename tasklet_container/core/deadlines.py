@@ -57,27 +57,33 @@ class StopOrder:
         self.stack: str | None = None
         #: The run is a coroutine that keeps every other one of its host from moving.
         self.blocks_loop = False
-        #: The run has survived the raise, and ends only with its host.
-        self.is_abandoned = False
-        self._answer_by = self._raise_at = self._abandon_at = inf
+        #: When the run was found to have survived the raise. From then on it ends only with its host.
+        self.abandoned_at: float | None = None
+        self._raise_at = self._abandon_at = self._kill_at = inf
 
     def force(self, now: float, grace: float, needs_answer: bool) -> None:
+        """Its host is never killed before the grace is over."""
         self.is_forced, self._raise_at = True, now + grace
-        self._answer_by = now + ANSWER_WITHIN if needs_answer else inf
+        self._kill_at = now + max(grace, ANSWER_WITHIN) if needs_answer else inf
 
-    def answered(self, stack: str | None, blocks_loop: bool) -> None:
-        self._answer_by, self.stack, self.blocks_loop = inf, stack or self.stack, blocks_loop
+    def answered(self, now: float, stack: str | None, blocks_loop: bool) -> None:
+        self._kill_at, self.stack, self.blocks_loop = inf, stack or self.stack, blocks_loop
+        if self._abandon_at < inf:  # The raise has only now been made.
+            self._abandon_at = now + UNWIND_WITHIN
+
+    @property
+    def awaits_answer(self) -> bool:
+        return self._kill_at < inf
 
     def next_step(self, now: float) -> Literal["raise", "abandon", "kill host"] | None:
-        """The step that is due, if any. Each is given once."""
-        if now > self._answer_by:
-            self._answer_by = inf
-            return "kill host"
+        """The step that is due, if any. "kill host" stays due until the host answers."""
         if now >= self._raise_at:
             self._raise_at, self._abandon_at = inf, now + UNWIND_WITHIN
-            self._answer_by = min(self._answer_by, now + ANSWER_WITHIN)
+            self._kill_at = min(self._kill_at, now + ANSWER_WITHIN)
             return "raise"
-        if now >= self._abandon_at and self._answer_by == inf:
-            self._abandon_at, self.is_abandoned = inf, True
+        if now > self._kill_at:
+            return "kill host"
+        if now >= self._abandon_at and not self.awaits_answer:
+            self._abandon_at, self.abandoned_at = inf, now
             return "abandon"
         return None

@@ -92,3 +92,15 @@ class Limits:
             )
             # This sets `again_at`. The runs may outlast the rate's window, and so cause no round in time.
             self._starts_left(loaded, rate)
+
+
+def count_late_start(tx: Transaction, loaded: LoadedTasklet, rate: tuple[int, float], waited: float) -> float:
+    """A job that waited for its host after its claim counts against its rate again, from when it starts.
+
+    Returns how long it must wait first, which it may only if its claim has left the rate's window.
+    """
+    left, frees_at = claims.starts_left(tx, loaded.rate_key, rate)
+    if left <= 0 and waited > rate[1]:
+        return frees_at - tx.now
+    claims.record_starts(tx, loaded.rate_key, inf, 1)  # The next claim forgets the old ones.
+    return 0

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ..model.jobs import Ending, Error, Outcome
 from ..model.messages import Beat, LogChunk
+from ..model.tasklets import Way
 from ..store.catalog import TaskletKey
 from .assignments import Assignment, Run
 from .claiming import Slots
@@ -21,6 +22,11 @@ CROWD = 100
 #: While nothing at all is working, a crowded tasklet may still start a job this often. What a wait needs
 #: is known only so far, and the rest could be among that tasklet's jobs.
 TRICKLE_EVERY = 1.0
+#: Once the job that a run waits for has ended, a slot is kept for that run this long.
+KEPT_FOR = 0.05
+#: The runs that hold a pool's slots may be waiting for a lock or an executor's thread that a resuming run
+#: holds. So after this long, one resuming run may go on beside them.
+SQUEEZE_IN_AFTER = 2.0
 
 
 class Pool(Struct):
@@ -42,8 +48,12 @@ class Runs:
         self._by_host: dict[int, dict[int, Run]] = {}
         #: By host, then by id. Those whose host is still starting are under zero.
         self._assignments: dict[int, dict[int, Assignment]] = {0: {}}
-        #: Waits that are over, oldest first, and what to call once their run has a slot again.
-        self._resuming: dict[Wait, Callable[[], object]] = {}
+        #: Waits that are over, oldest first: since when, and what to call once their run has a slot again.
+        self._resuming: dict[Wait, tuple[float, Callable[[], object]]] = {}
+        #: Waits that are about to be over, and until when a slot is kept for each.
+        self._kept: dict[Wait, float] = {}
+        #: Assignments whose jobs were taken back from a stalled host, until that host answers.
+        self.recalled: set[Assignment] = set()
         self._reports = Reports()
         self._ids = count(1)
         self._trickled_at = 0.0
@@ -58,6 +68,12 @@ class Runs:
 
     def assignments_in(self, host: int) -> Mapping[int, Assignment]:
         return self._assignments.get(host, {})
+
+    def holds(self, assignment: Assignment) -> bool:
+        return assignment.id in self.assignments_in(assignment.host)
+
+    def stalled_ways(self, host: int) -> set[Way]:
+        return {assignment.way for assignment in self.recalled if assignment.host == host}
 
     def held_jobs(self) -> set[int]:
         """Every job that this node knows it has claimed."""
@@ -78,22 +94,21 @@ class Runs:
     def remove_host(self, host: int, last_words: list[LastWords]) -> None:
         """Call `end` for its runs first."""
         self._reports.last_words += last_words
-        for assignment in self._assignments.pop(host).values():
-            self.release_slot(assignment)
-        del self._by_host[host]
+        self.release(host, list(self._assignments[host]))
+        del self._by_host[host], self._assignments[host]
 
     def resize(self, pool: PoolKey, size: int) -> None:
         self.pools.setdefault(pool, Pool(size)).size = size
 
     # The life of an assignment
 
-    def accept(self, assignment: Assignment) -> None:
-        assignment.id = next(self._ids)
+    def accept(self, assignment: Assignment, now: float) -> None:
+        assignment.id, assignment.given_at = next(self._ids), now
         self._assignments[0][assignment.id] = assignment
         self._count_slot(assignment, +1)
 
-    def place(self, assignment: Assignment, host: int) -> None:
-        assignment.host, lanes = host, assignment.lanes
+    def place(self, assignment: Assignment, host: int, now: float) -> None:
+        assignment.host, assignment.given_at, lanes = host, now, assignment.lanes
         self._assignments[host][assignment.id] = self._assignments[0].pop(assignment.id)
         self._by_host[host].update(
             {run.job: Run(run, lanes[run.lane][0], assignment) for run in assignment.runs}
@@ -101,7 +116,7 @@ class Runs:
 
     def give_back(self, assignment: Assignment, delay: float = 0) -> None:
         """No host could take it. Its jobs are ready again after `delay`."""
-        self.release(0, assignment.id)
+        self.release(0, [assignment.id])
         self._reports.endings += [
             Ending(run.job, run.claim, Outcome.UNSTARTED, delay=delay) for run in assignment.runs
         ]
@@ -116,7 +131,10 @@ class Runs:
         """Returns the runs that ended with an error."""
         runs, measure, failed = self._by_host[host], self.times.measure, []
         for ending in endings:
-            run = runs.pop(ending.job)
+            run = runs.get(ending.job)
+            if run is None or run.claimed.claim != ending.claim:
+                continue  # It was recalled. The store refuses an ending whose claim is over.
+            del runs[ending.job]
             if ending.started and ending.finished:
                 measure(run.loaded.key, ending.finished - ending.started)
             elif ending.outcome is Outcome.UNSTARTED:
@@ -128,10 +146,15 @@ class Runs:
         self._reports.endings += endings
         return failed
 
-    def release(self, host: int, assignment: int) -> None:
-        """The host has done all of the assignment."""
-        if done := self._assignments[host].pop(assignment, None):
+    def release(self, host: int, assignments: list[int]) -> None:
+        """The host is done with these assignments."""
+        for done in map(self._assignments[host].pop, assignments):
             self.release_slot(done)
+            self.recalled.discard(done)
+
+    def recall(self, assignment: Assignment) -> None:
+        self.release_slot(assignment)
+        self.recalled.add(assignment)
 
     def release_slot(self, assignment: Assignment) -> None:
         if not assignment.waits:
@@ -160,16 +183,19 @@ class Runs:
         assignment.waits += 1
         self.waits.add(wait)
 
-    def ask_for_slot(self, wait: Wait, on_slot: Callable[[], object]) -> None:
+    def ask_for_slot(self, wait: Wait, on_slot: Callable[[], object], now: float) -> None:
         """The wait is over. `free_slots` ends it once the pool has room, ahead of any new job."""
-        self._resuming[wait] = on_slot
+        self._resuming[wait] = now, on_slot
+        self._kept.pop(wait, None)
 
     def end_wait(self, wait: Wait) -> None:
         """The run goes on now, whether or not its pool has room."""
         self._resuming.pop(wait, None)
+        self._kept.pop(wait, None)
         if wait in self.waits:
             self.waits.remove(wait)
             wait.run.assignment.waits -= 1
+            wait.run.assignment.has_resumed = True
             if not wait.run.assignment.waits:
                 self._count_slot(wait.run.assignment, +1)
 
@@ -192,18 +218,43 @@ class Runs:
         """What the next round may fill. Runs resume only here, so no slot is given out twice."""
         if not self.waits:
             return Slots(self._free())
-        for wait, on_slot in list(self._resuming.items()):
-            assignment = wait.run.assignment
-            pool = assignment.pool and self.pools[assignment.pool]
-            if not pool or pool.busy < pool.size or assignment.waits > 1:
-                self.end_wait(wait)
-                on_slot()
+        self._resume(now)
         unmet = [wait for wait in self.waits if wait not in self._resuming]
-        awaited = {key for wait in unmet for key in wait.may_need}
-        return Slots(self._free(), awaited, self._lent_slots(unmet), self._crowded(now))
+        free, awaited = self._free(), {key for wait in unmet for key in wait.may_need}
+        for wait in self._about_to_end(unmet, now):
+            if (pool := wait.run.assignment.pool) and free.get(pool):
+                free[pool] -= 1
+        change_in = KEPT_FOR if self._kept else SQUEEZE_IN_AFTER if self._resuming else None
+        return Slots(free, awaited, self._lent_slots(unmet), self._crowded(now), change_in)
 
     def _free(self) -> dict[PoolKey, int]:
         return {key: pool.size - pool.busy for key, pool in self.pools.items() if pool.size > pool.busy}
+
+    def _resume(self, now: float) -> None:
+        tried_squeezing = set()
+        for wait, (since, on_slot) in list(self._resuming.items()):
+            assignment = wait.run.assignment
+            pool = assignment.pool and self.pools[assignment.pool]
+            if pool and pool.busy >= pool.size and assignment.waits == 1:
+                if now - since < SQUEEZE_IN_AFTER or (assignment.host, assignment.pool) in tried_squeezing:
+                    continue
+                tried_squeezing.add((assignment.host, assignment.pool))
+                beside = self._assignments[assignment.host].values()
+                holders = [each for each in beside if each.pool == assignment.pool and not each.waits]
+                if not holders or pool.busy > pool.size or any(each.has_resumed for each in holders):
+                    continue
+            self.end_wait(wait)
+            on_slot()
+
+    def _about_to_end(self, unmet: list[Wait], now: float) -> list[Wait]:
+        """Otherwise the round that records a job's end would give the waiter's slot to a new job."""
+        if ended := {each.job for each in self._reports.endings}:
+            single = (wait for wait in unmet if len(wait.obstacles.awaited) == 1)
+            self._kept |= {
+                wait: now + KEPT_FOR for wait in single if ended.issuperset(wait.obstacles.awaited)
+            }
+        self._kept = {wait: until for wait, until in self._kept.items() if until > now}
+        return list(self._kept)
 
     def _lent_slots(self, waits: list[Wait]) -> dict[TaskletKey, int]:
         """A waiting run lends its slot to the tasklets that it needs, unless they already hold one."""

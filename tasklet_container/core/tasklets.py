@@ -9,7 +9,7 @@ from ..model.arguments import Binder
 from ..model.jobs import JobView
 from ..model.names import matching
 from ..model.policy import Policy
-from ..model.tasklets import Tasklet
+from ..model.tasklets import Tasklet, Way
 from ..store.catalog import TaskletKey
 
 #: A profile's name, and the name of one of its plugins.
@@ -33,6 +33,7 @@ class LoadedTasklet:
         )
         #: The name under which its starts are counted for its rate, in the whole store.
         self.rate_key = f"group {tasklet.rate_group}" if tasklet.rate_group else "/".join(self.key)
+        self.way: Way = "process" if tasklet.isolated else "coroutine" if tasklet.is_async else "thread"
         #: A shell command that names no pool takes no slot of the profile's. It has a pool to itself.
         self.own_pool: PoolKey | None = self.key if tasklet.program and not tasklet.pool else None
 

@@ -6,25 +6,61 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from ..model.context import current_run
+from ..model.journal import Journal
 from . import stacks, workdir
 from .runs import HostRun
 
 
 class EventLoop:
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+    def __init__(self, journal: Journal) -> None:
+        self.loop, self._journal = asyncio.new_event_loop(), journal
+        #: The run whose code the loop is in.
+        self.active: HostRun | None = None
+        self._watch_callbacks()
         self.thread = threading.Thread(target=self._serve, name="event loop", daemon=True)
         self.thread.start()
 
     def _serve(self) -> None:
         workdir.prepare_thread()
-        asyncio.set_event_loop(self._loop)
+        asyncio.set_event_loop(self.loop)
         while True:
             with suppress(BaseException):  # `sys.exit` in a stray task must not end every other run.
-                self._loop.run_forever()
+                self.loop.run_forever()
+
+    def _watch_callbacks(self) -> None:
+        """Every step of a run, and of the tasks that it starts, is a callback in a copy of its context.
+
+        asyncio has no hook around a callback, so this wraps the private method that calls one.
+        """
+        call, loop, journal = asyncio.Handle._run, self.loop, self._journal
+
+        def call_as_run(handle: Any) -> None:
+            run = handle._context.get(current_run)
+            if handle._loop is not loop:
+                call(handle)
+                return
+            try:
+                if run is not None:
+                    self.enter(run)
+                if not (run and run.is_parked and getattr(handle._callback, "__self__", None) is run.task):
+                    call(handle)
+            finally:
+                if run := self.active:
+                    self.active, journal.on_loop = None, 0
+                    if run.workdir:
+                        workdir.leave(run)
+
+        asyncio.Handle._run = call_as_run  # type: ignore[method-assign, assignment]
+
+    def enter(self, run: HostRun) -> None:
+        """The rest of the current callback is this run's."""
+        self.active, self._journal.on_loop = run, run.job_id
+        if run.workdir:
+            workdir.enter(run)
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Any], run: HostRun) -> Any:
-        """Run it on the loop, in the calling thread's context."""
+        """For a thread whose `def` has returned a coroutine: run that here, in the thread's context."""
         ended = threading.Lock()
         ended.acquire()
         value: Any = None
@@ -40,11 +76,9 @@ class EventLoop:
                 failure = error
             finally:
                 coroutine.close()
-                if run.workdir:
-                    workdir.leave(run)
                 ended.release()
 
-        self._loop.call_soon_threadsafe(self._loop.create_task, body())
+        self.loop.call_soon_threadsafe(self.loop.create_task, body())
         ended.acquire()
         if failure is not None:
             raise failure
@@ -52,14 +86,9 @@ class EventLoop:
 
     def cancel(self, run: HostRun) -> None:
         if run.task:
-            self._loop.call_soon_threadsafe(run.task.cancel)
-
-    def is_held_by(self, run: HostRun) -> bool:
-        return bool(run.task and run.task.get_coro().cr_running)  # type: ignore[union-attr]
+            self.loop.call_soon_threadsafe(run.task.cancel)
 
     def stack_of(self, run: HostRun) -> str:
-        if run.task is None or self.is_held_by(run):
-            return (
-                stacks.of_thread(self.thread.ident).rpartition(f'  File "{__file__}"')[2].split("\n", 2)[-1]
-            )
+        if run.task is None or self.active is run:
+            return stacks.of_running_task(self.thread.ident)
         return stacks.of_coroutine(run.task.get_coro())

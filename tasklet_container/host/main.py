@@ -1,4 +1,4 @@
-"""A host's entry: `python -P -m tasklet_container.host.main SOCKET JOURNAL NAME`."""
+"""The fork server's entry: `python -P -m tasklet_container.host.main SOCKET LABEL`. Hosts are its forks."""
 
 import os
 import sys
@@ -6,15 +6,9 @@ import sys
 from tasklet_container.host import importer
 from tasklet_container.model.environment import CODE_VARIABLE
 
-if CODE_VARIABLE not in os.environ:
-    from tasklet_container.host.spare import wait_for_code
-
-    os.environ[CODE_VARIABLE] = wait_for_code(int(sys.argv[1]))
-
-# At the top level, because a `multiprocessing` child that is spawned imports this module again.
-CODE = importer.install_from_environment()
-
 if __name__ == "__main__":
-    from tasklet_container.host.server import serve
+    from tasklet_container.host.fork_server import serve_forks
 
-    serve(CODE, *map(int, sys.argv[1:3]))
+    serve_forks(int(sys.argv[1]))
+elif CODE_VARIABLE in os.environ:  # A `multiprocessing` child that is spawned imports this module again.
+    importer.install_from_environment()

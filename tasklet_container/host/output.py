@@ -21,6 +21,11 @@ class LogBuffer:
         self._tail: deque[tuple[int, bytes]] = deque()
         self._tail_sent = 0.0
 
+    @property
+    def held_back(self) -> int | None:
+        """How many drained bytes wait for the end of their line. None while a tail waits to be sent."""
+        return None if self._tail else len(self._held.encode(errors="replace"))
+
     def drain(self, masker: Masker, now: float, last: bool) -> list[tuple[int, bytes]]:
         """Chunks to store, each with its position. A gap between positions is what was left out."""
         fresh = "".join([self.written.popleft() for _ in range(len(self.written))])

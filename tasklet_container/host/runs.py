@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Coroutine, MutableMapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -13,7 +12,7 @@ from ..authoring.run import Run
 from ..model.encoding import encode, searchable, without_secret_marks
 from ..model.errors import InvalidInput
 from ..model.jobs import Ending, Error, Outcome, Progress
-from ..model.messages import Load, LogChunk, Stop
+from ..model.messages import Flag, Load, LogChunk, Stop
 from ..model.policy import full_name
 from ..model.secrets import Masker, Secret, masker_for
 from ..model.signals import Abort, Cancelled, CommandFailed, Defer
@@ -26,17 +25,18 @@ if TYPE_CHECKING:
     from codecs import IncrementalDecoder
 
     from ..client.container import Container
+    from ..model.journal import Page
     from .children import Children
     from .event_loop import EventLoop
     from .workdir import Workdir
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
-_starting_loop = threading.Lock()
 
 
 class HostRun(Run):
     setup: ClassVar[Load]
-    _event_loop: ClassVar[EventLoop | None] = None
+    #: Gives the loop that the host's coroutines share. A plugin with none never imports asyncio.
+    shared_loop: ClassVar[Callable[[], EventLoop] | None] = None
     _container: ClassVar[Container | None] = None
 
     #: Once it is over, what its leftover threads write goes to the plugin's log.
@@ -47,6 +47,12 @@ class HostRun(Run):
     #: A shell command sets this, to list its processes wherever a function's stack would be shown.
     list_processes: Callable[[], str] | None = None
     log: LogBuffer | None = None
+    #: Where the end of its log survives a crash.
+    page: Page | None = None
+    #: It has a process of its own, and with that its own descriptors and children.
+    has_process = False
+    #: A coroutine that would not stop, and is given no more turns.
+    is_parked = False
     children: Children | None = None
     #: Its folder and umask, and its `sys.stdout` and `sys.stderr`, once they may differ from the plugin's.
     workdir: Workdir | None = None
@@ -64,13 +70,24 @@ class HostRun(Run):
     def write(self, text: str) -> None:
         if self.over:
             os.write(2, self.clean(text).encode())
-        else:
-            (self.log or self.__dict__.setdefault("log", LogBuffer(self.setup.log_limit))).written.append(
-                text
+            return
+        (self.log or self.__dict__.setdefault("log", LogBuffer(self.setup.log_limit))).written.append(text)
+        if self.page:  # The container masks the profile's secrets in what it reads there, but not the run's.
+            self.page.note(
+                (self.clean(text) if self.secrets or Secret.outside_runs else text).encode(errors="replace")
             )
 
+    def flag(self, flag: Flag, stack: str | None) -> None:
+        self.write(f"WARNING {flag.reason}" + (f", at:\n{stack}" if stack else "\n"))
+        self.warnings += (flag.reason,) if flag.warn else ()
+
     def drain(self, last: bool = False) -> list[LogChunk]:
-        chunks = self.log.drain(self._masker(), monotonic(), last) if self.log else []
+        if self.log is None:
+            return []
+        noted = self.page.noted if self.page else 0
+        chunks = self.log.drain(self._masker(), monotonic(), last)
+        if self.page and (held := self.log.held_back) is not None:
+            self.page.mark_sent(noted - held)
         return [LogChunk(self.job_id, self.claim, position, data) for position, data in chunks]
 
     def progress(self) -> Progress | None:
@@ -79,17 +96,10 @@ class HostRun(Run):
         name, status = (text and self.clean(text) for text in (plain.name, plain.status))
         return Progress(name, plain.done, plain.total, status)
 
-    @staticmethod
-    def event_loop() -> EventLoop:
-        """The one that the host's coroutines share. A plugin with none never imports asyncio."""
-        from .event_loop import EventLoop
-
-        with _starting_loop:
-            HostRun._event_loop = HostRun._event_loop or EventLoop()
-        return HostRun._event_loop
-
     def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        self._awaits_on = HostRun.event_loop()
+        if HostRun.shared_loop is None:
+            return super().wait_for(coroutine)
+        self._awaits_on = HostRun.shared_loop()
         return self._awaits_on.wait_for(coroutine, self)
 
     def cancel(self) -> None:

@@ -11,8 +11,10 @@ import signal
 import sys
 import threading
 from _socket import socket  # The `socket` module would cost each host 300 KB.
-from collections import deque
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextvars import Context
+from heapq import heappop, heappush
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
@@ -21,22 +23,25 @@ import msgspec
 from ..authoring.runnable import Runnable
 from ..model import messages as m
 from ..model.errors import LoadError
-from ..model.journal import PAGES, Journal, Page
+from ..model.journal import Journal, Page
 from ..model.secrets import mask_text
+from ..model.tasklets import Way
 from . import capture, loading, stacks
+from .runner import Runner, unstarted
 from .runs import HostRun
-from .worker import Parked, Stopped, Worker, raise_in, unstarted
+from .threads import ThreadRunner
 
 if TYPE_CHECKING:
+    from .coroutines import Coroutines
     from .event_loop import EventLoop
+    from .forks import Forks
 
 #: How often logs and progress are sent.
 REPORT_EVERY = 0.1
 #: A job that takes this long is no longer short: the jobs behind it go back.
 TURNED_SLOW = 0.01
-PARK_AFTER = 1.0
-#: How long jobs wait when no thread could be started for them.
-THREADLESS_DELAY = 1.0
+#: How long jobs wait when the host has no room for them.
+ROOMLESS_DELAY = 1.0
 
 _READ = 1 << 16
 _decode = msgspec.msgpack.Decoder(m.ToHost).decode
@@ -46,10 +51,10 @@ def serve(code: m.Code, channel: int, journal: int) -> NoReturn:
     faulthandler.enable(2)
     faulthandler.register(m.DUMP_SIGNAL, 2)
     os.set_inheritable(channel, False)
-    host = Host(code, socket(fileno=channel), Journal(journal))
+    server = HostServer(code, socket(fileno=channel), Journal(journal))
     os.close(journal)
     try:
-        host.serve()
+        server.serve()
     except BaseException:
         # The plugin's signal handlers run on this thread. Its other threads must not keep a deaf host alive.
         sys.excepthook(*sys.exc_info())
@@ -62,233 +67,260 @@ def _end_group() -> NoReturn:
     os._exit(1)
 
 
-class Host:
-    event_loop: EventLoop
-
+class HostServer:
     def __init__(self, code: m.Code, channel: socket, journal: Journal) -> None:
-        self._code, self._channel, self._journal = code, channel, journal
+        self._code, self._channel, self.journal = code, channel, journal
         self.runnables: dict[str, Runnable] = {}
-        self._sending = threading.RLock()
-        self._idle: list[Worker] = []
-        self._busy: set[Worker] = set()
+        self.reporting = threading.RLock()
+        self._poller = select.poll()
+        self._idle: dict[Way, list[Runner]] = {"thread": [], "coroutine": [], "process": []}
+        #: By the id of their assignment, and those of them that were given several jobs.
+        self._busy: dict[int, Runner] = {}
+        self._in_batches: set[Runner] = set()
         self._spare_pages: list[Page] = []
-        self._reported = 0.0
-        #: Runs that were forced, and when each is parked if it is still going.
-        self._forced: deque[tuple[float, Worker, HostRun]] = deque()
+        self._reported_at = 0.0
+        self._timers: list[tuple[float, int, Callable[[], object]]] = []
+        self._timer_numbers = count()
+        # Each of these is made when it is first needed.
+        self._coroutines: Coroutines | None = None
+        self._forks: Forks | None = None
 
     def serve(self) -> NoReturn:
-        buffer, readable = bytearray(), select.poll()
-        readable.register(self._channel, select.POLLIN)
+        buffer, channel = bytearray(), self._channel.fileno()
+        self._poller.register(channel, select.POLLIN)
         while True:
-            busy = list(self._busy)
-            wait = TURNED_SLOW if any(worker.tickets for worker in busy) else REPORT_EVERY
-            if readable.poll(wait * 1000 if busy else None):
-                if not (data := self._receive()):
-                    _end_group()
-                buffer += data
-                if len(data) < _READ or not readable.poll(0):
-                    self._obey_all(list(map(_decode, m.unframe(buffer))))
-            if busy:
-                self._look_around(busy, monotonic())
+            wait = TURNED_SLOW if self._in_batches or self._timers else REPORT_EVERY if self._busy else None
+            for descriptor, _ in self._poller.poll(wait and wait * 1000):
+                if descriptor == channel:
+                    self._receive(buffer)
+                elif self._forks and (on_readable := self._forks.on_readable.get(descriptor)):
+                    on_readable()
+            if self._busy or self._timers:
+                self._look_around(monotonic())
 
-    def _receive(self) -> bytes:
-        try:
-            return self._channel.recv(_READ)
-        except OSError:
-            return b""
+    def call_later(self, delay: float, callback: Callable[[], object]) -> None:
+        heappush(self._timers, (monotonic() + delay, next(self._timer_numbers), callback))
 
-    def _send(self, message: m.Message) -> None:
+    def send(self, message: m.FromHost) -> None:
         try:
-            with self._sending:
+            with self.reporting:
                 self._channel.sendall(m.frame(message))
         except OSError:
             _end_group()
 
+    # Hearing from the container
+
+    def _receive(self, buffer: bytearray) -> None:
+        try:
+            data = self._channel.recv(_READ)
+        except OSError:
+            data = b""
+        if not data:
+            _end_group()
+        buffer += data
+        # A host that was held up reads all that has come before it acts, to find a job and its stop together.
+        if len(data) < _READ or self._channel.fileno() not in dict(self._poller.poll(0)):
+            self._obey_all(list(map(_decode, m.unframe(buffer))))
+
     def _obey_all(self, messages: list[m.ToHost]) -> None:
-        """A host that was held up finds a job and its stop together. Such a job never starts."""
         stopped = {message.job for message in messages if type(message) is m.Stop}
         for message in messages:
-            if stopped and isinstance(message, m.HandOver):
-                unwanted = [ticket for ticket in message.tickets if ticket.job in stopped]
-                message.tickets = [ticket for ticket in message.tickets if ticket.job not in stopped]
-                self._send(m.News(unstarted(unwanted)))
+            if stopped and isinstance(message, m.RunJobs):
+                self.send(m.News(unstarted(run for run in message.runs if run.job in stopped)))
+                message.runs = [run for run in message.runs if run.job not in stopped]
             self._obey(message)
 
     def _obey(self, message: m.ToHost) -> None:
         match message:
-            case m.HandOver():
-                self._hand_over(message)
+            case m.RunJobs():
+                self._run_jobs(message)
             case m.Load():
                 self._load(message)
             case m.Stop():
                 self._stop(message)
             case m.Flag():
-                self._flag(message)
+                if found := self._find(message.assignment, message.job):
+                    found[1].flag(message, found[0].stack_of(found[1]))
             case m.ShowStacks():
                 self._show_stacks()
+            case m.ShowHoldings():
+                self._show_holdings()
             case m.Exit():
                 atexit._run_exitfuncs()
                 os._exit(0)  # Waits for no thread that the plugin left running.
 
     def _load(self, setup: m.Load) -> None:
-        HostRun.setup = setup
+        HostRun.setup, HostRun.shared_loop = setup, self._event_loop
         capture.install()
         try:
             self.runnables = loading.load(self._code, setup.settings).tasklets
         except LoadError as error:
-            self._send(m.LoadFailed(_cleaned(error.cause)[:4000], error.file, error.line))
+            self.send(m.LoadFailed(_cleaned(error.cause)[:4000], error.file, error.line))
             return
         capture.set_baseline()
-        if any(runnable.is_async for runnable in self.runnables.values()):
-            self.event_loop = HostRun.event_loop()
-        self._send(m.Loaded.of([runnable.description for runnable in self.runnables.values()]))
+        self.send(m.Loaded.of([runnable.description for runnable in self.runnables.values()]))
         gc.freeze()
 
-    def _hand_over(self, hand_over: m.HandOver) -> None:
-        self._check_lease(monotonic())
+    # Runners
+
+    def _run_jobs(self, assignment: m.RunJobs) -> None:
         try:
-            worker = self._idle.pop()
+            runner = self._idle[assignment.way].pop()
         except IndexError:
-            if (fresh := self._add_worker()) is None:
-                self._decline(hand_over)
+            if (fresh := self._new_runner(assignment.way)) is None:
+                self.send(m.News(unstarted(assignment.runs, ROOMLESS_DELAY), done=[assignment.id]))
                 return
-            worker = fresh
-        self._busy.add(worker)
-        worker.give(hand_over)
+            runner = fresh
+        self._check_lease(monotonic())
+        self._busy[assignment.id] = runner
+        if len(assignment.runs) > 1:
+            self._in_batches.add(runner)
+        runner.give(assignment)
 
-    def _add_worker(self) -> Worker | None:
-        """None where the system, or the journal, has no room for another thread."""
-        if not self._spare_pages and len(self._journal.pages()) >= PAGES:
+    def _new_runner(self, way: Way) -> Runner | None:
+        if (page := self._spare_pages.pop() if self._spare_pages else self.journal.add_page()) is None:
+            print(f"This host has no room for more than {len(self._busy)} runs; jobs wait", file=sys.stderr)
             return None
-        worker = Worker(self, self._spare_pages.pop() if self._spare_pages else self._journal.add_page())
         try:
-            worker.start()
-        except RuntimeError:
-            self._spare_pages.append(worker.page)
+            if way == "thread":
+                return ThreadRunner(self, page)
+            if way == "coroutine":
+                from .coroutines import CoroutineRunner
+
+                return CoroutineRunner(self, page, self._with_event_loop())
+            from .forks import ForkRunner, Forks
+
+            self._forks = self._forks or Forks(self._poller, [self._channel.fileno()])
+            return ForkRunner(self, page, self._forks)
+        except (RuntimeError, OSError) as error:
+            print(
+                f"No more runs can be started beside {len(self._busy)} ({error}); jobs wait", file=sys.stderr
+            )
+            self._spare_pages.append(page)
             return None
-        return worker
 
-    def _decline(self, hand_over: m.HandOver) -> None:
-        print(f"No more threads can be started beside {threading.active_count()}; jobs wait", file=sys.stderr)
-        self._send(m.News(unstarted(hand_over.tickets, THREADLESS_DELAY), done=hand_over.id))
+    def _with_event_loop(self) -> Coroutines:
+        with self.reporting:  # A thread whose `def` has returned a coroutine may ask too.
+            if self._coroutines is None:
+                from .coroutines import Coroutines
+                from .event_loop import EventLoop
 
-    def let_go(self, worker: Worker) -> bool:
-        """False where it has just been given work."""
+                self._coroutines = Context().run(lambda: Coroutines(self, EventLoop(self.journal)))
+            return self._coroutines
+
+    def _event_loop(self) -> EventLoop:
+        return self._with_event_loop().event_loop
+
+    def retire(self, runner: Runner) -> bool:
+        """For a thread that has long been idle. False where it has just been given work."""
         try:
-            self._idle.remove(worker)
+            self._idle["thread"].remove(runner)
         except ValueError:
             return False
-        self._spare_pages.append(worker.page)
+        self._spare_pages.append(runner.page)
         return True
 
-    def report(self, worker: Worker, done: int | None = None, keep_tickets: bool = False) -> None:
-        with worker.reporting:
-            news = worker.collect(keep_tickets)
-            if done is not None:
-                news.done = done
-                self._busy.discard(worker)
-                self._idle.append(worker)
-            self._send(news)
+    # Reporting
+
+    def report(self, runners: Iterable[Runner], is_done: bool = False, keep_pending: bool = False) -> None:
+        news, runners = m.News([], [], [], []), list(runners)
+        with self.reporting:
+            for runner in runners:
+                runner.collect(news, keep_pending)
+                if not keep_pending:
+                    self._in_batches.discard(runner)
+                if is_done:
+                    news.done.append(runner.assignment.id)
+                    del self._busy[runner.assignment.id]
+                    if runner.assignment.way == "thread":  # Its own thread opens its page, after this send.
+                        self._idle["thread"].append(runner)
+            self.send(news)
+        for runner in runners if is_done and runners[0].assignment.way != "thread" else ():
+            self._idle[runner.assignment.way].append(runner)
 
     def _check_lease(self, now: float) -> None:
         """Covers a container that is frozen while its hosts are not."""
-        if 0 < self._journal.lease_ends < now:
+        if 0 < self.journal.lease_ends < now:
             _end_group()
 
-    def _look_around(self, busy: list[Worker], now: float) -> None:
+    def _look_around(self, now: float) -> None:
         self._check_lease(now)
-        while self._forced and self._forced[0][0] < now:
-            _, worker, survivor = self._forced.popleft()
-            worker.force(survivor, Parked)
-        for worker in busy:
-            if worker.current and now - worker.since > TURNED_SLOW and worker.has_news():
-                self.report(worker)
-        if now - self._reported >= REPORT_EVERY:
-            self._reported = now
-            self._report_progress({worker: run for worker in busy if (run := worker.current)})
+        while self._timers and self._timers[0][0] < now:
+            heappop(self._timers)[2]()
+        if slow := [
+            each for each in list(self._in_batches) if each.current and now - each.since > TURNED_SLOW
+        ]:
+            self.report(slow)
+        if now - self._reported_at >= REPORT_EVERY:
+            self._reported_at = now
+            self._report_progress(list(self._busy.values()))
+            if self._coroutines:
+                self._coroutines.report_done()
+            if self._forks:
+                self._forks.reap()  # In case the plugin has taken SIGCHLD for itself.
 
-    def _report_progress(self, runs: dict[Worker, HostRun]) -> None:
+    def _report_progress(self, runners: list[Runner]) -> None:
         news = m.News([], [], [])
-        with ExitStack() as locks:
-            for worker, run in runs.items():
-                locks.enter_context(worker.reporting)
-                news.logs += run.drain()
-                if (beat := run.beat) != run.reported and (progress := run.progress()):
-                    run.reported = beat
-                    news.beats.append(m.Beat(run.job_id, run.claim, progress, beat))
+        with self.reporting:
+            for runner in runners:
+                if (run := runner.current) and (run.log or run.beat):
+                    runner.collect_progress(run, news)
             if news.logs or news.beats:
-                self._send(news)
+                self.send(news)
 
-    def _find(self, job: int) -> tuple[Worker, HostRun] | None:
+    # Stopping and showing runs
+
+    def _find(self, assignment: int, job: int) -> tuple[Runner, HostRun] | None:
         """A job that has not started is given back instead."""
-        for worker in list(self._busy):
-            with worker.guard:
-                waiting = any(ticket.job == job for ticket in worker.tickets)
-            if waiting:
-                self.report(worker)
-            if (run := worker.current) and run.job_id == job:
-                return worker, run
-        return None
-
-    def _stack(self, worker: Worker, run: HostRun) -> str:
-        if run.list_processes:
-            return run.list_processes()
-        if self.runnables[run.tasklet].is_async:
-            return self.event_loop.stack_of(run)
-        return stacks.of_thread(worker.ident)
-
-    def _flag(self, flag: m.Flag) -> None:
-        if found := self._find(flag.job):
-            run = found[1]
-            run.write(f"WARNING {flag.reason}, at:\n{self._stack(*found)}")
-            run.warnings += (flag.reason,) if flag.warn else ()
+        if (runner := self._busy.get(assignment)) is None:
+            return None
+        with runner.guard:
+            is_pending = any(claimed.job == job for claimed in runner.pending)
+        if is_pending:
+            self.report([runner])
+        return (runner, run) if (run := runner.current) and run.job_id == job else None
 
     def _stop(self, stop: m.Stop) -> None:
         answer = m.Stopping(stop.job, None, False)
-        if found := self._find(stop.job):
-            worker, run = found
+        if found := self._find(stop.assignment, stop.job):
+            runner, run = found
             if stop.with_stack and run.stack is None:
-                run.stack = self._stack(worker, run)
+                run.stack = runner.stack_of(run)
                 run.write(f"Stopping the run ({stop.reason}), at:\n{run.stack}")
             is_first, run.stop = run.stop is None, stop
             run.cancel()
-            is_async = self.runnables[run.tasklet].is_async
-            if is_async and (is_first or stop.force):
-                self.event_loop.cancel(run)
-            if stop.force:
-                answer.forced = self._force_async(run, answer) if is_async else self._force(worker, run)
-            if run.children and (is_first or stop.force):
-                run.children.stop_soon(stop.force)
+            answer = runner.interrupt(run, stop, is_first)
             answer.stack = run.stack and run.clean(run.stack)
-            self._report_progress({worker: run})
-        self._send(answer)
+            self._report_progress([runner])
+        self.send(answer)
 
-    def _force(self, worker: Worker, run: HostRun) -> bool:
-        self._forced.append((monotonic() + PARK_AFTER, worker, run))
-        return worker.force(run, Stopped)
+    def _own_threads(self) -> list[threading.Thread]:
+        runners = [*self._idle["thread"], *list(self._busy.values())]
+        return [runner.thread for runner in runners if isinstance(runner, ThreadRunner)]
 
-    def _force_async(self, run: HostRun, answer: m.Stopping) -> bool:
-        if self.event_loop.is_held_by(run):
-            raise_in(self.event_loop.thread.ident, Stopped)
-            answer.blocks_loop = True
-        return True
+    def _show_holdings(self) -> None:
+        from .forked import has_holdings
+
+        self.send(m.Holdings(has_holdings(self._own_threads(), [self._channel.fileno()])))
 
     def _show_stacks(self) -> None:
-        threads, frames = [], sys._current_frames()
-        helpers: dict[str, list[str]] = {}
-        for thread in threading.enumerate():
-            if isinstance(thread, Worker):
-                if run := thread.current:
-                    stack = run.clean(self._stack(thread, run))
-                    threads.append(
-                        {"thread": thread.name, "job": run.job_id, "tasklet": run.tasklet, "stack": stack}
-                    )
-            elif thread is not threading.main_thread():
-                helpers.setdefault(stacks.of_frame(frames.get(thread.ident or 0)), []).append(thread.name)
+        shown = [
+            {
+                "thread": "worker",
+                "job": run.job_id,
+                "tasklet": run.tasklet,
+                "stack": run.clean(runner.stack_of(run)),
+            }
+            for runner in list(self._busy.values())
+            if (run := runner.current)
+        ]
+        frames, helpers = sys._current_frames(), dict[str, list[str]]()
+        for thread in set(threading.enumerate()) - {threading.main_thread(), *self._own_threads()}:
+            helpers.setdefault(stacks.of_frame(frames.get(thread.ident or 0)), []).append(thread.name)
         for stack, (name, *others) in helpers.items():
             label = _cleaned(f"{name} and {len(others)} more" if others else name)
-            threads.append({"thread": label, "job": None, "tasklet": None, "stack": _cleaned(stack)})
-        self._send(m.Stacks(threads))
+            shown.append({"thread": label, "job": None, "tasklet": None, "stack": _cleaned(stack)})
+        self.send(m.Stacks(shown))
 
 
 def _cleaned(text: str) -> str:

@@ -28,7 +28,7 @@ def install() -> None:
 
 def _current_children() -> Children | None:
     run = current_run.get()
-    if run is None or run.over:
+    if run is None or run.over or run.has_process:
         return None
     children: Children = run.children or vars(run).setdefault(
         "children", Children(run_mark(run.setup.home, run.job_id, run.claim), run.write)

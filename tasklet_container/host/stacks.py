@@ -42,3 +42,14 @@ def of_coroutine(coroutine: Any) -> str:
             waiting = getattr(waiting, "cr_await", None) or getattr(waiting, "gi_yieldfrom", None)
 
     return "".join(_without_machinery(StackSummary.extract(frames(coroutine))).format())
+
+
+def of_running_task(loop_thread: int | None) -> str:
+    """Without the frames of the event loop that has called it."""
+    if (frame := sys._current_frames().get(loop_thread or 0)) is None:
+        return ""
+    stack = extract_stack(frame)
+    calls = [at for at, each in enumerate(stack) if each.name == "call_as_run"]
+    return "".join(
+        _without_machinery(StackSummary.from_list(stack[calls[0] + 2 :] if calls else stack)).format()
+    )

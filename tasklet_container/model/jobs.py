@@ -75,6 +75,8 @@ class Ending(Struct, array_like=True, omit_defaults=True, gc=False):
     raised: tuple[str, ...] = ()
     #: Why there is no result, although the run returned a value.
     result_error: str | None = None
+    #: What a crash adds to the suspicion that this job causes crashes.
+    suspicion: int = 0
     #: The secrets that the result holds, which only those who wait for the job get to see.
     result_secrets: tuple[str, ...] = ()
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from .jobs import ClaimedRun, Ending, Outcome, Progress
 from .plugins import Snapshot
-from .tasklets import Tasklet
+from .tasklets import Tasklet, Way
 
 #: Makes a host write every thread's stack to its stderr, even while the GIL is held.
 DUMP_SIGNAL: int = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
@@ -41,21 +41,28 @@ class Load(Message):
     mail_server: str | None = None
 
 
-class HandOver(Message):
-    """Jobs for one thread to run in order."""
+class RunJobs(Message):
+    """One assignment: jobs to run in order, in one slot."""
 
     id: int
-    tickets: list[ClaimedRun]
+    way: Way
+    runs: list[ClaimedRun]
     #: For each lane: the tasklet, and whether the arguments are a queue's payload.
     lanes: dict[int, tuple[str, bool]]
+    #: For a run in a process of its own: its limit in bytes, and whether SIGTERM raises in it.
+    max_memory: int | None = None
+    is_isolated: bool = False
 
 
 class Stop(Message):
-    """End a run as `outcome`. `force` raises in its thread; without it the run is only asked."""
+    """End a run as `outcome`. Without `force`, a run on a thread is only asked."""
 
+    assignment: int
     job: int
     outcome: Outcome
     reason: str
+    #: How long its processes get between SIGTERM and SIGKILL.
+    grace: float = 0.0
     with_stack: bool = False
     force: bool = False
 
@@ -63,12 +70,17 @@ class Stop(Message):
 class Flag(Message):
     """Put a warning and the run's stack in its log, and let it go on."""
 
+    assignment: int
     job: int
     reason: str
     warn: bool
 
 
 class ShowStacks(Message):
+    pass
+
+
+class ShowHoldings(Message):
     pass
 
 
@@ -113,8 +125,8 @@ class News(Message):
     endings: list[Ending] = []
     logs: list[LogChunk] = []
     beats: list[Beat] = []
-    #: The hand-over whose thread is free again.
-    done: int | None = None
+    #: The assignments whose slots are free again.
+    done: list[int] = []
 
 
 class Stopping(Message):
@@ -130,13 +142,39 @@ class Stacks(Message):
     threads: list[dict[str, Any]]
 
 
-ToHost = Load | HandOver | Stop | Flag | ShowStacks | Exit
-FromHost = Loaded | LoadFailed | News | Stopping | Stacks
+class Holdings(Message):
+    #: The plugin has connections or threads, which a forked process would have to do without.
+    has_any: bool
+
+
+ToHost = Load | RunJobs | Stop | Flag | ShowStacks | ShowHoldings | Exit
+FromHost = Loaded | LoadFailed | News | Stopping | Stacks | Holdings
+
+
+class ForkHost(Message):
+    """To the fork server, with the host's socket, journal, output and lifeline."""
+
+    #: What `ps` shows, and the path of the file that holds its `Code`.
+    label: str
+    code: bytes
+
+
+class HostForked(Message):
+    """The answer to each `ForkHost`, in order."""
+
+    pid: int
+    error: str | None = None
+
+
+class HostExited(Message):
+    pid: int
+    code: int
+
 
 pack = msgspec.msgpack.Encoder().encode
 
 
-def frame(message: Message) -> bytes:
+def frame(message: Struct) -> bytes:
     body = pack(message)
     return len(body).to_bytes(4) + body
 

@@ -9,6 +9,8 @@ from .jobs import Ending, JobState, Outcome
 SPENDS_RETRY = {Outcome.FAILED, Outcome.HUNG}
 CUT_OFF = {Outcome.CRASHED, Outcome.INTERRUPTED}
 MOST_CRASHES = 3
+#: A job with this much suspicion of crashing its host runs apart from others, until one run ends cleanly.
+FULL_SUSPICION = 2
 LONGEST_BACKOFF = 3600.0
 
 

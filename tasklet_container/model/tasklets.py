@@ -16,6 +16,9 @@ BUILT_IN_EVENTS = (
     "problem.closed",
 )
 
+#: How a host runs a job: on a thread, as a task of its event loop, or in a process forked for it.
+Way = Literal["thread", "coroutine", "process"]
+
 
 class ScheduleSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A schedule as written. `when` is a duration, a cron line or an instant."""
@@ -107,6 +110,9 @@ class Tasklet(Struct, frozen=True, omit_defaults=True):
     rate_group: str | None = None
     lock: str | None = None
     at_most_once: bool = False
+    isolated: bool = False
+    max_memory: int | None = None
+    is_async: bool = False
     hung_after: HangLimit | None = None
     #: Seconds without a success after which it is a problem.
     expect_success: float | None = None

@@ -43,3 +43,12 @@ def format_size(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" or size >= 100 else f"{size:.3g} {unit}"
         size /= 1024
     return f"{size:.1f} TB"
+
+
+def cause_of_exit(code: int) -> str:
+    """A negative code is the signal that ended the process."""
+    from signal import Signals
+
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by {Signals(-code).name if -code in list(Signals) else f'signal {-code}'}"

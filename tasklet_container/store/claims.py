@@ -8,14 +8,17 @@ from operator import attrgetter
 from msgspec import json
 
 from ..model.jobs import ClaimedRun
-from ..model.policy import Policy
-from .schema import READY, RUNNING, WHOLE_ARGUMENTS
+from ..model.policy import FULL_SUSPICION, Policy
+from .database import Database
+from .schema import READY, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import Transaction
 
 #: The fields of a `ClaimedRun`, given the SQL for its arguments.
 _run_with = "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, {}, j.scheduled_for, j.zone, j.batch".format
-# A job that is large, has been in a crash or is an actor's must travel alone. Empty arguments say so.
-_PEEKED = _run_with("coalesce(CASE WHEN j.suspect = 0 AND j.actor IS NULL THEN j.arguments END, ?)")
+# A job that is large, is under suspicion or is an actor's must travel alone. Empty arguments say so.
+_PEEKED = _run_with(
+    f"coalesce(CASE WHEN j.suspect < {FULL_SUSPICION} AND j.actor IS NULL THEN j.arguments END, ?)"
+)
 _PEEK_ONE = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
     " ORDER BY rank, id LIMIT ? OFFSET ?"
@@ -63,7 +66,7 @@ def in_full(tx: Transaction, job: int) -> tuple[ClaimedRun, bool]:
     [(*run, suspect)] = tx.db.run(
         f"SELECT {_run_with(WHOLE_ARGUMENTS)}, suspect FROM jobs j WHERE id = ?", job
     )
-    return ClaimedRun(*run), bool(suspect)
+    return ClaimedRun(*run), suspect >= FULL_SUSPICION
 
 
 def take(
@@ -120,3 +123,10 @@ def record_starts(tx: Transaction, tasklet: str, period: float, n: int) -> None:
     )  # fmt: skip
     total = tx.db.value("SELECT max(total) FROM starts WHERE tasklet = ?", tasklet) or 0
     tx.db.run("INSERT INTO starts VALUES (?, ?, ?, ?)", tasklet, total + n, n, tx.now)
+
+
+def not_succeeded(db: Database, runs: Collection[tuple[int, int]]) -> set[tuple[int, int]]:
+    """Of some runs, each as its job and claim: those whose job is on record, and was not done by them."""
+    rows = db.run("SELECT id, claim, state FROM jobs WHERE id IN [?]", db.ids({job for job, _ in runs}))
+    latest = {job: (claim, state) for job, claim, state in rows}
+    return {(job, claim) for job, claim in runs if latest.get(job) not in (None, (claim, SUCCEEDED))}

@@ -54,6 +54,7 @@ class _Return(NamedTuple):
     batch: int | None
     outcome: Outcome
     verdict: Verdict
+    suspicion: int
 
 
 class _Group(NamedTuple):
@@ -113,7 +114,7 @@ def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> l
         )  # fmt: skip
         reports.append((job, state, json.encode(report)))
         if state == RUNNING:
-            returns.append(_Return(job, lane, batch, ending.outcome, verdict))
+            returns.append(_Return(job, lane, batch, ending.outcome, verdict, ending.suspicion))
         elif not has_run:
             unstarted.append(job)
         # A service that went down with its host is no news, and an alert could be what took it down.
@@ -204,14 +205,18 @@ def waiting_lane(tx: Transaction, lane_id: int) -> int:
 def _requeue(tx: Transaction, returns: list[_Return]) -> None:
     archive_runs(tx, [back.job for back in returns if back.outcome is not Outcome.UNSTARTED])
     rows = []
-    for job, lane, batch, outcome, (_, failures, crashes, delay) in returns:
+    for job, lane, batch, outcome, (_, failures, crashes, delay), suspicion in returns:
         home = waiting_lane(tx, lane)
         tx.count(lane, batch, RUNNING, -1)
         tx.count(home, batch, READY, 1)
         tx.wake_at(tx.now + delay) if delay else tx.made_ready(home)
         tx.moved.append(job)
-        unstarted, crashed = int(outcome is Outcome.UNSTARTED), int(outcome is Outcome.CRASHED)
-        rows.append((job, home, tx.now + delay if delay else None, failures, crashes, unstarted, crashed))
+        unstarted = int(outcome is Outcome.UNSTARTED)
+        # None clears the suspicion: the run ended by itself, and left its host alive.
+        suspected = (
+            suspicion if outcome is Outcome.CRASHED else 0 if unstarted or outcome in CUT_OFF else None
+        )
+        rows.append((job, home, tx.now + delay if delay else None, failures, crashes, unstarted, suspected))
     tx.memory.queued += len(rows)
     waits = "CASE WHEN r.wake IS NULL THEN held ELSE held + 1 END"
     tx.db.each(
@@ -219,7 +224,7 @@ def _requeue(tx: Transaction, returns: list[_Return]) -> None:
         rows,
         f"UPDATE jobs SET state = CASE WHEN {waits} > 0 THEN {BLOCKED} ELSE {READY} END, blockers = {waits},"
         " lane = r.home, rank = priority, wake_at = r.wake, failures = r.failed, crashes = r.crashed,"
-        " attempts = attempts - r.unstarted, suspect = suspect + r.suspected, abandoned = 0,"
+        " attempts = attempts - r.unstarted, suspect = coalesce(suspect + r.suspected, 0), abandoned = 0,"
         " finished_at = NULL, started_at = NULL, progress = NULL, result = NULL FROM r WHERE id = r.job",
     )
 

@@ -8,9 +8,11 @@ import os
 
 from ..model.environment import JOB_VARIABLE, RUN_VARIABLE
 
-#: Where `env_start` is in /proc/self/stat, counting from the field after the program's name.
-_ENVIRONMENT_START = 47
 _home_codes: dict[str, str] = {}
+#: Where `arg_end` and `env_start` are in /proc/self/stat, counting from the field after the program's name.
+_ARGUMENTS_END, _ENVIRONMENT_START = 46, 47
+#: The length of a fork server's last argument, in whose place each of its forks puts its own label.
+LABEL_LENGTH = 64
 
 
 def run_mark(home: str, job: int, claim: int) -> str:
@@ -24,9 +26,16 @@ def variables_of(mark: str) -> dict[str, str]:
 
 def marked_job(home: str) -> int | None:
     """The job whose run started this process, if it is a job of that home."""
-    code, _, rest = os.environ.get(RUN_VARIABLE, "").partition(":")
-    job = rest.partition(":")[0]
-    return int(job) if job.isdecimal() and code == _home_code(home) else None
+    run = marked_run(home, os.environ.get(RUN_VARIABLE, ""))
+    return run[0] if run else None
+
+
+def marked_run(home: str, mark: str) -> tuple[int, int] | None:
+    """The job and the claim, if the mark is of that home."""
+    code, *numbers = mark.split(":")
+    if len(numbers) == 2 and all(map(str.isdecimal, numbers)) and code == _home_code(home):
+        return int(numbers[0]), int(numbers[1])
+    return None
 
 
 def mark_this_process(mark: str) -> None:
@@ -43,17 +52,35 @@ def _show_to_other_processes(entry: bytes) -> None:
 
     So the entry is written over the last variables there, once `putenv` has copied them elsewhere.
     """
-    with open("/proc/self/stat", "rb") as stat, open("/proc/self/environ", "rb") as environ:
-        address, block = int(stat.read().rpartition(b")")[2].split()[_ENVIRONMENT_START]), environ.read()
+    with open("/proc/self/environ", "rb", buffering=0) as environ:
+        address, block = _address(_ENVIRONMENT_START), environ.read()
     if not address or len(block) < len(entry):
         return
     start = block.rfind(b"\0", 0, len(block) - len(entry)) + 1
     for overwritten in block[start:].split(b"\0"):
         if (name := overwritten.partition(b"=")[0]) in os.environb:
             os.putenv(name, os.environb[name])
+    _overwrite(address + start, entry.ljust(len(block) - start, b"\0"))
+
+
+def set_last_argument(label: str) -> None:
+    """For a fork of the fork server, so that `ps` tells it from the others."""
+    try:
+        if end := _address(_ARGUMENTS_END):
+            _overwrite(end - 1 - LABEL_LENGTH, os.fsencode(label)[:LABEL_LENGTH].ljust(LABEL_LENGTH, b"\0"))
+    except OSError:
+        pass  # There is no /proc.
+
+
+def _address(field: int) -> int:
+    with open("/proc/self/stat", "rb", buffering=0) as stat:
+        return int(stat.read().rpartition(b")")[2].split()[field])
+
+
+def _overwrite(address: int, data: bytes) -> None:
     with open("/proc/self/mem", "wb", buffering=0) as memory:
-        memory.seek(address + start)
-        memory.write(entry.ljust(len(block) - start, b"\0"))
+        memory.seek(address)
+        memory.write(data)
 
 
 def _home_code(home: str) -> str:

@@ -189,3 +189,15 @@ def _send(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
+
+
+def memory_over(pid: int, most: int, with_descendants: bool) -> int | None:
+    """The bytes that a process does not share with others, if those are more than `most`."""
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        tree = [root, *root.children(recursive=True)] if with_descendants else [root]
+        # The first sum is quick to read, and is never the smaller.
+        if sum(each.memory_info().rss for each in tree) > most:
+            used: int = sum(each.memory_full_info().uss for each in tree)
+            return used if used > most else None
+    return None

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from ..container.supervisor.version import Version
 from ..host import importer, loading
 from ..model import messages as m
 from ..model.errors import LoadError
-from ..model.jobs import Ending, Outcome
-from ..model.journal import Entry
+from ..model.jobs import ClaimedRun, Outcome
+from ..model.journal import Journal, Page
+from ..system.files import shared_file
 from .clock import FakeTime, NodeLoop
 from .event_loop import FakeTimeLoop
 from .runs import FakeTimeRun
@@ -84,6 +85,10 @@ class _Host:
         #: By the id of their assignment.
         self._runs: dict[int, FakeTimeRun] = {}
         self._event_loop = FakeTimeLoop()
+        with shared_file("journal") as file:
+            self.journal = Journal(file.fileno())
+        self._pages: dict[int, Page] = {}
+        self._spare_pages: list[Page] = []
 
     def _say(self, message: m.FromHost) -> None:
         self._hosts.loop.call_soon(self._on_message, message)
@@ -94,14 +99,14 @@ class _Host:
     def kill(self, with_strays: bool) -> None:
         self._inbox.appendleft(m.Exit())
 
-    def running(self) -> list[Entry]:
-        return [Entry(assignment, run.job_id, 0, run.since) for assignment, run in self._runs.items()]
-
-    def unsent_endings(self) -> Iterator[Ending]:
-        return iter(())
-
-    def set_lease(self, ends_at: float) -> None:
+    def read_messages(self) -> None:
         pass
+
+    async def end_processes(self, runs: Iterable[ClaimedRun], grace: float, number: int) -> None:
+        pass
+
+    async def busy_threads(self) -> set[int]:
+        return set()
 
     async def dump_stacks(self) -> str:
         return ""
@@ -122,7 +127,7 @@ class _Host:
         match message:
             case m.Load():
                 self._load(message)
-            case m.HandOver():
+            case m.RunJobs():
                 self._start(message)
             case m.Stop():
                 for run in self._runs_of(message.job):
@@ -130,8 +135,9 @@ class _Host:
                 self._say(m.Stopping(message.job, None, forced=False))
             case m.Flag():
                 for run in self._runs_of(message.job):
-                    run.write(f"WARNING {message.reason}\n")
-                    run.warnings += (message.reason,) if message.warn else ()
+                    run.flag(message, None)
+            case m.ShowHoldings():
+                self._say(m.Holdings(has_any=False))
             case m.Exit():
                 self.end()
                 self._hosts.loop.call_soon(self._on_exit)
@@ -149,10 +155,15 @@ class _Host:
         else:
             self._say(m.Loaded.of([runnable.description for runnable in self._runnables.values()]))
 
-    def _start(self, assignment: m.HandOver) -> None:
-        [claimed] = assignment.tickets
+    def _start(self, assignment: m.RunJobs) -> None:
+        [claimed] = assignment.runs
         name, is_payload = assignment.lanes[claimed.lane]
         run = self._runs[assignment.id] = FakeTimeRun(claimed, name, self._hosts.time, self._hosts.client)
+        page = self._spare_pages.pop() if self._spare_pages else self.journal.add_page()
+        assert page is not None
+        self._pages[assignment.id] = page
+        page.open(assignment.id, 0, 0)
+        page.start(claimed.job, self._hosts.time.monotonic())
         vars(run)["setup"], runnable = self._setup, self._runnables[name]
         call = partial(runnable.call_with_first if is_payload else runnable.call, claimed.arguments, run)
         run.finish_on_loop = self._event_loop.finish
@@ -162,7 +173,9 @@ class _Host:
         for assignment, run in list(self._runs.items()):
             news = m.News([], run.drain(last=True), [])
             if run.ending:
-                run.over, news.endings, news.done = True, [run.ending], assignment
+                run.over, news.endings, news.done = True, [run.ending], [assignment]
+                self._spare_pages.append(page := self._pages.pop(assignment))
+                page.rest()
                 del self._runs[assignment]
             elif run.beat != run.reported and (progress := run.progress()):
                 run.reported = run.beat
@@ -177,7 +190,7 @@ class _Host:
         self.is_dead = True
         for run in self._runs.values():
             run.is_cut_off = True
-            run.halt(m.Stop(run.job_id, Outcome.INTERRUPTED, "its host was killed"))
+            run.halt(m.Stop(0, run.job_id, Outcome.INTERRUPTED, "its host was killed"))
         while any(run.resume_if_due() for run in self._runs.values()):
             pass
         self._event_loop.end()

@@ -30,7 +30,7 @@ class FakeTimeRun(HostRun):
     ) -> None:
         super().__init__(claimed.job, claimed.claim, claimed.attempt, tasklet)
         self.scheduled_for, self.zone = claimed.scheduled_for, claimed.zone
-        self.clock, self._client, self.since = clock, client, clock.monotonic()
+        self.clock, self._client = clock, client
         #: Its host has been killed, so it can no longer reach the container.
         self.is_cut_off = False
         self.ending: Ending | None = None

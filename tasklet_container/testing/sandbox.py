@@ -167,7 +167,7 @@ class Sandbox(Container):
         profile = driver.node.profiles.get(PROFILE)
         [plugin] = profile.plugins.values()
         if not driver.run_until(lambda: not plugin.phase, LONGEST_WAIT):
-            raise LoadError(f"{plugin.name} is still waiting for {plugin.hosts.hold_up}")
+            raise LoadError(f"{plugin.name} is still waiting for {plugin.placement.hold_up}")
         if error := driver.hosts.load_error or plugin.error:
             for job in self.jobs(states=["failed"], limit=1) if not driver.hosts.load_error else ():
                 error.add_note((job.error and job.error.traceback) or "")

@@ -5,6 +5,7 @@ import pytest
 from tasklet_container import JobFailed
 from tasklet_container.core.runs import CROWD
 from tests.client.work import Marks
+from tests.support import rig as rig_module
 from tests.support.rig import until
 
 ENDLESS = "would wait for ever"
@@ -120,3 +121,66 @@ def test_a_start_up_cannot_wait_for_its_own_plugin(bare_rig):
     )
     bare_rig.start().tasklet("work").submit().wait(30)
     assert "before the plugin's start-up has ended" in bare_rig.read("refusal")
+
+
+FAMILY = """
+    from concurrent.futures import ThreadPoolExecutor
+
+    executor, going = ThreadPoolExecutor(2), []
+
+    @tasklet
+    def leaf():
+        return 1
+
+    @tasklet
+    def middle(monitor):
+        return monitor.container.tasklet("leaf").call()
+
+    @tasklet
+    def top(monitor):
+        return sum(monitor.container.tasklet("middle").submit_many([{}] * 30).results())
+
+    @tasklet
+    def through_an_executor(monitor):
+        return executor.submit(monitor.container.tasklet("leaf").call).result()
+
+    @tasklet
+    def resumes(job: int, monitor):
+        monitor.container.job(job).wait()
+        going.append(monitor)
+        time.sleep(0.005)
+        at_once = len(going)
+        going.remove(monitor)
+        return at_once
+
+    @tasklet
+    def deep(levels: int, monitor):
+        return levels and monitor.container.tasklet("deep").call(levels - 1)
+"""
+
+
+def test_nested_waits_and_waits_through_an_executor_finish_and_resume_within_the_pool(bare_rig):
+    bare_rig.plugin("family", FAMILY)
+    bare_rig.profile("pools: {on_demand: 2}")
+    container = bare_rig.start()
+    assert container.tasklet("top").submit_many([{}] * 100).results(110) == [30] * 100
+    assert container.tasklet("through_an_executor").submit_many([{}] * 30).results(60) == [1] * 30
+    awaited = container.tasklet("leaf").options(delay="1h").submit()
+    batch = container.tasklet("resumes").submit_many([(awaited.id,)] * (CROWD - 1))
+    until(lambda: sum(bool(run["note"]) for run in bare_rig.status()["runs"]) == CROWD - 1)
+    awaited.cancel()
+    assert max(batch.results(60)) <= 2
+
+
+def test_more_waits_than_there_are_descriptors_are_refused_and_the_container_goes_on(bare_rig, monkeypatch):
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256));"
+    monkeypatch.setattr(rig_module, "SERVE", limited + rig_module.SERVE)
+    bare_rig.plugin("family", FAMILY)
+    container = bare_rig.start()
+    with pytest.raises(JobFailed, match="failed"):
+        container.tasklet("deep").submit(300).result(60)
+    assert (
+        "runs are waiting for other jobs; use after="
+        in container.jobs(tasklet="deep", states=["failed"])[0].error.message
+    )
+    assert container.tasklet("deep").call(3) == 0

@@ -3,7 +3,7 @@
 import pytest
 
 from tasklet_container import NotFound
-from tasklet_container.core.claiming import Capacity, Slots
+from tasklet_container.core.claiming import Capacity, Offer, Slots
 from tasklet_container.core.reports import Reports
 from tasklet_container.core.round import NodeProcess, Snapshot, Write, commit_round
 from tasklet_container.core.tasklets import LoadedTasklet, LoadedTasklets
@@ -28,7 +28,7 @@ class Node:
 
     def round(self, *writes, free=0, slots=None, accepts="all", endings=(), estimates=None, **more):
         slots = slots or Slots({POOL: free} if free else {})
-        capacity = Capacity("n", TASKLETS, slots, {PLUGIN: accepts}, estimates or {})
+        capacity = Capacity("n", TASKLETS, slots, {PLUGIN: Offer(accepts)}, estimates or {})
         snapshot = Snapshot(NodeProcess("n", 1, 60), self.owner, Reports([*endings]), 1000, capacity, **more)
         effects = commit_round(self.writer, snapshot, list(writes))
         self.owner = effects.owner

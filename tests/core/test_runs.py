@@ -4,7 +4,7 @@ import random
 
 from tasklet_container.core.assignments import Assignment
 from tasklet_container.core.run_times import RunTimes
-from tasklet_container.core.runs import CROWD, TRICKLE_EVERY, Runs
+from tasklet_container.core.runs import CROWD, SQUEEZE_IN_AFTER, TRICKLE_EVERY, Runs
 from tasklet_container.core.tasklets import LoadedTasklet, LoadedTasklets
 from tasklet_container.core.waits import Obstacles, Wait
 from tasklet_container.model.jobs import ClaimedRun, Ending, JobView, Outcome
@@ -25,8 +25,8 @@ def runs_with(size):
 def start(runs, job, loaded=PARENT):
     assignment = Assignment(loaded.plugin, POOL, 1)
     assignment.add(loaded, [ClaimedRun(0, job, 1, 1, 1, b"{}")])
-    runs.accept(assignment)
-    runs.place(assignment, HOST)
+    runs.accept(assignment, 0)
+    runs.place(assignment, HOST, 0)
     return runs.find(job)
 
 
@@ -38,7 +38,7 @@ def wait(runs, run, loaded=CHILD):
 
 def finish(runs, run):
     runs.end(HOST, [Ending(run.job, 1, Outcome.SUCCEEDED)])
-    runs.release(HOST, run.assignment.id)
+    runs.release(HOST, [run.assignment.id])
 
 
 def test_a_waiting_run_lends_its_slot_until_what_it_needs_has_one():
@@ -53,10 +53,21 @@ def test_a_waiting_run_lends_its_slot_until_what_it_needs_has_one():
 def test_runs_resume_in_order_as_slots_come_free_and_before_new_jobs():
     runs, resumed = runs_with(2), []
     for job in range(1, 6):
-        runs.ask_for_slot(wait(runs, start(runs, job)), lambda job=job: resumed.append(job))
+        runs.ask_for_slot(wait(runs, start(runs, job)), lambda job=job: resumed.append(job), 0)
     assert runs.free_slots(0).free == {} and resumed == [1, 2]
     finish(runs, runs.find(2))
     assert runs.free_slots(0).free == {} and resumed == [1, 2, 3]
+
+
+def test_one_resuming_run_goes_on_beside_runs_that_may_be_waiting_for_it():
+    runs, resumed = runs_with(1), []
+    for job in (1, 2):
+        runs.ask_for_slot(wait(runs, start(runs, job)), lambda job=job: resumed.append(job), 0)
+    start(runs, 3)
+    assert runs.free_slots(0).change_in == SQUEEZE_IN_AFTER and resumed == []
+    runs.free_slots(SQUEEZE_IN_AFTER)
+    runs.free_slots(100)
+    assert resumed == [1]
 
 
 def test_a_crowded_tasklet_goes_on_where_it_needs_itself_or_nothing_else_moves():
@@ -82,7 +93,7 @@ def test_a_pool_counts_exactly_the_runs_that_hold_a_slot_whatever_happens():
         elif step == 0:
             waits.append(wait(runs, run))
         elif step == 1 and waits:
-            runs.ask_for_slot(chance.choice(waits), lambda: None)
+            runs.ask_for_slot(chance.choice(waits), lambda: None, job)
         elif step == 2 and waits:
             runs.end_wait(waits.pop(chance.randrange(len(waits))))
         elif step == 3:

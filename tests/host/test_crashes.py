@@ -3,7 +3,6 @@ import signal
 
 import pytest
 
-from tasklet_container.container.plugins.host_group import MOST_SEPARATE
 from tests.host.support import call, is_serving, load_error, marked, marks, outcomes, plugin, release, submit
 from tests.support.rig import is_gone, until
 
@@ -98,33 +97,6 @@ def test_a_job_that_kills_its_host_fails_alone(bare_rig, stop):
     assert outcomes(bad) == ["crashed"] * 4 and marks(rig).count("bad") == 4
     assert "SIGKILL" in bad.error.message and "3 hosts" in bad.error.message
     assert call(rig, "pid")
-
-
-def test_only_a_few_suspects_get_a_separate_host_at_once(bare_rig):
-    rig = bare_rig
-    plugin(
-        rig,
-        """
-        mark("imported")
-        if Path("marks").read_text().count("imported") > 2:  # The first host and its successor go through.
-            hold("import")
-
-        @tasklet
-        def suspect(monitor):
-            if monitor.attempt == 1:
-                mark("begun")
-                hold()
-        """,
-    )
-    rig.start()
-    jobs = [submit(rig, "suspect") for _ in range(MOST_SEPARATE + 2)]
-    marked(rig, "begun", len(jobs))
-    os.kill(rig.hosts()[0], signal.SIGKILL)
-    marked(rig, "imported", 2 + MOST_SEPARATE)
-    until(lambda: all(job.refresh().attempts == 2 for job in jobs))
-    assert [host["role"] for host in rig.status()["hosts"]].count("alone") == MOST_SEPARATE
-    release(rig, "import")
-    assert [outcomes(job) for job in jobs] == [["crashed", "succeeded"]] * len(jobs)
 
 
 def test_a_suspect_may_wait_for_another_in_a_plugin_with_one_host(bare_rig):
@@ -255,7 +227,7 @@ def test_a_host_that_runs_out_of_threads_lives_on(bare_rig):
     hog = submit(rig, "hog")
     marked(rig, "full")
     host, waiting = rig.started(hog)["pid"], submit(rig, "pid")
-    until(lambda: "No more threads can be started" in rig.log)
+    until(lambda: "No more runs can be started" in rig.log)
     until(lambda: any(" more" in t["thread"] for t in rig.client.request("stacks")[0]["threads"]))
     release(rig)
     assert waiting.result(30) == host and outcomes(waiting) == outcomes(hog) == ["succeeded"]

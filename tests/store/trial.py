@@ -7,7 +7,7 @@ from copy import deepcopy
 
 import msgspec
 
-from tasklet_container.core.claiming import Capacity, Slots, claim_ready_jobs
+from tasklet_container.core.claiming import Capacity, Offer, Slots, claim_ready_jobs
 from tasklet_container.core.run_times import batch_size
 from tasklet_container.core.tasklets import LoadedTasklet, LoadedTasklets
 from tasklet_container.model.jobs import Ending, Error, Outcome
@@ -169,7 +169,8 @@ class Trial:
         slots = Slots({pool: n for pool, n in free.items() if n})
         tx.owner = owner
         claims = claim_ready_jobs(
-            tx, Capacity("n", self.tasklets, slots, dict.fromkeys(PLUGINS, "all"), estimates)
+            tx,
+            Capacity("n", self.tasklets, slots, dict.fromkeys(PLUGINS, Offer("all", suspects=99)), estimates),
         )
         tx.owner = 0  # The trial kills owners, which must not cost their writers the store.
         for assignment in claims.assignments:

@@ -138,7 +138,7 @@ def _run(runnable: Runnable, arguments: bytes, runner: asyncio.Runner, post_mort
         return run.returned(run.wait_for(value) if runnable.is_async else value, started, time())
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt | BdbQuit):
-            run.stop = m.Stop(0, Outcome.CANCELLED, "interrupted")
+            run.stop = m.Stop(0, 0, Outcome.CANCELLED, "interrupted")
             return run.raised(error, started, time())
         trace = error.__traceback__
         ending = run.raised(error.with_traceback(trace and trace.tb_next), started, time())

@@ -150,6 +150,7 @@ def details(tasklet: Answer) -> Iterator[Line]:
             ("Concurrency", tasklet["concurrency"]),
             ("Rate", rate and f"{rate[0]} in {duration(rate[1])}"), ("Rate group", tasklet["rate_group"]),
             ("Lock", tasklet["lock"]), ("At most once", "yes" * tasklet["at_most_once"]),
+            ("Isolated", "yes" * tasklet["isolated"]),
             ("Hung after", tasklet["hung_after"] and _hang_limit(tasklet["hung_after"])),
             ("Expects success", tasklet["expect_success"] and f"every {duration(tasklet['expect_success'])}"),
             ("Jobs", words.counts(tasklet["counts"])),

@@ -20,7 +20,7 @@ from .table import command
 
 
 def _with_hosts(call: Call, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    hosts = {actor: host.pid for actor, host in call.node.actors.hosts.items() if not host.exited.done()}
+    hosts = {actor: host.pid for actor, host in call.node.actors.hosts.items() if host.state != "gone"}
     return [each | {"pid": hosts.get(each["id"])} for each in found]
 
 

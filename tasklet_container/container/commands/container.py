@@ -101,7 +101,9 @@ def _is_shown(call: Call, entries: inbox.Waiting, profile: str | None) -> bool:
 
 def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str, Any]:
     hosts = [
-        host for host in call.parts.supervisor.hosts.values() if host.version.setup.profile == profile.name
+        host
+        for host in call.parts.supervisor.hosts.values()
+        if host.version.setup.profile == profile.name and host.pid
     ]
     own = (n for _, lane, n in lanes or () if lane.profile == profile.name)
     hosts.sort(key=lambda host: (host.version.label, host.started_at))

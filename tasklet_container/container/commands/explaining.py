@@ -70,7 +70,7 @@ def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
     name = key[1].partition(".")[0]
     if (plugin := profile.plugins.get(name)) is None:
         return f"plugin {name}, which is not in the profile{elsewhere}", None
-    if plugin.error and not plugin.hosts.accepts:
+    if plugin.error and not plugin.placement.offer:
         return f"plugin {name}, which failed to load: {plugin.error}", None
     if (loaded := tasklets.by_key.get(key)) is None:
         return (
@@ -81,8 +81,8 @@ def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
         )
     if job.actor:
         return f"actor {job.actor}", None
-    if plugin.hosts.accepts != "all":
-        return plugin.hosts.hold_up or f"a host for plugin {name}", None
+    if not (offer := plugin.placement.offer) or offer.accepts != "all" or loaded.way in offer.closed_ways:
+        return plugin.placement.hold_up or f"a host for plugin {name}", None
 
     tasklet, runs, pool_key = loaded.tasklet, call.parts.runs, loaded.pool(job.origin)
     pool, seconds = runs.pools.get(pool_key), runs.times.seconds.get(key)

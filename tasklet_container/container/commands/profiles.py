@@ -3,12 +3,14 @@
 import asyncio
 from typing import Any
 
+from ...model import messages as m
 from ...model.errors import NotFound, did_you_mean
 from ...model.jobs import iso
+from ..plugins.host_group import finish_runs
 from ..plugins.plugin import Plugin
 from ..plugins.profile import Profile
 from ..supervisor.host_handle import HostHandle
-from ..tasks import within
+from ..tasks import spawn, within
 from .call import Call, Count
 from .names import loaded_profile, plugin_named, profile_named
 from .permissions import OPERATORS, READERS
@@ -23,15 +25,15 @@ def describe_plugin(call: Call, plugin: Plugin) -> dict[str, Any]:
     origin = version.origin if version else spec.snapshot.origin if spec else None
     return {
         "name": plugin.name, "profile": plugin.profile,
-        "state": plugin.phase or ("serving" if hosts.accepts else "failed" if error else "starting"),
+        "state": plugin.phase or ("serving" if plugin.placement.offer else "failed" if error else "starting"),
         "error": error and {
             "message": str(error), "cause": error.cause, "file": error.file, "line": error.line,
         },
-        "old_code": bool(error and hosts.accepts), "note": hosts.hold_up,
+        "old_code": bool(error and plugin.placement.offer), "note": plugin.placement.hold_up,
         "service_errors": plugin.followers.service_errors, "origin": origin and call.parts.home.shown(origin),
         "requirements": spec.snapshot.requirements if spec else (), "tasklets": len(hosts.tasklets),
         "version": (version and version.digest[:8]) or None,
-        "loaded_at": iso(plugin.loaded_at), "hosts": sorted(host.pid for host in hosts.every),
+        "loaded_at": iso(plugin.loaded_at), "hosts": sorted(host.pid for host in hosts.every if host.pid),
     }  # fmt: skip
 
 
@@ -79,9 +81,14 @@ async def load(call: Call, profile: str = "default") -> list[dict[str, Any]]:
 async def unload(call: Call, profile: str = "default") -> None:
     """Stop a profile as a container stops. Its jobs stay, and wait."""
     found = await profile_named(call, profile)
-    if closing := found.unload("its profile was unloaded", call.settings.limits.stop):
-        found.log.info("Unloading")
-        await asyncio.wait(closing)
+
+    async def wind_down() -> None:
+        groups = [plugin.hosts for plugin in found.plugins.values()]
+        patience = await finish_runs(call.parts, groups, call.settings.limits.stop)
+        await asyncio.gather(*found.unload("its profile was unloaded", patience))
+
+    found.log.info("Unloading")
+    await asyncio.shield(spawn(wind_down()))  # It goes on if the client leaves.
 
 
 @command("resize", OPERATORS)
@@ -100,8 +107,9 @@ async def stacks(call: Call, profile: str = "default") -> list[dict[str, Any]]:
     """Where every run and helper thread of the profile is."""
 
     async def of(host: HostHandle) -> dict[str, Any]:
-        if await within(answer := call.parts.supervisor.stacks_of(host), ANSWERS_WITHIN):
-            threads = answer.result()
+        answer = call.parts.supervisor.ask(host, m.ShowStacks())
+        if await within(answer, ANSWERS_WITHIN) and isinstance(shown := answer.result(), m.Stacks):
+            threads = shown.threads
         else:
             threads = [
                 {

@@ -47,7 +47,7 @@ async def as_a_wait(
     async def wait_then_resume() -> T:
         began, result = now(), await waiting()
         has_slot: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        runs.ask_for_slot(wait, partial(settle, has_slot, None))
+        runs.ask_for_slot(wait, partial(settle, has_slot, None), now())
         call.store.ask_for_round()
         await within(has_slot, timeout and began + timeout - now())
         return result

@@ -92,7 +92,7 @@ class TlsChannel(Channel):
         self._has_ended = not is_open
         return is_open
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | bytearray) -> None:
         if not self._has_ended:
             self._tls.write(data)
             super().send(self._outgoing.read())

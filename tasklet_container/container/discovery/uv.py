@@ -16,7 +16,7 @@ from ...model.home import Home
 from ...model.plugins import PackageSources
 from ...model.secrets import mask_text
 from ...model.text import format_duration
-from ..supervisor.lifeline import start_tied
+from ...system.lifeline import start_tied
 from ..tasks import on_exit, within
 from .metadata import OWN_DISTRIBUTION
 from .sources import LARGEST_SOURCE

@@ -44,7 +44,9 @@ class Actors:
             except LoadError as error:
                 group.log.error("Actor %s could not be started: %s", actor, error)
         delay = 0 if group.is_closed else lifecycle.HOSTLESS_DELAY
-        self._parts.supervisor.assign(host if host and host.state == "serving" else None, assignment, delay)
+        await self._parts.supervisor.assign_late(
+            host if host and host.state == "serving" else None, assignment, delay
+        )
 
     async def _end_host(self, actor: str, why: str) -> None:
         if actor in self.hosts:

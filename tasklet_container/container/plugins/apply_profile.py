@@ -8,6 +8,10 @@ from ...core.tasklets import LoadedTasklet
 from ...model.errors import InvalidInput, LoadError, did_you_mean
 from ...model.home import Home
 from ...model.tasklets import Tasklet
+from ..supervisor.lifecycle import holds_start
+
+#: The options that `_check` may refuse.
+_CHECKED = {"pool", "lock", "rate", "rate_group", "retry_on", "isolated", "max_memory"}
 
 
 def override_for(settings: ProfileSettings, tasklet: Tasklet) -> Override | None:
@@ -28,9 +32,7 @@ def apply_profile(
             applied[loaded] = in_force.entries_of(
                 loaded, tasklet.schedules, "profile.yaml" if overridden else "code"
             )
-            overridden = bool(
-                override and override.options.keys() & {"pool", "lock", "rate", "rate_group", "retry_on"}
-            )
+            overridden = bool(override and override.options.keys() & _CHECKED)
             _check(tasklet, settings)
         except InvalidInput as error:
             place = (
@@ -72,5 +74,11 @@ def _check(tasklet: Tasklet, settings: ProfileSettings) -> None:
         raise InvalidInput("rate_group needs a rate; give each tasklet of the group the same one")
     if tasklet.retry_on and tasklet.program:
         raise InvalidInput("retry_on names exceptions, and a command raises none")
+    if tasklet.max_memory is not None and not tasklet.isolated:
+        raise InvalidInput("max_memory needs isolated=True, as only a process of its own has a size")
+    if tasklet.isolated and tasklet.program:
+        raise InvalidInput("a command has processes of its own anyway, so it takes no isolated")
+    if tasklet.isolated and (tasklet.service or tasklet.on_stop or holds_start(tasklet)):
+        raise InvalidInput("a service, start-up or stop tasklet belongs to its host, and cannot be isolated")
     if tasklet.lock and tasklet.queues:
         raise InvalidInput("a queue's jobs carry no lock; use concurrency=1 to take them one at a time")

@@ -1,10 +1,9 @@
-"""One plugin's hosts: keeping them up on the last good version, and choosing one for each job."""
+"""One plugin's hosts: keeping them up on the last good version."""
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 
-from ...core.assignments import Assignment
+from ...core.assignments import Run
 from ...core.claiming import Accepts
 from ...core.tasklets import LoadedTasklet, PluginKey
 from ...model.errors import LoadError
@@ -19,12 +18,6 @@ from .parts import Parts
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 300.0
 #: A host that has lived this long is taken to have been sound.
 STEADY = 60.0
-#: A crash can make a suspect of every run in a pool, so only this many get a separate host at once.
-MOST_SEPARATE = 4
-#: A run that lasts longer makes room for the next, which would otherwise wait for hours behind a long job.
-_LONG_RUN = 10.0
-#: A host says nothing when one of its runs begins to wait, so whoever needs it quiet looks this often.
-_LOOK_EVERY = 0.25
 
 
 class HostGroup:
@@ -37,6 +30,7 @@ class HostGroup:
         self.version: Version | None = None
         self.tasklets: Mapping[str, LoadedTasklet] = {}
         self.is_closed = False
+        self.accepts: Accepts = "all"
         #: The main hosts that take new work.
         self.serving: list[HostHandle] = []
         self.every: set[HostHandle] = set()
@@ -47,47 +41,14 @@ class HostGroup:
         self.is_swapping = False
         self._reviving: asyncio.Task[None] | None = None
         self._crashes = 0
-        self._emptying = asyncio.Lock()
-        self._separate = asyncio.Semaphore(MOST_SEPARATE)
 
-    # Choosing a host
+    def lasting_hosts(self, but: HostHandle | None = None) -> list[HostHandle]:
+        """Those that stay until the plugin is reloaded."""
+        return [host for host in self.every if host.role in ("main", "forking") and host is not but]
 
-    @property
-    def accepts(self) -> Accepts | None:
-        if self.on_demand or (self.serving and not self._emptying.locked()):
-            return "all"
-        return "awaited" if self._host_with_waiting_run() else None
-
-    @property
-    def hold_up(self) -> str | None:
-        """What its jobs are waiting for, when that is the plugin's own doing."""
-        if self.accepts == "all":
-            return None
-        for host in self.main_hosts():
-            if host.state == "starting" and host.runs:
-                names = ", ".join(sorted(run.loaded.tasklet.name for run in host.runs.values()))
-                return f"start-up tasklet {names} to end (work that never ends belongs in a @service)"
-            if host.retiring and host.tasklets and (self.is_swapping or host.version.is_exclusive):
-                return f"the old host of {self.key[1]} to finish its runs and stop"
-        return "a job that must run alone" if self._emptying.locked() else None
-
-    def run(self, assignment: Assignment) -> None:
-        if assignment.is_suspect or self.on_demand:
-            spawn(self._run_alone(assignment))
-        elif self.serving and not self._emptying.locked():
-            self._supervisor.assign(min(self.serving, key=lambda host: len(host.assignments)), assignment)
-        else:
-            self._supervisor.assign(self._host_with_waiting_run(), assignment)
-
-    def _host_with_waiting_run(self) -> HostHandle | None:
-        """A host that takes no more work would never be empty, if one of its runs waits for such work."""
-        waiting = {wait.run.assignment.host for wait in self._parts.runs.waits}
-        return next((host for host in self.main_hosts() if host.tasklets and host.id in waiting), None)
-
-    def main_hosts(self, but: HostHandle | None = None) -> list[HostHandle]:
-        return [host for host in self.every if host.role == "main" and host is not but]
-
-    # Starting and ending hosts
+    def working_runs(self) -> list[Run]:
+        """Those of jobs, and not of services or of a host's start or stop."""
+        return [run for host in self.every for run in host.live_runs() if not run.assignment.purpose]
 
     def launch(self, version: Version, role: Role = "main", actor: str | None = None) -> HostHandle:
         host = self._supervisor.start_host(version, role, actor, self.log, self._lost)
@@ -115,8 +76,8 @@ class HostGroup:
         self.serving = [each for each in self.serving if each is not host]
         return lifecycle.retire(self._supervisor, host, why, patience)
 
-    def replace(self, host: HostHandle, why: str, patience: float | None = None) -> None:
-        self.retire(host, why, patience)
+    def replace(self, host: HostHandle, why: str) -> None:
+        self.retire(host, why)
         self._keep_up()
 
     def resize(self, processes: int) -> None:
@@ -124,19 +85,33 @@ class HostGroup:
         self._keep_up()
 
     async def make_way(self, successor: HostHandle) -> None:
-        """End the other main hosts, for a plugin that cannot have two at once."""
+        """End the other hosts, for a plugin that cannot have two at once.
+
+        Its schedules go on until the runs that are under way have ended, and its services until all have.
+        """
+
+        def old_runs() -> set[Run]:
+            lasting = {host.id for host in self.lasting_hosts(but=successor)}
+            return {run for run in self.working_runs() if run.assignment.host in lasting}
+
+        under_way, self.accepts = old_runs(), "scheduled"
+        await self._supervisor.run_ended.until(lambda: under_way.isdisjoint(old_runs()))
+        self.accepts = "awaited"
+        await self._supervisor.run_ended.until(lambda: not old_runs())
         self.is_swapping = True
-        self._retire_main_hosts(but=successor)
-        await self.changed.until(lambda: not self.main_hosts(but=successor))
+        self._retire_lasting_hosts(but=successor)
+        self.changed.fire()
+        await self.changed.until(lambda: not self.lasting_hosts(but=successor))
 
     def give_up_swap(self) -> None:
-        self.is_swapping = False
+        self.is_swapping, self.accepts = False, "all"
+        self._parts.store.ask_for_round()
         self._keep_up()
 
     def put_in_force(self, host: HostHandle) -> None:
         """The host has started well on a new version, and takes the place of the other main hosts."""
-        self._retire_main_hosts(but=host)
-        self.version, self.is_swapping = host.version, False
+        self._retire_lasting_hosts(but=host)
+        self.version, self.is_swapping, self.accepts = host.version, False, "all"
         if self.on_demand:
             self.retire(host, "it is started on demand")
         else:
@@ -152,10 +127,10 @@ class HostGroup:
             self.retire(host, why, patience)
         await self.changed.until(lambda: not self.every)
 
-    def _retire_main_hosts(self, but: HostHandle) -> None:
+    def _retire_lasting_hosts(self, but: HostHandle) -> None:
         self._stop_reviving()
         self._crashes = 0
-        for host in self.main_hosts(but):
+        for host in self.lasting_hosts(but):
             self.retire(host, "the plugin was reloaded")
 
     def _serve(self, host: HostHandle) -> None:
@@ -166,12 +141,11 @@ class HostGroup:
         self._keep_up()
 
     def _lost(self, host: HostHandle) -> None:
-        if host.exited.done() and host in self.serving and not host.killed_for:
+        if host.state == "gone" and host in self.serving and not host.killed_for:
             self.log.error("Host %d %s", host.pid, host.process.cause_of_death)
             # A host that dies again and again with no job to blame comes back ever more slowly.
             self._crashes = 0 if host.has_worked or host.age > STEADY else self._crashes + 1
-        why = "its host was replaced after a run had to be stopped by force"
-        self.replace(host, why, self._parts.settings.limits.retire)
+        self.replace(host, "its host was replaced after a run had to be stopped by force")
 
     def _keep_up(self) -> None:
         """Bring the number of main hosts to what the profile asks for."""
@@ -187,7 +161,7 @@ class HostGroup:
             if self._crashes > 1:
                 await asyncio.sleep(backoff(FIRST_BACKOFF, self._crashes - 2, longest=LONGEST_BACKOFF))
             if version.is_exclusive:
-                await self.changed.until(lambda: not any(host.retiring for host in self.main_hosts()))
+                await self.changed.until(lambda: not any(host.retiring for host in self.lasting_hosts()))
             try:
                 host = await self.start_host(version, "main")
                 break
@@ -203,50 +177,16 @@ class HostGroup:
             self._reviving.cancel()
             self._reviving = None
 
-    # Jobs that run alone
 
-    async def _run_alone(self, assignment: Assignment) -> None:
-        """Run a job where a crash can be nobody else's."""
-        if await self._run_in_separate_host(assignment):
-            return
-        if self.version is None or self.is_closed:
-            self._supervisor.assign(None, assignment)
-        elif self.on_demand:
-            self._supervisor.assign(None, assignment, delay=lifecycle.HOSTLESS_DELAY)
-        else:
-            await self._run_in_emptied_host(assignment)
+async def finish_runs(parts: Parts, groups: list[HostGroup], patience: float | None) -> float | None:
+    """Before plugins are closed: let their runs end, and start only what those wait for.
 
-    async def _run_in_separate_host(self, assignment: Assignment) -> bool:
-        """False where the plugin cannot have one."""
-        async with self._separate:
-            if self.version is None or self.is_closed or self.version.is_exclusive:
-                return False
-            try:
-                host = await self.start_host(self.version, "alone")
-            except LoadError as error:
-                if not self.is_closed:
-                    self.log.warning("No separate host could be started for a job: %s", error)
-                return False
-            self._supervisor.assign(host, assignment)
-            self.retire(host, "its job is done")
-            with suppress(TimeoutError):
-                await asyncio.wait_for(_quiet(host), _LONG_RUN)
-            return True
-
-    async def _run_in_emptied_host(self, assignment: Assignment) -> None:
-        """For a plugin that cannot have a second host."""
-        async with self._emptying:
-            await self.changed.until(lambda: self.serving or self.is_closed)
-            host = self.serving[0] if self.serving else None
-            await _quiet(host)
-            self._supervisor.assign(host if host in self.serving else None, assignment)
-            await _quiet(host)
-        self._parts.store.ask_for_round()
-
-
-async def _quiet(host: HostHandle | None) -> None:
-    """A run that waits does not count, as it may be waiting for the next job that must run alone."""
-    while host and not await host.changed.until(
-        lambda: all(run.assignment.purpose or run.assignment.waits for run in host.live_runs()), _LOOK_EVERY
-    ):
-        pass
+    Returns the patience that is left.
+    """
+    began = parts.clock.monotonic()
+    for group in groups:
+        group.accepts = "awaited"
+    await parts.supervisor.run_ended.until(
+        lambda: not any(group.working_runs() for group in groups), patience
+    )
+    return patience and max(began + patience - parts.clock.monotonic(), 0)

@@ -22,6 +22,7 @@ from .followers import Followers
 from .host_group import HostGroup
 from .host_spec import HostSpec, make_version
 from .parts import Parts
+from .placement import Placement
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 1.0, 300.0
 
@@ -37,6 +38,7 @@ class Plugin:
         self.settings = settings
         self.log = PluginLog(f"{self.profile}/{self.name}")
         self.hosts = HostGroup(parts, key, self.log, on_demand)
+        self.placement = Placement(parts, self.hosts)
         self.followers = Followers(parts, self.hosts)
         #: What it was last asked to load.
         self.spec: HostSpec | None = None
@@ -62,7 +64,9 @@ class Plugin:
 
     def load(self, spec: HostSpec) -> None:
         """A host that is still starting for an earlier spec is dropped."""
+        accepts = self.hosts.accepts
         self._cancel_load()
+        self.hosts.accepts = accepts  # Jobs that were waiting for new code go on waiting.
         self.spec, self.phase = spec, "installing" if spec.has_requirements else "importing"
         if self._parts.is_starting:
             self._boot_digest = spec.snapshot.digest

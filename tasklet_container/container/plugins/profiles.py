@@ -16,6 +16,7 @@ from ...store import descriptions
 from ...store.transaction import Transaction
 from ..discovery.scan import Found
 from ..tasks import Alarm, call_back, keep_going, report, spawn, within
+from .host_group import finish_runs
 from .parts import Parts
 from .plugin import Plugin
 from .profile import GONE_AFTER, Profile, forget_plugin
@@ -196,8 +197,9 @@ class Profiles:
         versions += [plugin.hosts.version for plugin in self.plugins() if plugin.hosts.version]
         return {version.site for version in versions if version.site}
 
-    async def stop(self, why: str, patience: float) -> None:
+    async def stop(self, why: str, patience: float | None) -> None:
         self._alarm.set(None)
+        patience = await finish_runs(self._parts, [plugin.hosts for plugin in self._everyone], patience)
         for plugin in self._everyone.difference(self.plugins()):
             spawn(plugin.close(why, patience))
         for profile in self.by_name.values():

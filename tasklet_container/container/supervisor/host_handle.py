@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Protocol
 
 from ...core.assignments import Assignment, Run
@@ -12,37 +12,42 @@ from ...core.tasklets import LoadedTasklet
 from ...model import journal
 from ...model import messages as m
 from ...model.errors import LoadError
-from ...model.jobs import Ending
+from ...model.jobs import ClaimedRun
 from ...model.tasklets import Tasklet
 from ..clock import Clock
 from ..logbook import PluginLog
 from ..tasks import Pulse
 from .version import Version
 
-Role = Literal["main", "alone", "actor"]
+#: A forking host runs jobs only in forks of itself, and a host that is alone runs one job and ends.
+Role = Literal["main", "forking", "alone", "actor"]
 State = Literal["importing", "starting", "serving", "draining", "stopping", "gone"]
 
 
 class HostProcess(Protocol):
     """What runs a plugin's code: a process in a container, and threads of the test in a sandbox."""
 
+    #: Zero until it is known.
     pid: int
+    #: It can be read without the host's help, and after its death.
+    journal: journal.Journal
     #: The end of what it has printed outside any run.
     output: str
+    cause_of_death: str
 
     def send(self, message: m.ToHost) -> None: ...
-    def kill(self, with_strays: bool) -> None: ...
-    def running(self) -> list[journal.Entry]:
-        """The runs that have begun. This works without the host's help, and after its death."""
+    def read_messages(self) -> None:
+        """Pass on all that it has sent so far."""
 
-    def unsent_endings(self) -> Iterator[Ending]: ...
-    def set_lease(self, ends_at: float) -> None: ...
+    def kill(self, with_strays: bool) -> None: ...
+    async def end_processes(self, runs: Iterable[ClaimedRun], grace: float, number: int) -> None:
+        """Send that signal to the runs' processes, and kill those that outlast the grace."""
+
     async def dump_stacks(self) -> str:
         """Every thread's stack, from a host that may not be able to answer."""
 
+    async def busy_threads(self) -> set[int]: ...
     def usage(self) -> dict[str, Any]: ...
-    @property
-    def cause_of_death(self) -> str: ...
 
 
 class Launcher(Protocol):
@@ -83,6 +88,7 @@ class HostHandle:
 
         # The supervisor sets these.
         self.loaded: asyncio.Future[list[Tasklet] | LoadError] = loop.create_future()
+        #: Done once it has died, and its runs have ended with their processes.
         self.exited: asyncio.Future[None] = loop.create_future()
         #: Why the container killed it, which tells a kill from a crash.
         self.killed_for: str | None = None
@@ -113,8 +119,8 @@ class HostHandle:
         """The journal may still name a job that has since come back in another assignment."""
         return [
             (run, entry)
-            for entry in self.process.running()
-            if (run := self.runs.get(entry.job)) and run.assignment.id == entry.hand_over
+            for entry in self.process.journal.running()
+            if (run := self.runs.get(entry.job)) and run.assignment.id == entry.assignment
         ]
 
     def live_runs(self) -> list[Run]:
@@ -123,6 +129,6 @@ class HostHandle:
 
     def kill(self, why: str) -> None:
         """End it with its process tree. Runs that were not being stopped are interrupted."""
-        if not self.exited.done():
+        if self.state != "gone":
             self.killed_for = self.killed_for or why
             self.process.kill(with_strays=bool(self.runs))

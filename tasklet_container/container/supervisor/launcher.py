@@ -1,27 +1,31 @@
-"""Hosts as real processes, each with a socket, an output pipe and a journal."""
+"""Hosts as real processes, each with a socket, an output pipe, a journal and a lifeline."""
 
 import asyncio
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from io import FileIO
 from typing import Any
 
 import msgspec
 
-from ...model import journal
 from ...model import messages as m
-from ...model.environment import CODE_VARIABLE
 from ...model.home import Home
-from ...model.jobs import Ending
+from ...model.jobs import ClaimedRun
+from ...model.journal import Journal
 from ...model.secrets import mask_text
+from ...system.files import shared_file
+from ...system.marks import run_mark
 from ..channel import Channel
 from ..logbook import PluginLog
-from ..tasks import Pulse, on_exit
+from ..tasks import Pulse, on_a_thread
 from . import survivors
-from .process import StartedProcess, kill_tree
-from .usage import Usage
+from .fork_servers import ForkServers
+from .process import ServerProcess, kill_tree, pipe_files
+from .usage import Usage, busy_threads
 from .version import Version
 
 _OUTPUT_KEPT = 64 * 1024
@@ -31,9 +35,8 @@ _decode = msgspec.msgpack.Decoder(m.FromHost).decode
 class ProcessLauncher:
     takes_batches = True
 
-    def __init__(self, home: Home, spare: StartedProcess | None) -> None:
-        """`spare` is a host that has no plugin yet."""
-        self._home, self._spare = home, spare
+    def __init__(self, home: Home, first: ServerProcess | None) -> None:
+        self._home, self._servers = home, ForkServers(home, first)
 
     def launch(
         self,
@@ -42,48 +45,71 @@ class ProcessLauncher:
         on_message: Callable[[m.FromHost], None],
         on_exit: Callable[[], None],
     ) -> "_Process":
-        return _Process(self._home, self._process_for(version), version, log, on_message, on_exit)
-
-    def _process_for(self, version: Version) -> StartedProcess:
-        """The spare has no profile's environment, and has imported the container's own libraries."""
-        if (spare := self._spare) and not (version.env or version.site):
-            if spare.give_code(version.path):
-                self._spare = None
-                return spare
-            self.discard_spare()
-        return StartedProcess(self._home, version.label, version.env | {CODE_VARIABLE: version.path})
-
-    def discard_spare(self) -> None:
-        if self._spare:
-            self._spare.discard()
-            self._spare = None
+        ours, theirs = (FileIO(each.detach(), "r+") for each in socket.socketpair())
+        (output, their_output), (their_lifeline, lifeline) = pipe_files(), pipe_files()
+        journal = shared_file("journal")
+        process = _Process(self._home, version, log, Journal(journal.fileno()), on_message, on_exit)
+        request = m.ForkHost(version.label, os.fsencode(version.path))
+        self._servers.fork(version.env, request, [theirs, journal, their_output, their_lifeline], process)
+        process.connect(ours, output, lifeline)
+        return process
 
 
 class _Process:
     def __init__(
         self,
         home: Home,
-        started: StartedProcess,
         version: Version,
         log: PluginLog,
+        journal: Journal,
         on_message: Callable[[m.FromHost], None],
         on_death: Callable[[], None],
     ) -> None:
-        self._home, self._secrets, self._log = home, version.setup.secrets, log
+        self._home, self._secrets, self._log, self.journal = home, version.setup.secrets, log, journal
         self._on_message, self._on_death = on_message, on_death
-        self._popen, self._lifeline, self.pid = started.popen, started.lifeline, started.popen.pid
-        self.output, self._has_printed, self._is_dead = "", Pulse(), False
-        self.usage: Callable[[], dict[str, Any]] = Usage(self.pid).sample
-        with started.journal as shared:
-            self._journal = journal.Journal(shared.fileno())
-        self._messages = Channel(started.socket, self._received, lambda: None)
-        self._output = Channel(started.output, self._printed, lambda: None)
-        survivors.record(home, self.pid)
-        on_exit(self._popen).add_done_callback(lambda _: self._died())
+        #: Zero until the fork server has answered.
+        self.pid = 0
+        self.output = self.cause_of_death = ""
+        self._has_printed, self._usage, self._unsent = Pulse(), Usage(0), bytearray()
+
+    def connect(self, messages: FileIO, output: FileIO, lifeline: FileIO) -> None:
+        self._messages = Channel(messages, self._received, lambda: None)
+        self._output = Channel(output, self._printed, lambda: None)
+        self._lifeline = lifeline
+
+    def born(self, pid: int) -> None:
+        self.pid, self._usage = pid, Usage(pid)
+        survivors.record(self._home, pid)
+
+    def died(self, cause: str) -> None:
+        self.kill(with_strays=False)
+        self._messages.read_to_end()
+        self._output.read_to_end()
+        self.cause_of_death = cause
+        self._printed(last=True)
+        self._on_death()
+        survivors.forget(self._home, self.pid)
+        # These refer back to this object, which would keep its code and journal until a full collection.
+        del self._messages, self._output, self._on_message, self._on_death
+
+    def kill(self, with_strays: bool) -> None:
+        if self.pid and not self.cause_of_death:
+            kill_tree(self.pid, with_strays)
+        self._lifeline.close()  # This also ends one that has yet to be forked.
 
     def send(self, message: m.ToHost) -> None:
-        if not self._is_dead:
-            self._messages.send(m.frame(message))
+        """All that a round gives to this host goes in one write."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += m.frame(message)
+
+    def _flush(self) -> None:
+        data, self._unsent = self._unsent, bytearray()
+        if not self.cause_of_death:
+            self._messages.send(data)
+
+    def read_messages(self) -> None:
+        self._messages.read_all()
 
     def _received(self) -> None:
         for body in m.unframe(self._messages.received):
@@ -104,49 +130,30 @@ class _Process:
         self._log.rationed(logging.INFO, "", text)
         self._has_printed.fire()
 
-    def running(self) -> list[journal.Entry]:
-        return self._journal.running()
-
-    def unsent_endings(self) -> Iterator[Ending]:
-        return (ending for page in self._journal.pages() for ending in page.endings())
-
-    def set_lease(self, ends_at: float) -> None:
-        self._journal.lease_ends = ends_at
-
     async def dump_stacks(self) -> str:
         self.output = ""
         self._signal(m.DUMP_SIGNAL)
-        if await self._has_printed.until(lambda: self.output or self._is_dead, 1):
+        if await self._has_printed.until(lambda: self.output or self.cause_of_death, 1):
             await asyncio.sleep(0.05)  # The rest of the dump follows within moments.
         return self.output
 
     def _signal(self, number: int) -> None:
-        if not self._is_dead:
+        if self.pid and not self.cause_of_death:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
-    def kill(self, with_strays: bool) -> None:
-        kill_tree(self.pid, with_strays)
+    async def end_processes(self, runs: Iterable[ClaimedRun], grace: float, number: int) -> None:
+        marks = [run_mark(self._home.root, run.job, run.claim) for run in runs]
 
-    def _died(self) -> None:
-        kill_tree(self.pid, with_strays=False)
-        for channel in (self._messages, self._output):
-            for _ in range(1000):
-                if channel.closed or not channel.read():
-                    break
-            channel.close()
-        self._is_dead = True
-        self._printed(last=True)
-        self._lifeline.close()
-        survivors.forget(self._home, self.pid)
-        self._on_death()
-        # These refer back to this object, which would keep its code and journal until a full collection.
-        del self._messages, self._output, self._on_message, self._on_death
+        def end() -> None:
+            from ...system.processes import ProcessTree
 
-    @property
-    def cause_of_death(self) -> str:
-        code = self._popen.returncode
-        if code >= 0:
-            return f"exited with code {code}"
-        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-        return f"was killed by {name}"
+            ProcessTree(marks).end(grace, number)
+
+        await on_a_thread(end)
+
+    async def busy_threads(self) -> set[int]:
+        return await on_a_thread(lambda: busy_threads(self.pid))
+
+    def usage(self) -> dict[str, Any]:
+        return self._usage.sample()

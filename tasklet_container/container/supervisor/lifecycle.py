@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from math import inf
 
 from ...core.assignments import Run
 from ...core.deadlines import grace_of
@@ -9,10 +10,10 @@ from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.jobs import Outcome
+from ...model.stack_dumps import thread_in_dump
 from ...model.tasklets import Tasklet
 from ...model.text import format_duration
 from ..tasks import spawn, within
-from .crash_recovery import thread_in_dump
 from .host_handle import HostHandle
 from .supervisor import Supervisor
 
@@ -77,7 +78,7 @@ async def start_up(supervisor: Supervisor, host: HostHandle, tasklets: Mapping[s
 
 
 def _check_wanted(host: HostHandle) -> None:
-    if host.exited.done():
+    if host.state == "gone":
         raise StartFailed(f"its host {host.process.cause_of_death} as it started", host.version.shown_origin)
     if host.retiring:
         raise StartFailed(f"its host was ended as it started: {host.retired_for}", host.version.shown_origin)
@@ -92,7 +93,7 @@ def retire(
         host.changed.fire()
     if host.retiring is None:
         host.retiring = spawn(_wind_down(supervisor, host, why, host.state == "serving"))
-        host.state = "gone" if host.exited.done() else "draining"
+        host.state = "gone" if host.state == "gone" else "draining"
     if patience is not None or not host.retired_for:
         host.retired_for = why
     return host.retiring
@@ -105,7 +106,7 @@ async def _wind_down(supervisor: Supervisor, host: HostHandle, why: str, started
             if run.loaded.tasklet.service and not run.loaded.tasklet.program:
                 supervisor.stop_run(run, Outcome.CANCELLED, why, force=True)
         await _drain(supervisor, host)
-        if not host.exited.done() and not host.killed_for:
+        if host.state != "gone" and not host.killed_for:
             host.state = "stopping"
             await _run_stop_tasklets(supervisor, host)
         if not host.runs:
@@ -117,14 +118,25 @@ async def _wind_down(supervisor: Supervisor, host: HostHandle, why: str, started
 
 
 async def _drain(supervisor: Supervisor, host: HostHandle) -> None:
-    while host.live_runs():
-        if host.drain_by is not None and supervisor.now() >= host.drain_by:
-            for run in host.live_runs():
-                supervisor.stop_run(run, Outcome.INTERRUPTED, host.retired_for, force=False)
-            waits = [grace_of(run.loaded.tasklet) for run in host.live_runs() if run.loaded.tasklet.program]
-            await host.changed.until(lambda: not host.live_runs(), max(waits, default=INTERRUPT_GRACE))
-            return
-        await within(host.changed.next(), host.drain_by and host.drain_by - supervisor.now())
+    while host.live_runs() and (left := _drain_deadline(supervisor, host) - supervisor.now()) > 0:
+        await within(host.changed.next(), left if left < inf else None)
+    if not (interrupted := host.live_runs()):
+        return
+    for run in interrupted:
+        supervisor.stop_run(run, Outcome.INTERRUPTED, host.retired_for, force=False)
+    waits = [grace_of(run.loaded.tasklet) for run in interrupted if run.loaded.tasklet.program]
+    if not await host.changed.until(lambda: not host.live_runs(), max(waits, default=INTERRUPT_GRACE)):
+        # Their processes have had SIGTERM, and get their grace. Signal zero is no signal.
+        grace = max(grace_of(run.loaded.tasklet) for run in host.live_runs())
+        await host.process.end_processes(
+            [run.claimed for run in host.live_runs()], grace - INTERRUPT_GRACE, 0
+        )
+
+
+def _drain_deadline(supervisor: Supervisor, host: HostHandle) -> float:
+    """Healthy runs may take as long as they need, unless a stuck thread needs the host dead."""
+    stuck_since = [run.stop.abandoned_at for run in host.runs.values() if run.stop and run.stop.abandoned_at]
+    return min(host.drain_by or inf, min(stuck_since, default=inf) + supervisor.limits.retire)
 
 
 async def _run_stop_tasklets(supervisor: Supervisor, host: HostHandle) -> None:

@@ -1,4 +1,4 @@
-"""A host as the system sees it. The container's entry imports this file, so it stays light."""
+"""Starting a fork server, and killing a host. The container's entry imports this file, so it stays light."""
 
 import os
 import signal
@@ -9,48 +9,47 @@ from io import FileIO
 
 from ...model.environment import CODE_VARIABLE, JOB_VARIABLE, RUN_VARIABLE
 from ...model.home import Home
-from ...system.files import shared_file
-from .lifeline import start_tied
+from ...system.lifeline import start_tied
+from ...system.marks import LABEL_LENGTH
 
 MODULE = "tasklet_container.host.main"
 #: These speak of the container's own process.
 _PRIVATE = ("NOTIFY_SOCKET", JOB_VARIABLE, RUN_VARIABLE, CODE_VARIABLE)
 
 
-class StartedProcess:
-    """Started, with our ends of its socket, its output and its journal. `label` is for `ps`."""
+class ServerProcess:
+    """A fork server that has just been started, with our ends of its socket and its output."""
 
-    def __init__(self, home: Home, label: str, env: dict[str, str]) -> None:
-        self.socket, theirs = (FileIO(each.detach(), "r+") for each in socketpair())
-        self.output, their_output = (FileIO(*end) for end in zip(os.pipe(), "rw", strict=True))
-        self.journal = shared_file("journal")
+    def __init__(self, home: Home, env: dict[str, str]) -> None:
+        self.socket, theirs = socketpair()
+        self.output, their_output = pipe_files()
+        self.libraries = libraries_stamp()
         inherited = {name: value for name, value in os.environ.items() if name not in _PRIVATE}
-        with theirs, their_output:
-            passed = [theirs.fileno(), self.journal.fileno()]
+        with their_output, FileIO(theirs.detach()) as passed:
             self.popen, self.lifeline = start_tied(
-                [sys.executable, "-P", "-m", MODULE, *map(str, passed), label],
-                passed, stdout=their_output, stderr=their_output,
+                [sys.executable, "-P", "-m", MODULE, str(passed.fileno()), "fork server".ljust(LABEL_LENGTH)],
+                [passed.fileno()], stdout=their_output, stderr=their_output,
                 cwd=home.root, env=inherited | env | {"TASKLETS_HOME": home.root},
             )  # fmt: skip
 
-    def give_code(self, path: str) -> bool:
-        """Make a spare the host of a plugin. False where it has died."""
-        with suppress(OSError):
-            return bool(self.socket.write(os.fsencode(path) + b"\0"))
-        return False
 
-    def discard(self) -> None:
-        kill_tree(self.popen.pid, with_strays=False)
-        self.popen.wait()
-        for file in (self.socket, self.output, self.journal, self.lifeline):
-            file.close()
-
-
-def start_spare(home: Home) -> StartedProcess | None:
-    """A host without a plugin: it imports all that any host needs, and waits to be given code."""
+def start_first_server(home: Home) -> ServerProcess | None:
+    """For the profiles that have no `env`."""
     with suppress(OSError):
-        return StartedProcess(home, "first", {})
+        return ServerProcess(home, {})
     return None
+
+
+def pipe_files() -> tuple[FileIO, FileIO]:
+    reading, writing = os.pipe()
+    return FileIO(reading, "r"), FileIO(writing, "w")
+
+
+def libraries_stamp() -> list[int]:
+    """Changes when a library is installed or removed, which a running fork server would not notice."""
+    folders = [path for path in sys.path if path.endswith("-packages")]
+    folders += os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return [os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)]
 
 
 def kill_tree(pid: int, with_strays: bool) -> None:

@@ -5,18 +5,19 @@ All but `run_pinned` works without the store.
 
 import asyncio
 import logging
+import signal
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 from itertools import count
 from math import inf
-from typing import Any
 
 import msgspec
 
 from ...config.container import Limits
 from ...core import deadlines
 from ...core.assignments import Assignment, Purpose, Run
+from ...core.limits import count_late_start
 from ...core.runs import Runs
 from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
@@ -27,23 +28,29 @@ from ...store import endings, pinned
 from ...store.transaction import Transaction
 from ..logbook import PluginLog
 from ..store_driver import StoreDriver
-from ..tasks import Alarm, settle, spawn
-from .crash_recovery import endings_after_death
+from ..tasks import Alarm, Pulse, settle, spawn
+from .crash_recovery import endings_after_death, unreported
 from .host_handle import HostHandle, Launcher, Role
 from .version import Version
 
 #: The supervisor looks at its runs' deadlines no more often than this.
 PATROL_EVERY = 0.1
+#: What the processes of a run get between SIGTERM and SIGKILL, when its host can no longer stop them.
+STRAYS_GRACE = 2.0
 
 
 class Supervisor:
     def __init__(self, runs: Runs, store: StoreDriver, launcher: Launcher, node: str, limits: Limits) -> None:
-        self._runs, self._store, self._launcher, self._node, self.limits = runs, store, launcher, node, limits
+        self.runs, self._store, self._launcher, self._node, self.limits = runs, store, launcher, node, limits
         self.now = store.clock.monotonic
         self.hosts: dict[int, HostHandle] = {}
         #: By host: what to call when it can take no more work, because it has died or had a run forced.
         self._on_loss: dict[int, Callable[[HostHandle], None]] = {}
-        self._stack_requests: dict[int, deque[asyncio.Future[list[dict[str, Any]]]]] = defaultdict(deque)
+        #: By host: who waits for an answer, in order.
+        self._questions: dict[int, deque[asyncio.Future[m.FromHost | None]]] = defaultdict(deque)
+        #: Fires when any run has ended.
+        self.run_ended = Pulse()
+        self._stuck: set[HostHandle] = set()
         self._ids = count(1)
         self._patrol, self._patrols_soon = Alarm(self._check_deadlines), False
         #: On the monotonic clock. Zero where the node is alone with its store, and so has no lease.
@@ -57,16 +64,16 @@ class Supervisor:
         log: PluginLog,
         on_loss: Callable[[HostHandle], None],
     ) -> HostHandle:
-        host = HostHandle(next(self._ids), version, role, actor, log, self._runs, self._store.clock)
+        host = HostHandle(next(self._ids), version, role, actor, log, self.runs, self._store.clock)
         try:
             host.process = self._launcher.launch(
                 version, log, partial(self._hear, host), partial(self._bury, host)
             )
         except OSError as error:
-            self._runs.remove_host(host.id, [])
+            self.runs.remove_host(host.id, [])
             raise version.error(f"no host could be started: {error}") from None
         self.hosts[host.id], self._on_loss[host.id] = host, on_loss
-        host.process.set_lease(self._lease_ends)
+        host.process.journal.lease_ends = self._lease_ends
         host.process.send(msgspec.structs.replace(version.setup, actor=actor))
         return host
 
@@ -78,15 +85,22 @@ class Supervisor:
         """Hosts end themselves at that time, in case the container is frozen."""
         self._lease_ends = max(self._lease_ends, ends_at)
         for host in self.hosts.values():
-            host.process.set_lease(self._lease_ends)
+            host.process.journal.lease_ends = self._lease_ends
 
     @property
     def lease_has_lapsed(self) -> bool:
         return 0 < self._lease_ends < self.now()
 
-    def stacks_of(self, host: HostHandle) -> asyncio.Future[list[dict[str, Any]]]:
-        self._stack_requests[host.id].append(future := asyncio.get_running_loop().create_future())
-        host.process.send(m.ShowStacks())
+    def ask(
+        self, host: HostHandle, question: m.ShowStacks | m.ShowHoldings
+    ) -> asyncio.Future[m.FromHost | None]:
+        """The answer is None if the host dies first."""
+        future = asyncio.get_running_loop().create_future()
+        if host.state == "gone":
+            future.set_result(None)
+        else:
+            self._questions[host.id].append(future)
+            host.process.send(question)
         return future
 
     # Giving work
@@ -94,19 +108,34 @@ class Supervisor:
     def assign(self, host: HostHandle | None, assignment: Assignment, delay: float = 0) -> bool:
         """Without a host that can take them, the jobs go back, to be ready again after `delay`."""
         if host is None or not self._can_take(host, assignment):
-            self._runs.give_back(assignment, delay)
+            self.runs.give_back(assignment, delay)
             self._store.ask_for_round()
             return False
         lanes = {lane: (each.tasklet.name, is_queue) for lane, (each, is_queue) in assignment.lanes.items()}
-        host.process.send(m.HandOver(assignment.id, assignment.runs, lanes))
-        self._runs.place(assignment, host.id)
+        message = m.RunJobs(assignment.id, assignment.way, assignment.runs, lanes)
+        if assignment.way == "process":
+            [(loaded, _)] = assignment.lanes.values()
+            message.max_memory, message.is_isolated = loaded.tasklet.max_memory, loaded.tasklet.isolated
+        host.process.send(message)
+        self.runs.place(assignment, host.id, self.now())
         host.has_worked |= not assignment.purpose
         self._patrol_soon()
         return True
 
+    async def assign_late(self, host: HostHandle | None, assignment: Assignment, delay: float = 0) -> None:
+        """For one job that had to wait for its host."""
+        [(loaded, _)] = assignment.lanes.values()
+        if host and (rate := loaded.tasklet.rate):
+            count = partial(
+                count_late_start, loaded=loaded, rate=rate, waited=self.now() - assignment.given_at
+            )
+            while pause := await self._store.write_until_stored(count):
+                await asyncio.sleep(pause)
+        self.assign(host, assignment, delay)
+
     def _can_take(self, host: HostHandle, assignment: Assignment) -> bool:
         """By now the job may have been cancelled, the lease lost or the plugin reloaded."""
-        if host.exited.done() or host.killed_for or assignment.is_cancelled:
+        if host.state == "gone" or host.killed_for or assignment.is_cancelled:
             return False
         if assignment.owner != self._store.owner:
             return False
@@ -154,11 +183,12 @@ class Supervisor:
             return None
         ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         assignment = Assignment(
-            loaded.plugin, None, store.owner, actor=host.actor, purpose=purpose,
-            on_end=partial(settle, ended), holds_up_jobs=purpose == "start-up" and host.role != "alone",
-        )  # fmt: skip
+            loaded.plugin, None, store.owner, loaded.way, actor=host.actor, purpose=purpose
+        )
+        assignment.on_end = partial(settle, ended)
+        assignment.holds_up_jobs = purpose == "start-up" and host.role in ("main", "actor")
         assignment.add(loaded, [claimed])
-        self._runs.accept(assignment)
+        self.runs.accept(assignment, self.now())
         is_wanted = purpose == "stop" or host.retiring is None
         if not self.assign(host if is_wanted else None, assignment):
             return None
@@ -171,41 +201,41 @@ class Supervisor:
     def _hear(self, host: HostHandle, message: m.FromHost) -> None:
         match message:
             case m.News():
-                self._hear_news(host, message)
+                self.record(host, message)
             case m.Stopping():
                 self._hear_stopping(host, message)
             case m.Loaded():
                 settle(host.loaded, message.tasklets)
             case m.LoadFailed():
                 settle(host.loaded, host.version.error(message.cause, message.file, message.line))
-            case m.Stacks():
-                settle(self._stack_requests[host.id].popleft(), message.threads)
+            case _:
+                settle(self._questions[host.id].popleft(), message)
 
-    def _hear_news(self, host: HostHandle, news: m.News) -> None:
+    def record(self, host: HostHandle, news: m.News) -> None:
         if news.logs or news.beats:
             _copy_to_container_log(host, news.logs)
-            self._runs.note_output(host.id, news.logs, news.beats)
+            self.runs.note_output(host.id, news.logs, news.beats)
             if any(host.runs[beat.job].flag is not None for beat in news.beats if beat.job in host.runs):
                 self._patrol_soon()  # A run that was reported as slow has a deadline again.
+        self.runs.release(host.id, news.done)
         self._end_runs(host, news.endings)
-        if news.done is not None:
-            self._runs.release(host.id, news.done)
-        elif news.endings:  # A run has turned slow, and the jobs behind it came back.
+        if not news.done and news.endings:  # A run has turned slow, and the jobs behind it came back.
             for run, entry in host.started_runs():
-                self._runs.times.is_taking(run.loaded.key, self.now() - entry.since)
+                self.runs.times.is_taking(run.loaded.key, self.now() - entry.since)
 
     def _end_runs(self, host: HostHandle, ended: list[Ending]) -> None:
-        for run, error in self._runs.end(host.id, ended):
+        for run, error in self.runs.end(host.id, ended):
             if not (run.assignment.purpose and error.outcome is Outcome.CANCELLED):
                 prefix = f"job {run.job} ({run.loaded.tasklet.name}) {error.outcome}: "
                 host.log.rationed(logging.WARNING, prefix, error.message[:500])
         self._store.ask_for_round()
         host.changed.fire()
+        self.run_ended.fire()
 
     def _hear_stopping(self, host: HostHandle, answer: m.Stopping) -> None:
         if (run := host.runs.get(answer.job)) and run.stop:
-            run.stop.answered(answer.stack, answer.blocks_loop)
-        if answer.forced and host.id in self._on_loss:
+            run.stop.answered(self.now(), answer.stack, answer.blocks_loop)
+        if answer.forced and not host.retiring:
             host.log.warning(
                 "Job %d had to be stopped by force, so host %d is replaced", answer.job, host.pid
             )
@@ -213,16 +243,24 @@ class Supervisor:
 
     def _bury(self, host: HostHandle) -> None:
         host.state = "gone"
-        host.exited.set_result(None)
         settle(host.loaded, host.version.error(f"its host {host.process.cause_of_death} while importing it"))
-        del self.hosts[host.id]
-        self._stack_requests.pop(host.id, None)
+        for question in self._questions.pop(host.id, ()):
+            settle(question, None)
         if self.lease_has_lapsed:
             host.killed_for = host.killed_for or "its node lost touch with the store"
+        self.record(host, unreported(host))
+        self._lose(host)
+        spawn(self._end_cut_off_runs(host))
+
+    async def _end_cut_off_runs(self, host: HostHandle) -> None:
+        """Their processes end first, so that none runs beside its job's next run."""
+        if cut_off := [run.claimed for run, _ in host.started_runs()]:
+            await host.process.end_processes(cut_off, STRAYS_GRACE, signal.SIGTERM)
         ended, last_words = endings_after_death(host)
         self._end_runs(host, ended)
-        self._runs.remove_host(host.id, last_words)
-        self._lose(host)
+        self.runs.remove_host(host.id, last_words)
+        del self.hosts[host.id]
+        host.exited.set_result(None)
 
     def _lose(self, host: HostHandle) -> None:
         if on_loss := self._on_loss.pop(host.id, None):
@@ -243,8 +281,8 @@ class Supervisor:
             grace = deadlines.grace_of(tasklet) if grace is None else grace
             run.stop.force(self.now(), grace, needs_answer=is_overdue)
             self._patrol_soon()
-        self.hosts[run.assignment.host].process.send(m.Stop(run.job, outcome, reason, with_stack=is_overdue))
-        self._runs.interrupt_waits(run)
+        self.hosts[run.assignment.host].process.send(_stop_message(run, run.stop, is_overdue))
+        self.runs.interrupt_waits(run)
 
     def _patrol_soon(self) -> None:
         if not self._patrols_soon:
@@ -253,7 +291,7 @@ class Supervisor:
 
     def _check_deadlines(self) -> None:
         now, soonest = self.now(), inf
-        for host in [host for host in self.hosts.values() if host.runs]:
+        for host in [host for host in self.hosts.values() if host.runs and host.state != "gone"]:
             started = {run: entry.since for run, entry in host.started_runs()}
             for run in list(host.runs.values()):
                 soonest = min(soonest, self._check_deadline(host, run, started.get(run, now), now))
@@ -274,32 +312,50 @@ class Supervisor:
             return now
         if run.flag is None:
             host.log.rationed(logging.WARNING, f"job {run.job} ({tasklet.name}): ", due.reason)
-            host.process.send(m.Flag(run.job, due.reason, warn=due.action == "warn"))
+            host.process.send(m.Flag(run.assignment.id, run.job, due.reason, warn=due.action == "warn"))
         run.flag = due.reason
         return inf
 
     def _escalate(self, host: HostHandle, run: Run, order: deadlines.StopOrder, now: float) -> None:
         match order.next_step(now):
             case "raise":
-                host.process.send(m.Stop(run.job, order.outcome, order.reason, with_stack=True, force=True))
-            case "kill host":
-                spawn(self._kill_stuck(host, run.job))
+                host.process.send(_stop_message(run, order, with_stack=True, force=True))
+            case "kill host" if host not in self._stuck:
+                self._stuck.add(host)
+                spawn(self._kill_stuck(host, run, order)).add_done_callback(
+                    lambda _: self._stuck.discard(host)
+                )
             case "abandon":
                 if order.blocks_loop:
                     host.kill(f"job {run.job} blocked the event loop of its host, and would not stop")
                 self._lose(host)
                 # The run keeps its claim until its host is dead, but not its slot.
-                self._runs.release_slot(run.assignment)
+                self.runs.release_slot(run.assignment)
                 self._store.write_until_stored(lambda tx: endings.abandon(tx, tx.owner, run.claimed.job))
                 host.changed.fire()
+                self.run_ended.fire()
 
-    async def _kill_stuck(self, host: HostHandle, job: int) -> None:
-        if not host.killed_for:
-            host.killed_for = f"its host did not answer when job {job} had to stop"
+    async def _kill_stuck(self, host: HostHandle, run: Run, order: deadlines.StopOrder) -> None:
+        """A neighbour that holds the GIL gets as long to finish as the runs of a retired host do."""
+        give_up_at = self.now() + self.limits.retire
+        while order.awaits_answer and host.state != "gone" and self.now() < give_up_at:
+            threads = {entry.native_thread for each, entry in host.started_runs() if not each.stop}
+            if not threads or threads.isdisjoint(await host.process.busy_threads()):
+                break
+        if order.awaits_answer and host.state != "gone" and not host.killed_for:
+            host.killed_for = f"its host did not answer when job {run.job} had to stop"
             host.log.warning("Killing host %d, which does not answer", host.pid)
-            self._lose(host)
             await host.process.dump_stacks()
+            await host.process.end_processes(
+                [each.claimed for each in host.runs.values()], STRAYS_GRACE, signal.SIGTERM
+            )
+            self._lose(host)
             host.kill(host.killed_for)
+
+
+def _stop_message(run: Run, order: deadlines.StopOrder, with_stack: bool, force: bool = False) -> m.Stop:
+    grace = deadlines.grace_of(run.loaded.tasklet)
+    return m.Stop(run.assignment.id, run.job, order.outcome, order.reason, grace, with_stack, force)
 
 
 def _copy_to_container_log(host: HostHandle, logs: list[m.LogChunk]) -> None:

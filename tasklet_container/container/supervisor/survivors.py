@@ -5,9 +5,13 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 from ...model.home import Home
+from ...store import claims
+from ...store.database import Database
+from ...system.marks import marked_run
 from .process import MODULE, kill_tree
 
 FOLDER = "hosts"
+_STRAYS_GRACE = 5.0
 
 
 def record(home: Home, pid: int) -> None:
@@ -20,9 +24,9 @@ def forget(home: Home, pid: int) -> None:
         os.remove(home.in_state(FOLDER, str(pid)))
 
 
-def kill_all(home: Home) -> None:
-    """Returns once they are gone. A process that has since got a recorded pid is left alone."""
-    for name in os.listdir(home.in_state(FOLDER)):
+def kill_all(home: Home) -> bool:
+    """Returns once they are gone, and whether there were any. A stranger with such a pid is spared."""
+    for name in (names := os.listdir(home.in_state(FOLDER))):
         import psutil
 
         with suppress(psutil.Error, ValueError, OSError):
@@ -34,3 +38,16 @@ def kill_all(home: Home) -> None:
                 while process.status() != psutil.STATUS_ZOMBIE and monotonic() < deadline:
                     sleep(0.005)
         os.remove(home.in_state(FOLDER, name))
+    return bool(names)
+
+
+def end_strays(home: Home, db: Database) -> None:
+    """End what is left of the runs that were cut off, before their jobs run again.
+
+    A process that a run left on purpose, and that run then succeeded, is spared.
+    """
+    from ...system.processes import ProcessTree, read_table
+
+    runs = {mark: run for mark in read_table().marked if mark and (run := marked_run(home.root, mark))}
+    if runs and (cut_off := claims.not_succeeded(db, set(runs.values()))):
+        ProcessTree(mark for mark, run in runs.items() if run in cut_off).end(_STRAYS_GRACE)

@@ -77,8 +77,10 @@ def test_whatever_happens_every_job_finishes_and_one_host_remains(bare_rig, seed
         status = rig.status()
         services = [run for run in status["runs"] if run["service"]]
         busy = sum(pool["busy"] for pool in status["pools"])
-        children = psutil.Process(rig.process.pid).children()
-        return is_serving(rig) and not busy and len(services) == len(status["hosts"]) == len(children) == 1
+        fork_servers = psutil.Process(rig.process.pid).children()
+        hosts = [host for server in fork_servers for host in server.children()]
+        counts = {len(services), len(status["hosts"]), len(fork_servers), len(hosts)}
+        return is_serving(rig) and not busy and counts == {1}
 
     until(is_calm)
     rig.stop()

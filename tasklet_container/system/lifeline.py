@@ -1,4 +1,4 @@
-"""Child processes whose groups end when the container does."""
+"""Process groups that end when the process that started them does."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from io import FileIO
 
 TYPE_CHECKING = False
@@ -29,8 +30,16 @@ def start_tied(
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, pass_fds=[*passed, reading], start_new_session=True, **options
         )
-        if sys.platform == "linux":
-            fcntl.fcntl(reading, fcntl.F_SETOWN, -process.pid)
-            fcntl.fcntl(reading, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(reading, fcntl.F_SETFL, os.O_ASYNC)
+        tie_group_to(reading, process.pid)
     return process, line
+
+
+def tie_group_to(reading: int, group: int) -> None:
+    """Have Linux kill the group when the other end of this pipe closes. If it has closed, that is now."""
+    if sys.platform == "linux":
+        fcntl.fcntl(reading, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(reading, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(reading, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        with suppress(BlockingIOError):
+            os.read(reading, 1)
+            os.killpg(group, signal.SIGKILL)

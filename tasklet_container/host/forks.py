@@ -1,0 +1,249 @@
+"""Running isolated jobs: each run has a process, forked from this host. The host only watches it."""
+
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import inf
+from time import monotonic, sleep, time
+
+import msgspec
+
+from ..model import messages as m
+from ..model.jobs import Ending, Error, Outcome
+from ..model.journal import Page
+from ..model.policy import FULL_SUSPICION
+from ..model.stack_dumps import thread_in_dump
+from ..model.text import cause_of_exit, format_size
+from ..system.files import shared_file
+from ..system.marks import run_mark
+from ..system.processes import ProcessTree, memory_over
+from . import forked
+from .runner import Runner, Server, unstarted
+from .runs import HostRun
+
+#: How long a job waits when no process could be forked for it.
+FORKLESS_DELAY = 1.0
+#: How often a run's memory is compared with its limit.
+WEIGH_EVERY = 0.02
+#: Finding its descendants means reading every process, so they count only every so many times.
+_DESCENDANTS_EVERY = 20
+_read_event = msgspec.msgpack.Decoder(forked.Event).decode
+
+
+class Forks:
+    """The host's side of all its forked runs. Only its main thread uses this."""
+
+    def __init__(self, poller: select.poll, private: list[int]) -> None:
+        """`private` are the host's descriptors that a run must not have."""
+        self._poller, self._private = poller, private
+        self.on_readable: dict[int, Callable[[], object]] = {}
+        self.running: set[ForkRunner] = set()
+        bell, self._clapper = os.pipe()
+        for end in (bell, self._clapper):
+            os.set_blocking(end, False)
+        self.watch(bell, partial(self._rung, bell))
+        signal.set_wakeup_fd(self._clapper, warn_on_full_buffer=False)
+        if signal.getsignal(signal.SIGCHLD) in (signal.SIG_DFL, signal.SIG_IGN):
+            signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        self.on_readable[descriptor] = on_readable
+        self._poller.register(descriptor, select.POLLIN)
+
+    def unwatch(self, descriptor: int) -> None:
+        if self.on_readable.pop(descriptor, None):
+            self._poller.unregister(descriptor)
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._clapper, b"\0")
+
+    def _rung(self, bell: int) -> None:
+        os.read(bell, 4096)
+        self.reap()
+
+    def reap(self) -> None:
+        for runner in list(self.running):
+            runner.end_if_gone()
+
+    def held_descriptors(self) -> list[int]:
+        of_runs = (descriptor for runner in self.running for descriptor in runner.descriptors)
+        return [*{*self._private, self._clapper, *self.on_readable, *of_runs}]
+
+
+class ForkRunner(Runner):
+    def __init__(self, server: Server, page: Page, forks: Forks) -> None:
+        super().__init__(server, page)
+        self._forks = forks
+        self._stacks = shared_file("stacks")
+        self.descriptors: list[int] = []
+
+    def give(self, assignment: m.RunJobs) -> None:
+        super().give(assignment)
+        self.page.open(assignment.id, 0, 0)
+        if (following := self.begin_next()) is None:
+            self.server.report([self], is_done=True)
+            return
+        self._run, self._started = following[0], time()
+        self._mark = run_mark(self._run.setup.home, self._run.job_id, self._run.claim)
+        self._ending: Ending | None = None
+        self._exit_code: int | None = None
+        self._received, self._stoppers = bytearray(), list[threading.Thread]()
+        self._tree: ProcessTree | None = None
+        self._excess: str | None = None
+        self._decode = forked.text_decoder()
+        try:
+            self._fork()
+        except OSError as error:
+            print(f"No process can be forked ({error}); jobs wait", file=sys.stderr)
+            self._finish(unstarted(assignment.runs, FORKLESS_DELAY)[0])
+            return
+        if assignment.max_memory:
+            self._weigh(self._run, assignment.max_memory)
+
+    def _fork(self) -> None:
+        theirs = []
+        try:
+            for writes in (True, True, False):  # The run's output, its events, and its lifeline.
+                reading, writing = os.pipe()
+                self.descriptors.append(reading if writes else writing)
+                theirs.append(writing if writes else reading)
+            self._stacks.truncate(0)
+            self._stacks.seek(0)
+            self._forks.running.add(self)
+            ends = forked.Ends._make([*theirs, self._stacks.fileno()])
+            self._pid = forked.fork(
+                self.server, self.assignment, self._mark, ends, self._forks.held_descriptors()
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        self._output, self._events, _ = self.descriptors
+        for descriptor, read in ((self._output, self._read_output), (self._events, self._read_events)):
+            os.set_blocking(descriptor, False)
+            self._forks.watch(descriptor, read)
+
+    def _read(self, descriptor: int) -> bytes:
+        with suppress(BlockingIOError):
+            if not (data := os.read(descriptor, 1 << 20)):
+                self._forks.unwatch(descriptor)
+            return data
+        return b""
+
+    def _read_output(self) -> None:
+        if data := self._read(self._output):
+            self._read_events()  # They name the secrets that this output may hold.
+            self._run.write(self._decode(data))
+
+    def _read_events(self) -> None:
+        run = self._run
+        while data := self._read(self._events):
+            self._received += data
+        for event in map(_read_event, m.unframe(self._received)):
+            run.secrets += event.secrets
+            self._ending = event.ending or self._ending
+            if progress := event.progress:
+                run.activity, run.done, run.total, run.status = msgspec.structs.astuple(progress)
+                run.beat = monotonic()
+
+    # Stopping
+
+    def stack_of(self, run: HostRun) -> str:
+        """The process writes it without its interpreter's help."""
+        if self._exit_code is not None:
+            return ""
+        before, deadline = os.fstat(self._stacks.fileno()).st_size, monotonic() + 0.2
+        os.kill(self._pid, m.DUMP_SIGNAL)
+        size = before
+        while monotonic() < deadline:
+            sleep(0.002)
+            size, last = os.fstat(self._stacks.fileno()).st_size, size
+            if before < size == last:
+                break
+        return self._dumped_stack(before) or ""
+
+    def _dumped_stack(self, start: int) -> str | None:
+        return thread_in_dump(os.pread(self._stacks.fileno(), 1 << 20, start).decode(errors="replace"), None)
+
+    def interrupt(self, run: HostRun, stop: m.Stop, is_first: bool) -> m.Stopping:
+        if stop.force:
+            self._end_tree(0)
+        elif is_first:
+            # A job that is only under suspicion keeps its usual right to ignore a plain cancel.
+            self._end_tree(stop.grace if self.assignment.is_isolated and not stop.with_stack else inf)
+        return m.Stopping(run.job_id, None, forced=False)
+
+    def _end_tree(self, grace: float) -> None:
+        tree = self._tree = self._tree or ProcessTree(
+            [self._mark], [self._pid] if self._exit_code is None else []
+        )
+
+        def end() -> None:
+            try:
+                tree.end(grace) if grace else tree.kill()
+            finally:
+                self._stoppers.remove(thread)
+                self._forks.ring()
+
+        self._stoppers.append(thread := threading.Thread(target=end, name=forked.STOPPER_NAME, daemon=True))
+        thread.start()
+
+    def _weigh(self, run: HostRun, most: int, turn: int = 1) -> None:
+        if self.current is not run or self._exit_code is not None:
+            return
+        if used := memory_over(self._pid, most, with_descendants=turn % _DESCENDANTS_EVERY == 0):
+            self._excess = f"it used {format_size(used)}, over its max_memory of {format_size(most)}"
+            self._end_tree(0)
+        else:
+            self.server.call_later(WEIGH_EVERY, lambda: self._weigh(run, most, turn + 1))
+
+    # Ending
+
+    def end_if_gone(self) -> None:
+        """No process of a run that was stopped or has crashed is left when its ending is reported."""
+        if self._exit_code is None:
+            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            if not pid:
+                return
+            self._exit_code = os.waitstatus_to_exitcode(status)
+            self._read_events()
+            if (stop := self._run.stop) or self._ending is None:
+                self._end_tree(stop.grace if stop else forked.STRAYS_GRACE)
+        if not self._stoppers:
+            self._read_output()
+            self._finish(self._ending_of(self._run, self._exit_code))
+
+    def _ending_of(self, run: HostRun, exit_code: int) -> Ending:
+        ending = self._ending or Ending(run.job_id, run.claim, Outcome.CRASHED, self._started, time())
+        ending.warnings += run.warnings
+        ending.progress = ending.progress or run.progress()
+        if self._excess and not self._ending:
+            ending.outcome, ending.error = Outcome.FAILED, Error(Outcome.FAILED, "MemoryError", self._excess)
+            run.write(f"The run was killed: {self._excess}\n")
+        elif (stop := run.stop) and (ending.outcome is Outcome.CRASHED or stop.outcome is Outcome.HUNG):
+            ending.outcome = stop.outcome
+            ending.error = Error(stop.outcome, None, stop.reason, run.stack and run.clean(run.stack))
+        elif ending.outcome is Outcome.CRASHED:
+            stack, how = (
+                self._dumped_stack(0),
+                "was sent SIGTERM" if self._ending else cause_of_exit(exit_code),
+            )
+            ending.error = Error(Outcome.CRASHED, None, f"its process {how}", stack and run.clean(stack))
+            ending.own_fault, ending.suspicion = True, FULL_SUSPICION
+            run.write(f"The run's process {how}" + (f", at:\n{stack}" if stack else "\n"))
+        return ending
+
+    def _finish(self, ending: Ending) -> None:
+        self._forks.running.discard(self)
+        while self.descriptors:
+            self._forks.unwatch(descriptor := self.descriptors.pop())
+            os.close(descriptor)
+        self.current = None
+        self.record(self._run, ending, is_sent_at_once=True)
+        self.server.report([self], is_done=True)
+        self.page.rest()

@@ -1,0 +1,71 @@
+"""What a forked process shares with its parent and siblings, and must not."""
+
+import ctypes
+import os
+import select
+import socket
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent has ended stays this process's descendant, and so can be found."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def flush_c_streams() -> None:
+    """`os._exit` would drop what C code has printed."""
+    _libc.fflush(None)
+
+
+def _descriptors() -> Iterator[tuple[int, int]]:
+    """Each open one past the standard three, with its mode."""
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if descriptor > 2:
+                yield descriptor, os.fstat(descriptor).st_mode
+
+
+def connections() -> Iterator[int]:
+    return (
+        descriptor
+        for descriptor, mode in _descriptors()
+        if stat.S_ISSOCK(mode) and _is_connection(descriptor)
+    )
+
+
+def _is_connection(descriptor: int) -> bool:
+    """A connected stream. The unnamed pair that an event loop wakes itself with is none."""
+    with socket.socket(fileno=os.dup(descriptor)) as copy, suppress(OSError):
+        return copy.type == socket.SOCK_STREAM and bool(copy.getpeername())
+    return False
+
+
+def unshare_descriptors() -> None:
+    """Two processes on one connection would read each other's answers, and on one epoll, each other's events.
+
+    So each inherited connection looks closed by its peer, upon which most libraries open a new one.
+    """
+    for descriptor, mode in list(_descriptors()):
+        with suppress(OSError):
+            if stat.S_ISSOCK(mode) and _is_connection(descriptor):
+                dead, peer = socket.socketpair()
+                with dead, peer:
+                    os.dup2(dead.fileno(), descriptor, inheritable=False)
+            elif not stat.S_IFMT(mode) and "eventpoll" in os.readlink(f"/proc/self/fd/{descriptor}"):
+                _renew_epoll(descriptor)
+
+
+def _renew_epoll(descriptor: int) -> None:
+    with open(f"/proc/self/fdinfo/{descriptor}") as info, select.epoll() as fresh:
+        for words in map(str.split, info):
+            if words[0] == "tfd:":
+                with suppress(OSError):
+                    fresh.register(int(words[1]), int(words[3], 16))
+        os.dup2(fresh.fileno(), descriptor, inheritable=False)
