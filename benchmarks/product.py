@@ -1,6 +1,5 @@
 """A container with default settings in a throwaway home, reached as a user would."""
 
-import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from tasklet_container import Container, Unavailable, connect
 
 from .bench import require, require_results
+from .posting import await_port, free_port
 from .processes import PATIENCE, PROGRAMS, Daemon, Gate, output_of, scratch
 
 
@@ -27,15 +27,14 @@ class Product:
     daemon: Daemon
     client: Container
 
-    def __init__(self, home: Path, resources: ExitStack, store: str | None, web: bool) -> None:
+    def __init__(self, home: Path, resources: ExitStack, store: str | None, web: bool, settings: str) -> None:
         self.home, self.store, self._resources = home, store, resources
         self._gate: Gate | None = None
         (home / "profiles/default").mkdir(parents=True)
-        settings = f"store: {store}\n" if store else ""
+        settings += f"\nstore: {store}\n" if store else "\n"
         if web:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                self._port = probe.getsockname()[1]
-            settings += f"web: {{port: {self._port}}}\n"
+            self.web_port = free_port()
+            settings += f"web: {{port: {self.web_port}}}\n"
         (home / "tasklets.yaml").write_text(settings)
 
     def save(self, name: str, text: str) -> None:
@@ -96,12 +95,8 @@ class Product:
 
     @cached_property
     def _http(self) -> tuple[HTTPConnection, dict[str, str]]:
-        def listening() -> bool:
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", self._port)) == 0
-
-        self.daemon.until(listening)
-        connection = HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE)
+        await_port(self.daemon, self.web_port)
+        connection = HTTPConnection("127.0.0.1", self.web_port, timeout=PATIENCE)
         self._resources.callback(connection.close)
         return connection, {"Authorization": f"Bearer {(self.home / '.tasklets/token').read_text().strip()}"}
 
@@ -119,11 +114,15 @@ class Product:
 
 @contextmanager
 def running(
-    plugins: Mapping[str, str] | None = None, store: str | None = None, web: bool = False, profile: str = ""
+    plugins: Mapping[str, str] | None = None,
+    store: str | None = None,
+    web: bool = False,
+    profile: str = "",
+    settings: str = "",
 ) -> Iterator[Product]:
     """Started and settled. Its plugins are given as sources by name; by default `basic` alone."""
     with scratch() as home, ExitStack() as resources:
-        product = Product(home, resources, store, web)
+        product = Product(home, resources, store, web, settings)
         for name, text in (plugins or {"basic": source("basic")}).items():
             product.save(f"{name}.py", text)
         if profile:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..bench import Bench, Figures, Side, require, require_results
+from ..posting import await_port, free_port, post_rate
 from ..processes import PATIENCE, PROGRAMS, Daemon, Gate, scratch
 from ..timing import round_trips, submit_rate
 
@@ -31,6 +32,11 @@ class Store:
     def consumer(self, *options: str, gate: str = "") -> Daemon:
         command = str(PROGRAMS / "huey_consumer"), f"{__package__}.huey_app.huey", "--quiet", "--no-periodic"
         return Daemon(self.folder, command + options, BENCH_HUEY=json.dumps(self._storage), BENCH_GATE=gate)
+
+    def web_server(self, port: int, workers: int, threads: bool) -> Daemon:
+        options = f"--port {port} --workers {workers} --no-access-log --no-server-header --no-date-header"
+        command = [str(PROGRAMS / "uvicorn"), f"{__package__}.huey_web_app:app", *options.split()]
+        return Daemon(self.folder, command, BENCH_HUEY=json.dumps(self._storage), BENCH_THREADS=str(threads))
 
     def call(self, n: int) -> object:
         """Keeping the result, as the product does, also spares huey a commit."""
@@ -108,6 +114,23 @@ def submitting(producers: int, jobs: int) -> list[Side]:
         Side(_name(kind, True, words), partial(measure, kind, threads))
         for kind in KINDS
         for words, threads in ways.items()
+    ]
+
+
+def behind_starlette(connections: int, jobs: int) -> list[Side]:
+    def measure(kind: str, workers: int, threads: bool, bench: Bench) -> Figures:
+        each, port = bench.count(jobs // connections), free_port()
+        with _store(kind) as store, store.web_server(port, workers, threads) as daemon:
+            await_port(daemon, port)
+            rate = post_rate(port, "unchecked", connections, each)
+            require(store.queue.pending_count() == connections * (each + 1), "huey lost jobs")
+        return {"rate": rate}
+
+    ways = {"on its loop": (1, False), "in threads": (1, True), "in 2 processes": (2, False)}
+    return [
+        Side(_name(kind, True, f"behind Starlette, {words}"), partial(measure, kind, *way))
+        for kind in KINDS
+        for words, way in ways.items()
     ]
 
 

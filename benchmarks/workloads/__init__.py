@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..bench import Workload
-from . import commands, growth, idle, latency, rates, schedules, ways_to_run, wide
+from . import commands, growth, idle, latency, rates, remote, schedules, ways_to_run, wide
 
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
@@ -13,6 +13,8 @@ WORKLOADS = {
     "submit-one": Workload("speed", partial(rates.submit, "submit", 1, None)),
     "submit-many": Workload("speed", partial(rates.submit, "submit", 16, 2)),
     "submit-bulk": Workload("speed", rates.submit_in_bulk),
+    "submit-http": Workload("speed", remote.submit_over_http),
+    "call-remote": Workload("speed", remote.call_over_tls),
     "commands": Workload("speed", commands.run_true),
     "schedules-together": Workload("speed", schedules.together),
     "schedules-spread": Workload("speed", schedules.spread),
