@@ -33,6 +33,8 @@ def apply_profile(
                 loaded, tasklet.schedules, "profile.yaml" if overridden else "code"
             )
             overridden = bool(override and override.options.keys() & _CHECKED)
+            if tasklet.program and override and "max_memory" in override.options:
+                raise InvalidInput("a command's max_memory can be set only in its commands file")
             _check(tasklet, settings)
         except InvalidInput as error:
             place = (
@@ -74,7 +76,7 @@ def _check(tasklet: Tasklet, settings: ProfileSettings) -> None:
         raise InvalidInput("rate_group needs a rate; give each tasklet of the group the same one")
     if tasklet.retry_on and tasklet.program:
         raise InvalidInput("retry_on names exceptions, and a command raises none")
-    if tasklet.max_memory is not None and not tasklet.isolated:
+    if tasklet.max_memory is not None and not (tasklet.isolated or tasklet.program):
         raise InvalidInput("max_memory needs isolated=True, as only a process of its own has a size")
     if tasklet.isolated and tasklet.program:
         raise InvalidInput("a command has processes of its own anyway, so it takes no isolated")

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from ...model.jobs import Outcome
 from ...model.signals import Cancelled, CommandFailed
-from ...model.text import format_duration
+from ...model.text import format_duration, format_size
 from ...system.marks import run_mark, variables_of
 from ..runs import HostRun
 from .guard import own_guard
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 #: `cancel --force` does not sit out a long `stop_wait`.
 _FORCED_WAIT = 5.0
+_WEIGH_EVERY = 0.5
 _READ = 1 << 16
 _ERROR_LINES, _ERROR_CHARACTERS = 10, 2000
 _LONGEST_MAIL = 1 << 20
@@ -44,6 +45,10 @@ class CommandProcess:
         #: The pipes that have yet to end, each with the decoder of its text.
         self._pipes: dict[int, codecs.IncrementalDecoder] = {}
         self._stderr_end, self._to_mail = "", StringIO()
+        self._max_memory: int | None = self._command.override.options.get("max_memory")
+        self._weighed_at = monotonic()
+        #: Says by how much it has passed `max_memory`, once it has.
+        self._excess: str | None = None
 
     def run_to_end(self, variables: dict[str, str]) -> None:
         """Raises `CommandFailed`, or `Cancelled` where the run was stopped."""
@@ -54,7 +59,7 @@ class CommandProcess:
             self._run.list_processes = partial(_list_processes, self._process.pid)
             has_succeeded = False
             try:
-                self._read_until(lambda: self._has_exited() or self._run.cancelled)
+                self._read_until(lambda: self._has_exited() or self._run.cancelled or self._is_too_large())
                 has_succeeded = self._process.returncode in self._command.ok_codes
                 if has_succeeded and not self._command.service:
                     self._outwait_background()
@@ -93,6 +98,17 @@ class CommandProcess:
 
     def _has_exited(self) -> bool:
         return self._process.poll() is not None
+
+    def _is_too_large(self) -> bool:
+        if self._max_memory and monotonic() - self._weighed_at >= _WEIGH_EVERY:
+            from ...system.processes import memory_over
+
+            self._weighed_at = monotonic()
+            if used := memory_over(self._process.pid, self._max_memory, with_descendants=True):
+                self._excess = (
+                    f"it used {format_size(used)}, over its max_memory of {format_size(self._max_memory)}"
+                )
+        return self._excess is not None
 
     def _session(self) -> list[psutil.Process]:
         from ...system.processes import session_members
@@ -192,6 +208,7 @@ class CommandProcess:
         cause = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
         with suppress(ValueError):
             cause = cause if code >= 0 else f"was killed by {signal.Signals(-code).name}"
+        cause = self._excess or cause
         # Masking comes first, since the cut could go through a secret.
         lines = self._run.clean(self._stderr_end).strip()[-_ERROR_CHARACTERS:].splitlines()[-_ERROR_LINES:]
         return f"{cause}: " + "\n".join(lines) if lines else cause

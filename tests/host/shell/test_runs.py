@@ -52,6 +52,7 @@ def test_an_error_has_the_exit_code_or_signal_and_the_end_of_stderr(sandbox):
             retries: 1
           tolerated: {run: exit 24, ok_codes: [0, 24]}
           killed: {run: kill -USR1 $$}
+          large: {run: "x=$(yes | head -c 30000000); sleep 100", max_memory: 10MB}
           missing: {run: [no-such-program]}
           nowhere: {run: "true", cwd: /no/such/folder}
     """) as box:
@@ -60,6 +61,7 @@ def test_an_error_has_the_exit_code_or_signal_and_the_end_of_stderr(sandbox):
         assert failed.error.message == "exited with code 3: " + "\n".join(last_lines)
         assert failed.error.traceback is None and len(failed.runs()) == 2
         assert "out\n" in failed.log() and "hunter22" not in failed.log() and "Traceback" not in failed.log()
+        assert "over its max_memory of 10 MB" in box.submit("large").error.message
         assert box.submit("tolerated").state == "succeeded"
         assert [box.submit(name).error.message for name in ("killed", "missing", "nowhere")] == [
             "was killed by SIGUSR1",
