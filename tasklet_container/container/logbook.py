@@ -22,6 +22,7 @@ LINES_KEPT = 2000
 LONGEST_LINE = 2000
 #: Lines a second from one plugin. Runs' own logs are stored whole, whatever is left out here.
 PLUGIN_RATE = 200
+_USUAL = LogSettings()
 
 
 class Logbook(logging.Handler):
@@ -38,7 +39,7 @@ class Logbook(logging.Handler):
         self._unwritten: SimpleQueue[str | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def open(self, path: str, echo: bool, settings: LogSettings) -> None:
+    def open(self, path: str, echo: bool, settings: LogSettings = _USUAL) -> None:
         """A thread does the writing, so that a slow disk or terminal delays nothing."""
         self._least_level = logging.getLevelNamesMapping()[settings.level.upper()]
         self._is_json = settings.format == "json"
