@@ -18,8 +18,9 @@ from .plugins.parts import Parts
 from .plugins.profiles import Profiles
 from .tasks import Pulse, settle, spawn, within
 
-#: The pause after a look, in which a busy producer's entries gather for the next.
-_GATHER_FOR = 0.01
+#: After a look, entries gather for the next. The more it has found, the longer they do, so that under load
+#: few syncs of the store get in the way of the producers' own.
+_SHORTEST_PAUSE, _PAUSE_PER_ENTRY, _LONGEST_PAUSE = 0.005, 0.001, 0.05
 #: The longest time between looks at a shared store, where most entries come with no notice.
 _LONGEST_POLL = 1.0
 #: How often a node checks whether entries that another node has set aside are for a tasklet that it has.
@@ -70,16 +71,15 @@ class Inbox:
             self._rung = asyncio.get_running_loop().create_future()
             try:
                 self._listen()
-                await self._look()
-                is_stuck = False
+                pause, is_stuck = await self._look(), False
             except (ContainerError, OSError) as error:
                 if not is_stuck and not self._store.trouble:
                     _log.error("The inbox's entries must wait: %s", error)
-                is_stuck = True
+                pause, is_stuck = _LONGEST_POLL, True
             self.looked.fire()
-            await asyncio.sleep(_LONGEST_POLL if is_stuck else _GATHER_FOR)
+            await asyncio.sleep(pause)
             was_rung = await within(self._rung, poll if self._store.is_shared or is_stuck else None)
-            poll = _GATHER_FOR if was_rung else min(2 * poll, _LONGEST_POLL)
+            poll = 2 * _SHORTEST_PAUSE if was_rung else min(2 * poll, _LONGEST_POLL)
 
     def _listen(self) -> None:
         """Hear the next ring. The bell is not watched meanwhile, as a busy producer rings for each entry."""
@@ -106,7 +106,8 @@ class Inbox:
         loading = frozenset(plugin.key for plugin in self._profiles.plugins() if plugin.phase)
         return _Knowledge(self._parts.tasklets, loading, self._store.switches.epoch)
 
-    async def _look(self) -> None:
+    async def _look(self) -> float:
+        """Returns how long to pause."""
         self._looks_begun += 1
         store, known, now = self._store, self._knowledge(), self._parts.clock.monotonic()
         waited_for: list[TaskletKey] = []
@@ -119,12 +120,15 @@ class Inbox:
         except (InboxFull, OSError) as error:  # What is in the table can still go on, and make room.
             trouble = error
         has_fresh = await store.read(inbox.has_fresh)
-        if has_fresh or waited_for:
-            await self._take(known, waited_for)
+        taken, has_more = await self._take(known, waited_for) if has_fresh or waited_for else (0, False)
         if known != self._reviewed or now >= self._review_at:
             self._reviewed, self._review_at = known, now + _REVIEW_EVERY
-        if trouble:
+        if trouble and not has_more:
             raise trouble
+        if has_more:
+            self.ring()
+            return 0
+        return min(_SHORTEST_PAUSE + taken * _PAUSE_PER_ENTRY, _LONGEST_PAUSE)
 
     async def _collect(self) -> None:
         """Move entries from the files to the table. All of them go first, so that they keep their order."""
@@ -142,17 +146,16 @@ class Inbox:
             elif not collected.has_more:
                 return
 
-    async def _take(self, known: _Knowledge, waited_for: list[TaskletKey]) -> None:
+    async def _take(self, known: _Knowledge, waited_for: list[TaskletKey]) -> tuple[int, bool]:
+        """Returns how many entries it has dealt with, and whether more are waiting."""
         from ..core.inbox import Intake
 
-        def take(tx: Transaction) -> bool:
+        def take(tx: Transaction) -> tuple[int, bool]:
             intake = Intake(tx, known.tasklets, known.loading, self._parts.settings.limits)
             intake.bring_back(waited_for)
-            intake.take_oldest()
-            return inbox.has_fresh(tx.db)
+            return intake.take_oldest(), inbox.has_fresh(tx.db)
 
-        if await self._store.write_synced(take, is_repeatable=True):
-            self.ring()
+        return await self._store.write_synced(take, is_repeatable=True)
 
 
 def _collect(folder: str, removed: list[str], tx: Transaction) -> inbox_files.Collected:

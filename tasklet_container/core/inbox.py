@@ -34,6 +34,8 @@ class _Request(Struct, forbid_unknown_fields=True):
     actor: str | None = None
     caller: int | None = None
     asked_by: str = "inbox"
+    #: A restore adds this where work may have gone on after the backup.
+    may_have_run: bool = False
 
 
 _read_request = exact_decoder(_Request)
@@ -66,8 +68,8 @@ class Intake:
         """Give the entries that were set aside another turn, where their tasklet is now known."""
         inbox.bring_back(self._tx.db, [key for key in waited_for if self._named(*key)])
 
-    def take_oldest(self) -> None:
-        """Raises `Unavailable` at `limits.queued`."""
+    def take_oldest(self) -> int:
+        """Returns how many entries it has dealt with. Raises `Unavailable` at `limits.queued`."""
         tx = self._tx
         intake.check_room(tx, 1)
         entries = inbox.oldest_fresh(tx.db, tx.most_queued - tx.memory.queued)
@@ -86,12 +88,14 @@ class Intake:
             else:
                 unknown.append((entry.id, request.profile, request.tasklet))
         inbox.set_aside(tx.db, unknown)
+        tx.newsworthy |= bool(unknown)
         for (needs_care, *_), alike in groupby(drafts, lambda it: (bool(it.maker), it.asked_by, it.caller)):
             if needs_care:
                 for draft in alike:
                     self._add_carefully(draft)
             else:
                 self._add(list(alike))
+        return len(entries)
 
     def _named(self, profile: str, name: str) -> list[LoadedTasklet]:
         """The store also knows tasklets that are broken here, or loaded on another node."""
@@ -123,6 +127,8 @@ class Intake:
                 job = NewJob(Lane(request.profile, request.tasklet, "demand"), b"")
             job = structs.replace(job, arguments=self._kept_arguments(loaded, request))
             return _Draft(entry.id, _untied(job), request.asked_by, request.caller, str(error))
+        if request.may_have_run and loaded.tasklet.at_most_once:
+            return _Draft(entry.id, _untied(job), request.asked_by, request.caller, inbox.MAY_HAVE_RUN)
         if job.delay:  # It counts from the enqueue, not from now.
             waited = max(self._tx.now - time_of(entry.id), 0)
             job.delay = max(job.delay - waited, 0)

@@ -12,7 +12,7 @@ from ..model.problems import Problem, ProblemKey, ProblemKind
 from ..model.reporting import counted
 from ..model.secrets import mask_text
 from ..model.text import format_duration, harmless
-from ..store import descriptions, events, owners, problems, views
+from ..store import descriptions, events, inbox, owners, problems, views
 from ..store.catalog import TaskletKey
 from ..store.database import Database
 from ..store.problems import Backlog, Ended
@@ -181,6 +181,9 @@ class Review:
             yield Problem(
                 "stranded", *key, f"It is not loaded, and has {counted(waiting[key], 'job')} queued"
             )
+        for key in inbox.waited_for(self._db):
+            if key not in waiting and not self._is_unknown(*key):
+                yield Problem("stranded", *key, "It is not loaded, and entries wait for it: tasklets inbox")
 
 
 def announce(tx: Transaction, turned: list[Problem]) -> None:

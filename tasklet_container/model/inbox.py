@@ -15,6 +15,8 @@ from .errors import Unavailable
 from .home import Home
 from .text import format_size
 
+#: In the state folder.
+FOLDER = "inbox"
 SEGMENT_SUFFIX = ".entries"
 #: A named pipe beside the segments. A byte in it tells the container to look.
 _BELL = "bell"
@@ -42,7 +44,7 @@ class StoredEntry(NamedTuple):
 
 
 def inbox_folder(home: Home) -> str:
-    return home.in_state("inbox")
+    return home.in_state(FOLDER)
 
 
 def new_id() -> str:

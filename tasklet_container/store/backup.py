@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from ..model.disk import sync_path
 from ..model.errors import InvalidInput, Unavailable
+from ..model.inbox import FOLDER
 from ..model.jobs import Outcome
-from . import descriptions, endings, inbox_files, owners, schema
+from . import descriptions, endings, inbox, inbox_files, owners, schema
 from .database import Database, Row, StoreAway, StoreError, open_database
 from .sqlite import Column, Sqlite
 from .transaction import Transaction
@@ -50,10 +51,7 @@ def write(db: Database, path: str, inbox_folder: str | None = None) -> int:
         with closing(Sqlite(plain)) as copy:
             if has_files:
                 schema.prepare(copy)
-                copy.begin()
-                while inbox_files.collect(copy, scratch).has_more:
-                    pass
-                copy.commit()
+                _add_entries(copy, scratch)
             jobs = _jobs(copy)
         with (
             open(plain, "rb") as source,
@@ -63,6 +61,13 @@ def write(db: Database, path: str, inbox_folder: str | None = None) -> int:
             shutil.copyfileobj(source, target)
         _put_in_place(packed, path)
     return jobs
+
+
+def _add_entries(db: Database, inbox_folder: str) -> None:
+    db.begin()
+    while inbox_files.collect(db, inbox_folder).has_more:
+        pass
+    db.commit()
 
 
 def _snapshot(db: Database, path: str) -> None:
@@ -126,6 +131,8 @@ def restore(path: str, address: str, state: str, force: bool) -> Restored:
         keep = os.path.join(state, f"replaced-{strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
         with closing(_opened(path, plain)) as staged:
             jobs = _jobs(staged)
+            # The replaced store may have read further in the files, so their entries are in doubt too.
+            _add_entries(staged, os.path.join(state, FOLDER))
             interrupted = _allow_for_lost_work(staged, _last_id_of_replaced(address))
             if not os.path.isabs(address):
                 _fit_to_new_store(staged, shared=True)
@@ -189,8 +196,8 @@ def _allow_for_lost_work(staged: Database, last_id_since: int) -> int:
             " AND coalesce(wake_at, 0) <= ?",
             tx.db.ids(_lanes_run_at_most_once(tx)), tx.now,
         )  # fmt: skip
-        why = "it may have run since the backup that the store was restored from, and it is at_most_once"
-        endings.cancel_queued(tx, dict.fromkeys(waiting, why), Outcome.INTERRUPTED)
+        endings.cancel_queued(tx, dict.fromkeys(waiting, inbox.MAY_HAVE_RUN), Outcome.INTERRUPTED)
+        inbox.mark_as_maybe_run(tx.db)
         return len(waiting)
 
     return Writer(staged, time, 0).transact(work)

@@ -12,6 +12,7 @@ from .database import Database
 FRESH, SET_ASIDE = 0, -1
 #: What one transaction deals with, at most.
 MOST_ENTRIES, MOST_BYTES = 2000, 4 << 20
+MAY_HAVE_RUN = "it may have run since the backup that the store was restored from, and it is at_most_once"
 
 
 class Waiting(NamedTuple):
@@ -93,6 +94,14 @@ def bring_back(db: Database, tasklets: Collection[TaskletKey]) -> None:
             f" WHERE job = {SET_ASIDE} AND profile = ? AND tasklet = ?",
             *key,
         )
+
+
+def mark_as_maybe_run(db: Database) -> None:
+    """For a backup that is being restored, which is always on SQLite. Each entry is a JSON object."""
+    db.run(
+        """UPDATE inbox SET data = CAST('{"may_have_run":true,' || substr(data, 2) AS BLOB)"""
+        f" WHERE job <= {FRESH}"
+    )
 
 
 def drop(db: Database, profile: str, tasklet: str) -> int:

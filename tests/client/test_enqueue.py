@@ -6,7 +6,7 @@ import random
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import psycopg
 import pytest
@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 
 from tasklet_container import InvalidInput, JobFailed, NotFound, Unavailable, connect
 from tests.client.work import Marks, start
+from tests.cluster.proxy import Proxy
 from tests.support.rig import until
 
 #: Prints each label once its entry is acknowledged, from two threads in each of two processes.
@@ -98,6 +99,8 @@ def test_a_bad_entry_fails_and_one_for_an_unknown_tasklet_waits(rig):
     )
     assert unknown.result(30) == -1
     assert entry.job().retry().result(30) == "8642"
+    if not rig.store:  # It takes a problem ten seconds to count, but no CPU.
+        until(lambda: ("stranded", "typo") in [(it.kind, it.subject) for it in container.status().problems])
     assert rig.run("tasklets", "inbox", "--drop", "typo").returncode == 0
     with pytest.raises(NotFound):
         mistyped.job(30)
@@ -190,5 +193,53 @@ def test_an_entry_follows_the_applications_transaction(make_rig, postgres, tmp_p
 
     asyncio.run(asynchronously())
     assert not container.jobs(text="rolled back")
+    with psycopg.connect(rig.store, autocommit=True) as limited:  # It has only what the manual grants.
+        role = f"shop_{limited.info.dbname}"
+        limited.execute(
+            f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA tasklets TO {role};"
+            f"GRANT SELECT, INSERT ON tasklets.inbox TO {role}; SET ROLE {role}"
+        )
+        entry = connect(tmp_path, lazy=True).tasklet("echo").options(connection=limited).enqueue("granted")
+        assert container.entry(entry.id).result(30) == "granted"
     with psycopg.connect(postgres.url()) as elsewhere, pytest.raises(Unavailable, match="has no inbox"):
         echo.options(connection=elsewhere).enqueue()
+
+
+def test_entries_outlast_a_full_queue_damage_and_a_restore(make_rig, tmp_path):
+    rig, other = make_rig(), make_rig()
+    container = start(rig, "limits: {queued: 2}")
+    held = [container.tasklet("echo").options(delay="1h").submit() for _ in range(2)]
+    once, note = (container.tasklet(name).enqueue("marks", name) for name in ("once", "note"))
+    with pytest.raises(TimeoutError, match="for the container to take it in"):
+        note.job(0)
+    assert rig.run("tasklets", "store", "backup", tmp_path / "backup").returncode == 0
+    held[0].cancel()
+    assert (once.result(30), note.result(30)) == ("once", "note")
+
+    assert other.run("tasklets", "store", "restore", tmp_path / "backup").returncode == 0
+    with connect(other.home, lazy=True) as producer:
+        entries = [producer.tasklet("echo").enqueue(word) for word in ("one", "two", "three")]
+    [segment] = (other.home / ".tasklets/inbox").glob("*.entries")
+    segment.write_bytes(segment.read_bytes().replace(b'"two"', b'"twp"'))
+    restored = start(other)
+    assert [restored.entry(it.id).result(30) for it in (note, *entries[::2])] == ["note", "one", "three"]
+    assert [job.state for job in restored.jobs(tasklet="inbox.unreadable")] == ["failed"]
+    with pytest.raises(JobFailed, match="may have run since the backup"):
+        restored.entry(once.id).result(30)
+
+
+def test_any_node_finds_an_entry_and_the_files_serve_while_the_database_is_away(make_rig, postgres):
+    url, proxy = postgres.new_database(), Proxy(postgres.port)
+    with closing(proxy):
+        here, there = make_rig(url.replace(f":{postgres.port}/", f":{proxy.port}/")), make_rig(url)
+        echo, far = start(here).tasklet("echo"), start(there)
+        here.stop()
+        assert far.entry(echo.enqueue("by the table").id).result(30) == "by the table"
+        proxy.cut()
+        entry = echo.enqueue("by a file")
+        homeless = make_rig(here.store)
+        with connect(homeless.home, lazy=True) as container, pytest.raises(Unavailable, match="be reached"):
+            container.tasklet("echo").enqueue("no node would read its file")
+        proxy.mend()
+        here.start()
+        assert entry.result(30) == "by a file"

@@ -1,0 +1,2 @@
+apps:
+  shop: {path: ., modules: [shop.tasks]}

@@ -1,0 +1,1 @@
+"""A small shop, whose receipts are made in the background."""
