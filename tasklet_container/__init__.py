@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         service,
         tasklet,
     )
+    from .authoring.flow import Flow
     from .authoring.hooks import hookimpl
     from .authoring.monitor import Monitor
     from .client.actors import Actor
@@ -55,6 +56,7 @@ __all__ = [
     "Defer",
     "Entry",
     "Event",
+    "Flow",
     "InvalidInput",
     "Job",
     "JobCancelled",
@@ -93,6 +95,7 @@ _MODULES = (
     "authoring.decorators",
     "authoring.hooks",
     "authoring.monitor",
+    "authoring.flow",
 )
 
 

@@ -125,6 +125,7 @@ def _prepare(
             raise InvalidInput(f"the supplier of {awaited[0]} is async, so the tasklet must be `async def`")
         file, line = place_of(function)
         fields |= {"file": file or "", "line": line or 0}
+        fields |= {"is_flow": True} if parameters.is_flow else {}
         doc = inspect.cleandoc(getattr(function, "func", function).__doc__ or "")
         # A plain wrapper of an `async def` may block, as `asyncio.run` does, so it starts on a thread.
         fields["is_async"] = inspect.iscoroutinefunction(function) or bool(awaited)

@@ -1,10 +1,11 @@
 """A function's parameters, sorted into those that hooks supply and those that the caller gives."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager, suppress
 from os import PathLike
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -16,7 +17,9 @@ from ..model.conversion import (
     Unconvertible,
     converter_for,
     describe_parameter,
+    is_union,
     optional,
+    strip_annotation,
 )
 from ..model.encoding import to_json
 from ..model.errors import InvalidInput
@@ -51,7 +54,7 @@ class Parameters:
         self.converters: dict[str, Converter] = {}
         self.supplies: list[Supply] = []
         self.secret_defaults: tuple[str, ...] = ()
-        self.takes_decimals = False
+        self.takes_decimals = self.is_flow = False
         for parameter in self.signature.parameters.values():
             name, variadic = parameter.name, parameter.kind in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
             try:
@@ -61,7 +64,13 @@ class Parameters:
                     raise
                 # A hook may know the parameter by its name, and then the annotation is for type checkers.
                 annotation, unresolved = parameter.annotation, error
-            if not variadic and (supplier := find_supplier(name, annotation)) is not None:
+            if not variadic and (supplier := _flow_supplier(function, annotation)):
+                if self.is_flow:
+                    raise InvalidInput(f"{name} is a second Flow, and a tasklet has one")
+                # It comes first, so that it is the last to be cleaned up.
+                self.supplies.insert(0, _supply(name, supplier))
+                self.is_flow = True
+            elif not variadic and (supplier := find_supplier(name, annotation)) is not None:
                 self.supplies.append(_supply(name, supplier))
             elif parameter.default is SUPPLIED:
                 raise InvalidInput(f"{name} is marked SUPPLIED, but no tasklet_supply hook gives it")
@@ -90,6 +99,15 @@ class Parameters:
         with suppress(TypeError, ValueError, RecursionError):  # JSON cannot hold every default.
             marked = mark_secrets(to_json(default), described.secrets)
             self.secret_defaults += tuple(secrets_in({name: marked}))
+
+
+def _flow_supplier(function: Callable[..., Any], annotation: Any) -> Any:
+    """A host whose plugin has not imported `Flow` has no such annotation, and is spared that import."""
+    bare, _ = strip_annotation(annotation)
+    module = sys.modules.get(f"{__package__}.flow")
+    if module is None or module.Flow not in (get_args(bare) if is_union(bare) else (bare,)):
+        return None
+    return module.flow_of_async_run if inspect.iscoroutinefunction(function) else module.flow_of_run
 
 
 def _first_annotation(name: str, fields: dict[str, Any]) -> Any:

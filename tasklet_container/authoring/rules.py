@@ -48,6 +48,10 @@ def check_description(tasklet: Tasklet) -> None:
 def _check_stack(tasklet: Tasklet) -> None:
     if tasklet.on_stop and tasklet.triggers:
         raise InvalidInput("@run_on_stop cannot go with @run_on_trigger: a stop tasklet is not run by hand")
+    if tasklet.is_flow and (tasklet.service or tasklet.on_start or tasklet.on_stop):
+        raise InvalidInput(
+            "a service, start-up or stop belongs to one host, and cannot be a flow; let it submit one"
+        )
     if not tasklet.service:
         return
     for field, decorator in _STARTERS.items():

@@ -7,6 +7,7 @@ from collections import UserDict
 from collections.abc import Coroutine, MutableMapping
 from math import isfinite
 from threading import Event
+from time import time
 from typing import TYPE_CHECKING, Any
 
 from ..model.encoding import decode, encode
@@ -16,6 +17,8 @@ from ..model.secrets import mask_text
 
 if TYPE_CHECKING:
     from ..client.container import Container
+    from ..client.steps import Step as Waitable
+    from ..model.flows import History, Step
 
 
 class LooseValues(UserDict[str, Any]):
@@ -34,11 +37,13 @@ class Run:
     Most fields are class-level defaults, so that a run which uses none of them costs nothing to make.
     """
 
-    job_id = 0
+    job_id = claim = 0
     attempt = 1
     tasklet = ""
     scheduled_for: float | None = None
     zone: str | None = None
+    #: Only a flow has one.
+    history: History | None = None
     #: Those in its arguments, and each `Secret` that its code has made.
     secrets: tuple[str, ...] = ()
     made_secrets: tuple[str, ...] = ()
@@ -60,6 +65,20 @@ class Run:
     def clean(self, text: str) -> str:
         """The text with the run's secrets masked."""
         return mask_text(text, self.secrets + self.made_secrets)
+
+    def encode(self, value: object, what: str) -> bytes:
+        return encode(value, what)
+
+    def secrets_in(self, data: bytes) -> tuple[str, ...]:
+        """Those of the run's secrets that an encoded value holds."""
+        return ()
+
+    def now(self) -> float:
+        return time()
+
+    def save_steps(self, steps: list[Step]) -> Waitable | None:
+        """What to wait for, if anything, until a flow's steps are on disk."""
+        return None
 
     def connect(self) -> Container:
         raise Unavailable("monitor.container needs a running container")

@@ -99,7 +99,7 @@ TELL = (
     ),
     Command(
         "job",
-        "Show a job and each attempt at it",
+        "Show a job, its steps and each attempt at it",
         "handlers.jobs:job",
         Argument("ID", "the job", number=_POSITIVE),
     ),
@@ -129,6 +129,16 @@ TELL = (
         Option("--tasklet PATTERN", "the failed jobs of these tasklets", completes="tasklet"),
         Option("--batch ID", "a batch's failed jobs", number=_POSITIVE),
         Flag("--followers", "also the jobs that were cancelled for following them"),
+        Option("--from-step NAME", "for a flow: forget this step and the later ones"),
+    ),
+    Command(
+        "signal",
+        "Give a flow a signal",
+        "handlers.jobs:signal",
+        Argument("ID", "the flow's job", number=_POSITIVE),
+        Argument("NAME", "the name that the flow receives"),
+        OptionalArgument("DATA", "its data, as JSON"),
+        details="A signal that comes early is kept until the flow receives it.",
     ),
     Command(
         "suspend", "Pause a tasklet's schedules, queues and service", "handlers.tasklets:suspend", _TASKLET

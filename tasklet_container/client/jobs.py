@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .container import Container
 
 T = TypeVar("T")
+_STEPS_PAGE = 1000
 
 
 class Record(dict[str, Any]):
@@ -233,10 +234,32 @@ class Job(_Awaitable, Generic[R]):
 
     cancel, acancel = blocking(_cancel), awaitable(_cancel)
 
-    def _retry(self, followers: bool = False) -> Steps[Self]:
-        """`followers` also retries the jobs that were cancelled for following it."""
+    def _steps(self) -> Steps[list[Record]]:
+        """A flow's steps, in the order in which they began."""
+        found: list[Record] = []
+        while True:
+            after = found[-1].position if found else 0
+            page = yield Ask(self._container, "steps", id=self.id, after=after, limit=_STEPS_PAGE, whole=True)
+            found += map(Record, page)
+            if len(page) < _STEPS_PAGE:
+                return found
+
+    steps, asteps = blocking(_steps), awaitable(_steps)
+
+    def _signal(self, name: str, data: Any = None) -> Steps[None]:
+        """For a flow's `receive`. It is on disk when this returns, and is kept if it comes early."""
         self._fields = None
-        yield Ask(self._container, "retry", ids=[self.id], followers=followers)
+        yield Ask(self._container, "signal", id=self.id, name=name, data=data)
+
+    signal, asignal = blocking(_signal), awaitable(_signal)
+
+    def _retry(self, followers: bool = False, *, from_step: str | None = None) -> Steps[Self]:
+        """`followers` also retries the jobs that were cancelled for following it.
+
+        A flow resumes where it stopped, or forgets the step `from_step` and all later ones.
+        """
+        self._fields = None
+        yield Ask(self._container, "retry", ids=[self.id], followers=followers, from_step=from_step)
         return self
 
     retry, aretry = blocking(_retry), awaitable(_retry)

@@ -28,19 +28,22 @@ def as_returned_by(function: Function, value: Any) -> Any:
     from ..model.checks import Misfit, apply_at
 
     try:
-        return apply_at("the result", _converter(function), value)
+        return apply_at("the result", result_converter(function), value)
     except Misfit as misfit:
         raise InvalidInput(str(misfit)) from None
 
 
 @lru_cache(maxsize=1024)
-def _converter(function: Callable[..., Any]) -> Callable[[Any], Any]:
+def result_converter(function: Callable[..., Any]) -> Callable[[Any], Any]:
     """Made at the first result, by when a forward reference in the annotation has been defined."""
     from inspect import Parameter
 
     from ..model.annotations import resolve_annotation, signature_of
     from ..model.conversion import converter_for
 
-    written = signature_of(function).return_annotation
+    try:
+        written = signature_of(function).return_annotation
+    except ValueError:  # Some built-in functions have no signature.
+        written = Parameter.empty
     annotation = resolve_annotation(function, Parameter("result", Parameter.KEYWORD_ONLY, annotation=written))
     return converter_for(Any if annotation in (None, type(None)) else annotation).convert

@@ -127,7 +127,7 @@ class TaskletHandle(Generic[P, R]):
 
     def _submit_many(self, items: Iterable[Mapping[str, Any] | Sequence[Any] | Item]) -> Steps[Batch[R]]:
         """All or none. An item is a dict of keyword arguments, a tuple of positional ones, or an `item`."""
-        listed = [item if type(item) is dict else _as_item(item) for item in items]
+        listed = as_items(items)
         return Batch(self._container, (yield self._send("submit_many", items=listed))["id"], self._function)
 
     submit_many, asubmit_many = blocking(_submit_many), awaitable(_submit_many)
@@ -168,6 +168,10 @@ class TaskletHandle(Generic[P, R]):
         return (yield from self._control("restart"))
 
     restart, arestart = blocking(_restart), awaitable(_restart)
+
+
+def as_items(items: Iterable[object]) -> list[Item | dict[str, Any]]:
+    return [item if type(item) is dict else _as_item(item) for item in items]
 
 
 def _as_item(item: object) -> Item | dict[str, Any]:

@@ -22,7 +22,9 @@ class Command(Struct, frozen=True, kw_only=True):
     """One entry of the file, with the file's defaults filled in."""
 
     #: Text for the shell, or a program and its arguments.
-    run: str | list[str]
+    run: str | list[str] = ""
+    #: In place of `run`: several of those by name, done in order as the steps of a flow.
+    steps: dict[str, str | list[str]] = {}
     description: str = ""
     #: Each parameter's default, or None where the caller must give a value.
     parameters: dict[str, str | None] = {}
@@ -68,7 +70,7 @@ def read_key(key: str, element: Element) -> Any:
 def _is_verbatim(keys: list[str]) -> bool:
     """In these values, `${NAME}` is the shell's, and not a reference to be replaced at load."""
     own_keys = keys[2:] if keys[:1] == ["commands"] else keys
-    return any(key in ("run", "input", "description") for key in own_keys[:1])
+    return any(key in ("run", "steps", "input", "description") for key in own_keys[:1])
 
 
 def _command(entry: Element, defaults: dict[str, Element]) -> Command:
@@ -81,7 +83,10 @@ def _command(entry: Element, defaults: dict[str, Element]) -> Command:
             raise item.error(
                 f'{key} has no value; give it one, or remove the line (a lone ~ needs quotes: "~")'
             )
-    if "run" not in given:
+    if "run" in entry.value and "steps" in entry.value:
+        raise entry.value["steps"].key_error(f"{entry.key} has both run: and steps:; keep one")
+    given.pop("steps" if "run" in entry.value else "run" if "steps" in given else "", None)
+    if "run" not in given and "steps" not in given:
         raise entry.key_error(f"{entry.key} has no run: with its command line")
     for key, reason in _unfitting(given).items():
         if key not in entry.value:
@@ -111,7 +116,7 @@ def _unfitting(given: dict[str, Element]) -> dict[str, str | None]:
         unfitting |= dict.fromkeys(
             ("schedule", "hung_after", *overrides.TASKLET_KEYS.keys() - {"everywhere"})
         )
-        unfitting |= dict.fromkeys(("at_boot", "trigger"), "is a service")
+        unfitting |= dict.fromkeys(("at_boot", "trigger", "steps"), "is a service")
     else:
         unfitting |= dict.fromkeys(("copies", "restart", "autostart", "everywhere"), "is not a service")
     if is_service or "schedule" not in given:
@@ -120,7 +125,7 @@ def _unfitting(given: dict[str, Element]) -> dict[str, str | None]:
         unfitting |= dict.fromkeys(overrides.HANG_KEYS)
     if is_service or "trigger" not in given:
         unfitting["sync"] = None
-    if isinstance(given["run"].value, list):
+    if "run" in given and isinstance(given["run"].value, list):
         unfitting["shell"] = "runs a list, with no shell"
     return unfitting
 
@@ -138,6 +143,12 @@ def _run(element: Element) -> str | list[str]:
     if not element.value or not element.value[0].value:
         raise element.error("run needs a program to start")
     return read.list_of(_any_text)(element)
+
+
+def _steps(element: Element) -> dict[str, str | list[str]]:
+    if not (steps := read.mapping_of(_run, _command_name)(element)):
+        raise element.error("steps needs at least one name with its command line")
+    return steps
 
 
 def _parameter_name(element: Element) -> str:
@@ -169,6 +180,7 @@ _octal = read.matching("0?[0-7]{1,3}", "octal digits, such as 022")
 _MERGED = ("env", "parameters")
 _READERS: dict[str, read.Reader[Any]] = {
     "run": _run,
+    "steps": _steps,
     "description": _any_text,
     "parameters": read.mapping_of(lambda item: item.value and _any_text(item), _parameter_name),
     "cwd": read.text,

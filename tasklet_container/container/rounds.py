@@ -62,6 +62,8 @@ class Rounds:
         parts = self._parts
         if snapshot.renews_lease:
             self._lease.extend(self._began_at)
+        if snapshot.reports.steps:
+            parts.supervisor.answer_steps(snapshot.reports.steps, effects.saved_steps)
         for assignment in effects.claims.assignments:
             parts.runs.accept(assignment, self._began_at)
             if (plugin := self._profiles.plugin_at(assignment.plugin)) is None:

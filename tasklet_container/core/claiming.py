@@ -15,7 +15,7 @@ from msgspec import Struct
 from ..model.jobs import ClaimedRun
 from ..model.policy import Policy
 from ..model.tasklets import Way
-from ..store import actors, claims
+from ..store import actors, claims, steps
 from ..store.catalog import Lane, TaskletKey
 from ..store.transaction import Transaction
 from .assignments import Assignment
@@ -256,6 +256,8 @@ class _Claimer:
         tx, node = self._tx, self._capacity.node
         by_policy: dict[Policy, list[ClaimedRun]] = defaultdict(list)
         for loaded, runs in taken:
+            if loaded.tasklet.is_flow:
+                steps.add_histories(tx, runs)
             if (lane := tx.catalog.lanes[lane_id := runs[0].lane]).queue:
                 lane_id = tx.lane(Lane(*loaded.key, "queue", lane.queue, lane.topic))
                 claims.take(tx, runs, tx.owner, node, loaded.policy, into=lane_id)

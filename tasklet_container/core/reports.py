@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from ..model.flows import StepWrite
 from ..model.jobs import Ending
 from ..model.messages import Beat, LogChunk
 
@@ -25,6 +26,7 @@ class Reports(Struct):
     #: The latest progress of each job.
     beats: dict[int, Beat] = {}
     last_words: list[LastWords] = []
+    steps: list[StepWrite] = []
     log_size: int = 0
 
     def add_output(self, chunks: list[LogChunk], beats: list[Beat]) -> None:
@@ -38,3 +40,4 @@ class Reports(Struct):
         self.add_output(later.logs, list(later.beats.values()))
         self.endings += later.endings
         self.last_words += later.last_words
+        self.steps += later.steps

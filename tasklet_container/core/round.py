@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..model.jobs import JobView
-from ..store import endings, job_control, logs, owners, receipts, views
+from ..store import endings, job_control, logs, owners, receipts, steps, views
 from ..store.database import StoreError
 from ..store.transaction import Transaction
 from ..store.writer import Writer
@@ -67,6 +67,8 @@ class Effects(Struct):
     claims: Claims
     #: This node's runs that must stop, and whether by force.
     cancels: dict[int, bool]
+    #: The job and claim of the runs whose steps are now on disk.
+    saved_steps: set[tuple[int, int]]
     #: Jobs and batches that finished, and jobs whose log, progress or state changed.
     finished: list[int]
     moved: list[int]
@@ -88,6 +90,7 @@ class Effects(Struct):
 
 def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> Effects:
     tx.owner = snapshot.owner or _begin_life(tx, snapshot.node)
+    saved_steps = steps.save_if_claimed(tx, snapshot.reports.steps) if snapshot.reports.steps else set()
     _record(tx, snapshot.reports, snapshot.log_limit)
     if snapshot.held is not None:
         endings.give_back(tx, tx.owner, spare=snapshot.held)
@@ -109,6 +112,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         owner=tx.owner,
         claims=claims,
         cancels=cancels,
+        saved_steps=saved_steps,
         finished=tx.finished,
         moved=tx.moved,
         done=done,

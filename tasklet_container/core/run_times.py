@@ -15,7 +15,14 @@ _OVERHEAD = 5e-6
 def batch_size(loaded: LoadedTasklet, estimates: Mapping[TaskletKey, float]) -> int:
     """How many of the tasklet's jobs one assignment may hold."""
     tasklet, seconds = loaded.tasklet, estimates.get(loaded.key)
-    if seconds is None or tasklet.isolated or tasklet.at_most_once or tasklet.rate or tasklet.concurrency:
+    if (
+        seconds is None
+        or tasklet.isolated
+        or tasklet.is_flow
+        or tasklet.at_most_once
+        or tasklet.rate
+        or tasklet.concurrency
+    ):
         return 1
     return max(1, min(MOST_AT_ONCE, int(ASSIGNMENT_SECONDS / (seconds + _OVERHEAD))))
 

@@ -6,6 +6,7 @@ from itertools import count
 
 from msgspec import Struct
 
+from ..model.flows import StepWrite
 from ..model.jobs import Ending, Error, Outcome
 from ..model.messages import Beat, LogChunk
 from ..model.tasklets import Way
@@ -126,6 +127,11 @@ class Runs:
             if run := self._by_host[host].get(beat.job):
                 run.beat, run.flag = beat, run.flag and ""
         self._reports.add_output(logs, beats)
+
+    def note_steps(self, host: int, writes: list[StepWrite]) -> None:
+        for write in writes:
+            write.host = host
+        self._reports.steps += writes
 
     def end(self, host: int, endings: list[Ending]) -> list[tuple[Run, Error]]:
         """Returns the runs that ended with an error."""

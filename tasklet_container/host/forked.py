@@ -155,6 +155,7 @@ def _run(server: Server, assignment: m.RunJobs, events: int, signal_mask: set[An
     set_last_argument(f"job {claimed.job} {name}")
     run, runnable = _Run(claimed.job, claimed.claim, claimed.attempt, name), server.runnables[name]
     run.events, run.scheduled_for, run.zone = events, claimed.scheduled_for, claimed.zone
+    run.history = claimed.history
     current_run.set(run)
     is_in_body = True
 

@@ -13,10 +13,10 @@ _TAIL_EVERY = 5.0
 class LogBuffer:
     """Any thread may append to `written`, with no lock that a forced stop could leak. One thread drains."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, position: int = 0) -> None:
         self.written: deque[str] = deque()
         self._limit = limit
-        self._position = 0
+        self._position = position
         self._held = ""
         self._tail: deque[tuple[int, bytes]] = deque()
         self._tail_sent = 0.0

@@ -99,6 +99,8 @@ class Runner(ABC):
         run.page = self.page
         if claimed.scheduled_for:
             run.scheduled_for, run.zone = claimed.scheduled_for, claimed.zone
+        if claimed.history:
+            run.take_history(claimed.history)
         runnable = self.server.runnables[name]
         return run, partial(runnable.call_with_first if is_payload else runnable.call, claimed.arguments, run)
 

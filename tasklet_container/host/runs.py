@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Coroutine, MutableMapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import msgspec
+
 from ..authoring.run import Run
 from ..model.encoding import encode, searchable, without_secret_marks
 from ..model.errors import InvalidInput
+from ..model.flows import History, Step
 from ..model.jobs import Ending, Error, Outcome, Progress
 from ..model.messages import Flag, Load, LogChunk, Stop
 from ..model.policy import full_name
 from ..model.secrets import Masker, Secret, masker_for
-from ..model.signals import Abort, Cancelled, CommandFailed, Defer
+from ..model.signals import Abort, Cancelled, CommandFailed, Defer, Waiting
+from ..model.text import text_of_error
 from . import stacks
 from .hints import with_isolation_hint
 from .output import LogBuffer
@@ -25,9 +28,11 @@ if TYPE_CHECKING:
     from codecs import IncrementalDecoder
 
     from ..client.container import Container
+    from ..client.steps import Step as Waitable
     from ..model.journal import Page
     from .children import Children
     from .event_loop import EventLoop
+    from .step_channel import StepChannel
     from .workdir import Workdir
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
@@ -37,6 +42,8 @@ class HostRun(Run):
     setup: ClassVar[Load]
     #: Gives the loop that the host's coroutines share. A plugin with none never imports asyncio.
     shared_loop: ClassVar[Callable[[], EventLoop] | None] = None
+    #: A run with a process of its own, or in a sandbox, has none, and saves its steps by a request.
+    step_channel: ClassVar[StepChannel | None] = None
     _container: ClassVar[Container | None] = None
 
     #: Once it is over, what its leftover threads write goes to the plugin's log.
@@ -66,6 +73,21 @@ class HostRun(Run):
 
     def __init__(self, job: int, claim: int, attempt: int, tasklet: str) -> None:
         self.job_id, self.claim, self.attempt, self.tasklet = job, claim, attempt, tasklet
+
+    def take_history(self, history: History) -> None:
+        self.history = history
+        if history.log_size:
+            self.log = LogBuffer(self.setup.log_limit, history.log_size)
+
+    def save_steps(self, steps: list[Step]) -> Waitable | None:
+        if self.step_channel and not self.has_process:
+            return self.step_channel.save(self.job_id, self.claim, steps)
+        if self.job_id <= 0:
+            return None
+        from ..client.steps import Ask
+
+        records = msgspec.to_builtins(steps)
+        return Ask(self.connect(), "flow.save", id=self.job_id, claim=self.claim, records=records)
 
     def write(self, text: str) -> None:
         if self.over:
@@ -136,6 +158,8 @@ class HostRun(Run):
         ending = Ending(self.job_id, self.claim, Outcome.FAILED, started, finished)
         if isinstance(error, SystemExit) and error.code in (0, None):
             ending.outcome = Outcome.SUCCEEDED
+        elif isinstance(error, Waiting) and not self.stop:
+            ending.outcome = Outcome.WAITING
         elif self.stop:
             if isinstance(error, Exception) and not isinstance(error, CommandFailed):
                 self.write(self._traceback(error))
@@ -145,7 +169,7 @@ class HostRun(Run):
             ending.outcome = Outcome.CANCELLED
             ending.error = Error(Outcome.CANCELLED, None, "the tasklet raised Cancelled")
         else:
-            text = f"sys.exit({error.code!r})" if isinstance(error, SystemExit) else _text_of(error)
+            text = f"sys.exit({error.code!r})" if isinstance(error, SystemExit) else text_of_error(error)
             trace = None
             if isinstance(error, Abort):
                 ending.own_fault = True
@@ -161,6 +185,8 @@ class HostRun(Run):
         return self._complete(ending)
 
     def _complete(self, ending: Ending) -> Ending:
+        if self.history and self.history.is_resumed:
+            ending.started = None  # The attempt began with an earlier run.
         ending.progress = self.progress()
         ending.warnings = tuple(map(self.clean, self.warnings))
         if (stop := self.stop) and (ending.outcome is not Outcome.SUCCEEDED or self._was_cut_short(stop)):
@@ -182,7 +208,7 @@ class HostRun(Run):
 
     def _add_result(self, ending: Ending, value: object) -> None:
         try:
-            data = encode(value, "the result", self.setup.size_limit, self.setup.depth_limit)
+            data = self.encode(value, "the result")
         except InvalidInput as error:
             ending.result_error = self.clean(str(error))[:_LONGEST_MESSAGE]
             self.warnings += (ending.result_error,)
@@ -190,8 +216,15 @@ class HostRun(Run):
             return
         ending.result, marked = without_secret_marks(data)
         self.secrets += marked
+        ending.result_secrets = self.secrets_in(ending.result)
+
+    def encode(self, value: object, what: str) -> bytes:
+        return encode(value, what, self.setup.size_limit, self.setup.depth_limit)
+
+    def secrets_in(self, data: bytes) -> tuple[str, ...]:
         if self.secrets or self.made_secrets or self.setup.secrets or Secret.outside_runs:
-            ending.result_secrets = self._masker().found_in(searchable(ending.result))
+            return self._masker().found_in(searchable(data))
+        return ()
 
     def _traceback(self, error: BaseException) -> str:
         """Long messages are shortened first, or one of them would push the whole stack out."""
@@ -207,10 +240,3 @@ class HostRun(Run):
     def clean(self, text: str) -> str:
         """The one way to mask what a run says, before it is stored or shown."""
         return self._masker().text(text).encode(errors="replace").decode()
-
-
-def _text_of(error: BaseException) -> str:
-    try:
-        return str(error) or type(error).__name__
-    except Exception:
-        return f"{type(error).__name__}, whose __str__ raised {sys.exc_info()[0]}"

@@ -29,6 +29,7 @@ from ..model.tasklets import Way
 from . import capture, loading, stacks
 from .runner import Runner, unstarted
 from .runs import HostRun
+from .step_channel import StepChannel
 from .threads import ThreadRunner
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class HostServer:
         self._reported_at = 0.0
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._timer_numbers = count()
+        self._steps = HostRun.step_channel = StepChannel(self.send)
         # Each of these is made when it is first needed.
         self._coroutines: Coroutines | None = None
         self._forks: Forks | None = None
@@ -134,6 +136,8 @@ class HostServer:
         match message:
             case m.RunJobs():
                 self._run_jobs(message)
+            case m.StepsSaved():
+                self._steps.hear(message)
             case m.Load():
                 self._load(message)
             case m.Stop():
@@ -254,6 +258,7 @@ class HostServer:
         if now - self._reported_at >= REPORT_EVERY:
             self._reported_at = now
             self._report_progress(list(self._busy.values()))
+            self._steps.report_running()
             if self._coroutines:
                 self._coroutines.report_done()
             if self._forks:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
+from .flows import History
+
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATES: tuple[JobState, ...] = ("queued", "running", "succeeded", "failed", "cancelled")
 FINISHED = STATES[2:]
@@ -21,6 +23,8 @@ class Outcome(StrEnum):
     CRASHED = "crashed"
     INTERRUPTED = "interrupted"
     DEFERRED = "deferred"
+    #: A flow has unwound to wait. Its next run belongs to the same attempt.
+    WAITING = "waiting"
     #: Claimed but given back untouched. It leaves no run on record.
     UNSTARTED = "unstarted"
 
@@ -52,6 +56,8 @@ class ClaimedRun(Struct, array_like=True, order=True, gc=False):
     scheduled_for: float | None = None
     zone: str | None = None
     batch: int | None = None
+    #: Only a flow has one.
+    history: History | None = None
 
 
 class Ending(Struct, array_like=True, omit_defaults=True, gc=False):

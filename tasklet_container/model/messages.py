@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from .flows import StepWrite
 from .jobs import ClaimedRun, Ending, Outcome, Progress
 from .plugins import Snapshot
 from .tasklets import Tasklet, Way
@@ -76,6 +77,13 @@ class Flag(Message):
     warn: bool
 
 
+class StepsSaved(Message):
+    """The answer to `SaveSteps`. The `refused` tickets among them are of runs whose claim is over."""
+
+    tickets: list[int] = []
+    refused: list[int] = []
+
+
 class ShowStacks(Message):
     pass
 
@@ -129,6 +137,10 @@ class News(Message):
     done: list[int] = []
 
 
+class SaveSteps(Message):
+    writes: list[StepWrite]
+
+
 class Stopping(Message):
     """The answer to `Stop`. `blocks_loop`: the run keeps every other `async def` run from moving."""
 
@@ -147,8 +159,8 @@ class Holdings(Message):
     has_any: bool
 
 
-ToHost = Load | RunJobs | Stop | Flag | ShowStacks | ShowHoldings | Exit
-FromHost = Loaded | LoadFailed | News | Stopping | Stacks | Holdings
+ToHost = Load | RunJobs | Stop | Flag | StepsSaved | ShowStacks | ShowHoldings | Exit
+FromHost = Loaded | LoadFailed | News | SaveSteps | Stopping | Stacks | Holdings
 
 
 class ForkHost(Message):

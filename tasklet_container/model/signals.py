@@ -7,6 +7,10 @@ class Cancelled(BaseException):
     """Raised inside a run that was asked to stop. `except Exception` does not swallow it."""
 
 
+class Waiting(BaseException):
+    """Unwinds a flow that must wait. The flow starts again from its top once the wait is over."""
+
+
 class Abort(Exception):
     """Fail the job now, with no retry."""
 

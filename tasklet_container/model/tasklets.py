@@ -113,6 +113,7 @@ class Tasklet(Struct, frozen=True, omit_defaults=True):
     isolated: bool = False
     max_memory: int | None = None
     is_async: bool = False
+    is_flow: bool = False
     hung_after: HangLimit | None = None
     #: Seconds without a success after which it is a problem.
     expect_success: float | None = None

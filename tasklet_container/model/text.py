@@ -14,6 +14,13 @@ def harmless(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_ESCAPES).encode(errors="backslashreplace").decode()
 
 
+def text_of_error(error: BaseException) -> str:
+    try:
+        return str(error) or type(error).__name__
+    except Exception as trouble:
+        return f"{type(error).__name__}, whose __str__ raised {type(trouble)}"
+
+
 def format_place(path: tuple[str | int, ...]) -> str:
     """Where a part of a value is, such as `rows[3].price`."""
     steps = (

@@ -11,7 +11,7 @@ from msgspec import Struct, json
 from ..model.errors import InvalidInput, NotFound
 from . import causes
 from .database import Database
-from .schema import BLOCKED, DOOMED, PENDING, READY, RUNNING
+from .schema import BLOCKED, DOOMED, PENDING, READY
 from .transaction import Transaction
 
 WAKES_AT_ONCE = 5000
@@ -67,12 +67,13 @@ def with_obstacles(db: Database, jobs: Collection[int], most: int = 500) -> set[
     """The jobs and, as far as `most`, the unfinished ones that they wait for, directly or not."""
     found, unvisited = set(jobs), set(jobs)
     while unvisited and len(found) < most:
-        rows = db.column(
-            f"SELECT ties FROM jobs WHERE id IN [?] AND state + 0 = {BLOCKED}", db.ids(unvisited)
-        )
+        listed = db.ids(unvisited)
+        rows = db.column(f"SELECT ties FROM jobs WHERE id IN [?] AND state + 0 = {BLOCKED}", listed)
         ties = [read_ties(stored) for stored in rows if stored]
         unvisited = set(holders(db, {name for each in ties for name in each.locks}).values())
-        unvisited.update(cause for each in ties for cause in (*each.after, *each.after_finished))
+        unvisited.update(
+            db.column(f"SELECT cause FROM waits WHERE job IN [?] AND outcome = {PENDING}", listed)
+        )
         unvisited -= found
         found |= unvisited
     return found
@@ -82,9 +83,9 @@ def join_locks(tx: Transaction, turns: Sequence[tuple[str, int]], returning: boo
     """Line jobs up, and count the locks that each must wait for. A `returning` job regains its place."""
     names = {name for name, _ in turns}
     before = holders(tx.db, names)
-    if returning:
+    if returning:  # But not from a job that is running, or from a flow that waits.
         running = tx.db.run(
-            f"SELECT id, ties FROM jobs WHERE id IN [?] AND state + 0 = {RUNNING}",
+            "SELECT id, ties FROM jobs WHERE id IN [?] AND started_at IS NOT NULL",
             tx.db.ids(set(before.values())),
         )
         tx.db.each(

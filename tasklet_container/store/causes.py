@@ -1,4 +1,5 @@
-"""Who waits for what. A job follows jobs and batches, and a batch waits for the earlier jobs that it shares.
+"""Who waits for what. A job follows jobs and batches, a batch waits for the earlier jobs that it shares,
+and a flow for its children.
 
 A row of `waits` stays after its cause has finished. So it tells how a pruned cause ended and whom a failure
 cancelled, and it keeps retention away from the cause until the waiter has finished too.
@@ -9,7 +10,19 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .database import Database
-from .schema import BLOCKED, CANCELLED, DOOMED, FAILED, MET, PENDING, SUCCEEDED, UNMET
+from .schema import (
+    BLOCKED,
+    BY_BATCH,
+    BY_FLOW,
+    BY_JOB,
+    CANCELLED,
+    DOOMED,
+    FAILED,
+    MET,
+    PENDING,
+    SUCCEEDED,
+    UNMET,
+)
 from .transaction import Transaction
 
 #: Of a job or a batch: False while it is unfinished, True if it succeeded, and otherwise why it did not.
@@ -36,6 +49,8 @@ class Released(NamedTuple):
     unblocked: Counter[int]
     #: Jobs to cancel, as what they must follow did not succeed, with why.
     doomed: dict[int, str]
+    #: Flows to wake, as a child of theirs has ended.
+    flows: set[int]
 
 
 def is_awaited(first: str, last: str) -> str:
@@ -94,25 +109,25 @@ def _batch_verdicts(tx: Transaction, batches: Collection[int]) -> dict[int, Verd
     return verdicts
 
 
-def record(tx: Transaction, waits: Sequence[Wait], by_batch: bool = False) -> None:
+def record(tx: Transaction, waits: Sequence[Wait], waiter: int = BY_JOB) -> None:
     tx.db.each(
         "cause INT, job INT, needs_success INT, outcome INT",
         [(wait.cause, wait.waiter, int(wait.needs_success), wait.outcome) for wait in waits],
         "INSERT INTO waits SELECT r.*, ? FROM r WHERE true"
         " ON CONFLICT (cause, job) DO UPDATE SET outcome = excluded.outcome",
-        int(by_batch),
+        waiter,
     )
 
 
 def share(tx: Transaction, batch: int, jobs: Collection[int]) -> None:
     """Make a batch wait for earlier jobs, which hold the unique keys of some of its items."""
     waits = [Wait.on(job, verdict, batch, False) for job, verdict in watch(tx, jobs).items()]
-    record(tx, waits, by_batch=True)
+    record(tx, waits, BY_BATCH)
 
 
 def release(tx: Transaction, finished: Mapping[int, Verdict], batches: Collection[int]) -> Released:
     """End the waits for finished jobs, and for the batches that have finished with them."""
-    released = Released(Counter(), {})
+    released = Released(Counter(), {}, set())
     sharing = _end_waits(tx, finished, released)
     _end_waits(tx, finish_batches(tx, {*batches, *sharing}), released)
     return released
@@ -133,7 +148,7 @@ def finish_batches(tx: Transaction, batches: Collection[int]) -> dict[int, Verdi
 def _end_waits(tx: Transaction, verdicts: Mapping[int, Verdict], released: Released) -> set[int]:
     """Adds the waiting jobs to `released`, and returns the waiting batches."""
     db, rows = tx.db, []
-    pending = f"WHERE cause IN [?] AND outcome + 0 = {PENDING} RETURNING cause, job, outcome, by_batch"
+    pending = f"WHERE cause IN [?] AND outcome + 0 = {PENDING} RETURNING cause, job, outcome, waiter"
     if succeeded := [cause for cause, verdict in verdicts.items() if verdict is True]:
         listed = db.ids(succeeded)
         rows += db.run(f"UPDATE waits SET outcome = {MET} {pending}", listed)
@@ -146,9 +161,11 @@ def _end_waits(tx: Transaction, verdicts: Mapping[int, Verdict], released: Relea
             db.ids(unsuccessful),
         )
     batches = set()
-    for cause, waiter, outcome, by_batch in rows:
-        if by_batch:
+    for cause, waiter, outcome, kind in rows:
+        if kind == BY_BATCH:
             batches.add(waiter)
+        elif kind == BY_FLOW:
+            released.flows.add(waiter)
         else:
             released.unblocked[waiter] += 1
         if outcome == DOOMED:
@@ -160,7 +177,7 @@ def reopen_batches(tx: Transaction, retried: Collection[int], their_batches: Col
     """A batch is under way again when one of its jobs is, be that its own or a shared one."""
     db = tx.db
     sharing = db.column(
-        f"UPDATE waits SET outcome = {PENDING} WHERE cause IN [?] AND by_batch = 1 RETURNING job",
+        f"UPDATE waits SET outcome = {PENDING} WHERE cause IN [?] AND waiter = {BY_BATCH} RETURNING job",
         db.ids(retried),
     )
     db.run("UPDATE batches SET finished_at = NULL WHERE id IN [?]", db.ids({*their_batches, *sharing}))
@@ -174,7 +191,7 @@ def doomed_by(db: Database, jobs: Collection[int]) -> set[int]:
         listed = db.ids(latest)
         batches = db.column(
             "SELECT batch FROM jobs WHERE id IN [?] AND batch IS NOT NULL"
-            " UNION SELECT job FROM waits WHERE cause IN [?] AND by_batch = 1",
+            f" UNION SELECT job FROM waits WHERE cause IN [?] AND waiter = {BY_BATCH}",
             listed, listed,
         )  # fmt: skip
         followers = db.column(

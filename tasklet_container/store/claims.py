@@ -13,8 +13,12 @@ from .database import Database
 from .schema import READY, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import Transaction
 
+#: The attempt to which a ready job's next run belongs. A flow that has waited goes on with the same one.
+NEXT_ATTEMPT = "attempts + CASE WHEN started_at IS NULL THEN 1 ELSE 0 END"
 #: The fields of a `ClaimedRun`, given the SQL for its arguments.
-_run_with = "j.rank, j.id, j.lane, j.claim + 1, j.attempts + 1, {}, j.scheduled_for, j.zone, j.batch".format
+_run_with = (
+    f"j.rank, j.id, j.lane, j.claim + 1, {NEXT_ATTEMPT}, {{}}, j.scheduled_for, j.zone, j.batch".format
+)
 # A job that is large, is under suspicion or is an actor's must travel alone. Empty arguments say so.
 _PEEKED = _run_with(
     f"coalesce(CASE WHEN j.suspect < {FULL_SUSPICION} AND j.actor IS NULL THEN j.arguments END, ?)"
@@ -28,9 +32,9 @@ _PEEK_MANY = (
     " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ?]"
 )
 _TAKE = (
-    f"UPDATE jobs SET state = {RUNNING}, rank = 0, claim = claim + 1, attempts = attempts + 1, owner = ?,"
-    " run_by = ?, started_at = ?, policy = ?, lane = coalesce(?, lane), finished_at = NULL, progress = NULL,"
-    " report = NULL, result = NULL WHERE id"
+    f"UPDATE jobs SET state = {RUNNING}, rank = 0, claim = claim + 1, attempts = {NEXT_ATTEMPT}, owner = ?,"
+    " run_by = ?, started_at = coalesce(started_at, ?), policy = ?, lane = coalesce(?, lane),"
+    " finished_at = NULL, progress = NULL, report = NULL, result = NULL WHERE id"
 )
 _TAKE_LISTED, _TAKE_STRETCH = f"{_TAKE} IN [?]", f"{_TAKE} BETWEEN ? AND ?"
 ANY_PRIORITY = (-(2**31), 2**31)

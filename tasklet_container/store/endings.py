@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import groupby, repeat
+from math import inf
 from operator import itemgetter
 from random import random
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from msgspec import json, structs
 
 from ..model.jobs import Ending, Error, Outcome, Report
 from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
-from . import blocking, causes, events, slots
+from . import blocking, causes, events, slots, steps
 from .catalog import Lane
 from .claims import NO_POLICY
 from .database import Row
@@ -23,6 +24,8 @@ ASKED, FORCED = 1, 2  # The stored cancel request.
 RUNS_KEPT = 100
 _STORED = {"succeeded": SUCCEEDED, "failed": FAILED, "cancelled": CANCELLED}
 _EVENTS = {SUCCEEDED: "job.succeeded", FAILED: "job.failed"}
+#: These end a run, but not an attempt.
+_OFF_THE_RECORD = (Outcome.UNSTARTED, Outcome.WAITING)
 _read_policy = json.Decoder(Policy).decode
 _REPORTED = "job INT, number INT, fate INT, started REAL, finished REAL, value BLOB, shown BLOB"
 # A plain success is done with this. Any other run stays RUNNING, without its owner, until it is judged.
@@ -143,7 +146,7 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> None:
     for outcome, state, quiet, rows in groups:
         _, lane, batch, _ = _kind_of(rows[0])
         *_, jobs, seconds, lateness, awaited, ties = zip(*rows, strict=True)
-        if outcome is not Outcome.UNSTARTED:
+        if outcome not in _OFF_THE_RECORD:
             tx.runs.append(Runs(lane, outcome, seconds, lateness[-1]))
         if outcome is Outcome.HUNG and not quiet:
             loud["job.hung"] += jobs
@@ -203,40 +206,62 @@ def waiting_lane(tx: Transaction, lane_id: int) -> int:
 
 
 def _requeue(tx: Transaction, returns: list[_Return]) -> None:
-    archive_runs(tx, [back.job for back in returns if back.outcome is not Outcome.UNSTARTED])
+    archive_runs(tx, [back.job for back in returns if back.outcome not in _OFF_THE_RECORD])
+    flows_wake_at = steps.wake_times(tx, [back.job for back in returns if back.outcome is Outcome.WAITING])
     rows = []
     for job, lane, batch, outcome, (_, failures, crashes, delay), suspicion in returns:
         home = waiting_lane(tx, lane)
         tx.count(lane, batch, RUNNING, -1)
         tx.count(home, batch, READY, 1)
-        tx.wake_at(tx.now + delay) if delay else tx.made_ready(home)
+        wake_at = flows_wake_at.get(job, tx.now + delay)
+        is_blocked = wake_at > tx.now
+        tx.wake_at(wake_at) if is_blocked else tx.made_ready(home)
         tx.moved.append(job)
         unstarted = int(outcome is Outcome.UNSTARTED)
         # None clears the suspicion: the run ended by itself, and left its host alive.
         suspected = (
             suspicion if outcome is Outcome.CRASHED else 0 if unstarted or outcome in CUT_OFF else None
         )
-        rows.append((job, home, tx.now + delay if delay else None, failures, crashes, unstarted, suspected))
+        rows.append(
+            (job, home, int(is_blocked), wake_at if is_blocked and wake_at < inf else None, failures, crashes,
+             unstarted, suspected, int(job in flows_wake_at))
+        )  # fmt: skip
     tx.memory.queued += len(rows)
-    waits = "CASE WHEN r.wake IS NULL THEN held ELSE held + 1 END"
+    waits = "held + r.blocked"
     tx.db.each(
-        "job INT, home INT, wake REAL, failed INT, crashed INT, unstarted INT, suspected INT",
+        "job INT, home INT, blocked INT, wake REAL, failed INT, crashed INT, unstarted INT, suspected INT,"
+        " goes_on INT",
         rows,
         f"UPDATE jobs SET state = CASE WHEN {waits} > 0 THEN {BLOCKED} ELSE {READY} END, blockers = {waits},"
         " lane = r.home, rank = priority, wake_at = r.wake, failures = r.failed, crashes = r.crashed,"
         " attempts = attempts - r.unstarted, suspect = coalesce(suspect + r.suspected, 0), abandoned = 0,"
-        " finished_at = NULL, started_at = NULL, progress = NULL, result = NULL FROM r WHERE id = r.job",
+        " started_at = CASE r.goes_on WHEN 1 THEN started_at END, finished_at = NULL, progress = NULL,"
+        " result = NULL FROM r WHERE id = r.job",
     )
 
 
 def conclude(tx: Transaction, finished: Sequence[Finished], batches: Collection[int]) -> dict[int, str]:
-    """Pass locks on and release what waited. Returns the jobs whose cause did not succeed, with why."""
+    """Pass locks on and release what waited. Returns the queued jobs to cancel in turn, with why."""
     if turns := [(name, it.job) for it in finished if it.ties for name in blocking.read_ties(it.ties).locks]:
         blocking.leave_locks(tx, turns)
     verdicts = {it.job: causes.job_verdict(it.job, it.state) for it in finished if it.awaited}
-    unblocked, doomed = causes.release(tx, verdicts, batches)
+    unblocked, doomed, flows = causes.release(tx, verdicts, batches)
     blocking.shift(tx, ((job, -n) for job, n in unblocked.items()))
-    return doomed
+    steps.wake(tx, flows)
+    cancelled = [it.job for it in finished if it.awaited and it.state == CANCELLED]
+    children = steps.unfinished_children(tx.db, cancelled)
+    ask_to_stop(tx, children, ASKED)
+    return dict.fromkeys(children, "its flow was cancelled") | doomed
+
+
+def ask_to_stop(tx: Transaction, jobs: Collection[int], level: int) -> None:
+    """Store a cancel request for those of the jobs that are running."""
+    running = f"id IN [?] AND state + 0 = {RUNNING} AND cancel < ? RETURNING id"
+    if jobs and (
+        asked := tx.db.column(f"UPDATE jobs SET cancel = ? WHERE {running}", level, tx.db.ids(jobs), level)
+    ):
+        tx.cancel_requested = tx.newsworthy = True
+        tx.moved += asked
 
 
 def cancel_queued(tx: Transaction, reasons: dict[int, str], outcome: Outcome = Outcome.CANCELLED) -> None:

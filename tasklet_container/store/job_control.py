@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ..model.jobs import STATES
-from . import blocking, causes, endings, keys, slots, views
+from . import blocking, causes, endings, keys, slots, steps, views
 from .keys import Holder, Key
 from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
 from .transaction import TALLY, Transaction
@@ -17,10 +17,9 @@ def cancel(tx: Transaction, jobs: Collection[int], why: str, force: bool = False
     """Queued jobs end now; running ones are asked to. Returns those that were unfinished."""
     db, level = tx.db, endings.FORCED if force else endings.ASKED
     rows = db.run(f"SELECT id, state FROM jobs WHERE id IN [?] AND state + 0 < {SUCCEEDED}", db.ids(jobs))
-    if running := [job for job, state in rows if state == RUNNING]:
-        db.run("UPDATE jobs SET cancel = ? WHERE id IN [?] AND cancel < ?", level, db.ids(running), level)
-        tx.cancel_requested = tx.newsworthy = True
-        tx.moved += running
+    if force and (children := steps.unfinished_children(db, [job for job, _ in rows])):
+        cancel(tx, children, "its flow was cancelled", force)
+    endings.ask_to_stop(tx, [job for job, state in rows if state == RUNNING], level)
     endings.cancel_queued(tx, {job: why for job, state in rows if state != RUNNING})
     return [job for job, _ in rows]
 
@@ -106,6 +105,7 @@ def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers
 
     A `quiet` retry emits no `job.*` events, so a handler that retries failed jobs does so once.
     `followers` adds the jobs that were cancelled for following those that now are queued.
+    A flow takes along the children that it still needs, and they are not listed.
     """
     db = tx.db
     candidates = _candidates(tx, jobs)
@@ -136,6 +136,8 @@ def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers
     endings.cancel_queued(tx, doomed)
     tx.moved += again
     queued = sorted(views.unfinished(db, again)) if doomed else again
+    if children := steps.children_to_retry(db, queued):
+        retry(tx, children, quiet)
     if followers and (cancelled := causes.doomed_by(db, queued)):
         queued = sorted(queued + retry(tx, cancelled, quiet))
     return queued
@@ -165,7 +167,7 @@ def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
     )
     deleted = [row[0] for row in rows]
     listed = db.ids(deleted)
-    for table in ("runs", "logs", "large_arguments", "waits", "inbox"):
+    for table in ("runs", "logs", "large_arguments", "waits", "steps", "signals", "inbox"):
         db.run(f"DELETE FROM {table} WHERE job IN [?]", listed)
     keys.free(tx, deleted)
     for (lane, state), n in Counter((lane, state) for _, lane, state, _ in rows).items():

@@ -29,6 +29,7 @@ _LOG_SIZE = "coalesce((SELECT sum(octet_length(data)) FROM logs WHERE job = j.id
 SIZE = f"""200 + {_LOG_SIZE} + coalesce(octet_length(result), 0) + coalesce(octet_length(report), 0)
     + coalesce(octet_length(arguments), (SELECT octet_length(data) FROM large_arguments WHERE job = j.id), 0)
     + coalesce(octet_length(label), 0) + coalesce(octet_length(ties), 0)
+    + coalesce((SELECT sum(100 + coalesce(octet_length(result), 0)) FROM steps WHERE job = j.id), 0)
     + coalesce((SELECT sum(100 + coalesce(octet_length(report), 0)) FROM runs WHERE job = j.id), 0)"""
 
 

@@ -13,6 +13,8 @@ READY, BLOCKED, RUNNING, SUCCEEDED, FAILED, CANCELLED = range(6)
 # The outcome of a wait. Its cause is unfinished, has succeeded, or has not; DOOMED is when that cancelled
 # the waiting job.
 PENDING, MET, UNMET, DOOMED = range(4)
+# Who waits: a job that follows its cause, a batch that shares it, or the flow whose child it is.
+BY_JOB, BY_BATCH, BY_FLOW = range(3)
 #: The `finished_at` of a batch of which a part has been pruned. It is earlier than any age.
 BEING_PRUNED = -1e18
 
@@ -64,10 +66,18 @@ TABLES = {
         queue TEXT NOT NULL, actor TEXT NOT NULL, kept_for REAL NOT NULL, state INT, finished_at REAL)""",
     # The lowest turn holds the lock. A turn is the job's id, negated to keep a running job in front.
     "locks": "(name TEXT NOT NULL, turn INT NOT NULL, PRIMARY KEY (name, turn)) CLUSTERED",
-    # job waits for cause. Either may be a batch, and by_batch tells that job is one.
+    # job waits for cause. Either may be a batch, and waiter tells what job is.
     "waits": """(cause INT NOT NULL, job INT NOT NULL, needs_success INT NOT NULL,
-        outcome INT NOT NULL DEFAULT 0, by_batch INT NOT NULL DEFAULT 0,
+        outcome INT NOT NULL DEFAULT 0, waiter INT NOT NULL DEFAULT 0,
         PRIMARY KEY (cause, job)) CLUSTERED""",
+    # The columns after claim are the fields of `Step`. claim is that of the run which last wrote the row.
+    "steps": """(job INT NOT NULL, claim INT NOT NULL, position INT NOT NULL, kind TEXT NOT NULL,
+        name TEXT NOT NULL, number INT NOT NULL, fingerprint BLOB NOT NULL, state TEXT NOT NULL,
+        started_at REAL NOT NULL, finished_at REAL, due_at REAL, child INT, report BLOB, result BLOB,
+        PRIMARY KEY (job, position))""",
+    # Those that a flow has yet to receive.
+    "signals": """(job INT NOT NULL, name TEXT NOT NULL, serial INT NOT NULL, at REAL NOT NULL,
+        data BLOB NOT NULL, PRIMARY KEY (job, name, serial))""",
     "starts": """(tasklet TEXT NOT NULL, total INT NOT NULL, n INT NOT NULL, at REAL NOT NULL,
         PRIMARY KEY (tasklet, total)) CLUSTERED""",
     "owners": "(id KEY, kind TEXT NOT NULL, name TEXT NOT NULL, started_at REAL, seen_at REAL, lease REAL)",
@@ -164,7 +174,7 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         # Lanes now take their ids from the serial.
         "UPDATE meta SET serial = serial + (SELECT count(*) FROM lanes)",
         "ALTER TABLE waits ADD COLUMN outcome INT NOT NULL DEFAULT 0",
-        "ALTER TABLE waits ADD COLUMN by_batch INT NOT NULL DEFAULT 0",
+        "ALTER TABLE waits ADD COLUMN waiter INT NOT NULL DEFAULT 0",
         "ALTER TABLE batches ADD COLUMN finished_at REAL",
         f"CREATE TABLE unique_keys {TABLES['unique_keys']}",
         *(f"CREATE {index}" for index in _RETENTION_INDEXES),
@@ -194,7 +204,10 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
             ON l.id = j.lane WHERE j.id > b.id AND j.id <= b.last_job), '') WHERE profile = ''""",
         # Format 1 does not mark the readers of queues. Each plugin's next load clears the mark of the others.
         "UPDATE tasklets SET listens = 1",
-        *(f"CREATE TABLE {name} {TABLES[name]}" for name in ("tokens", "certificate", "audit")),
+        *(
+            f"CREATE TABLE {name} {TABLES[name]}"
+            for name in ("tokens", "certificate", "audit", "steps", "signals")
+        ),
         f"CREATE TABLE inbox {TABLES['inbox']}",
         f"CREATE {_INBOX_INDEX}",
         f"CREATE TABLE segments {TABLES['segments']}",

@@ -9,7 +9,7 @@ from ..model.errors import NotFound
 from ..model.jobs import FINISHED, NULL, STATES, JobView, Outcome, Progress, Report, iso
 from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
-from . import blocking, causes
+from . import blocking, causes, steps
 from .database import Database, Row
 from .schema import BEING_PRUNED, BLOCKED, LANE_HEAD, PENDING, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import TALLY
@@ -144,6 +144,8 @@ def _obstacle(
 ) -> str:
     if view.suspended:
         return "someone to resume it"
+    if view.started_at:
+        return steps.awaited_words(db, view.id, now)
     if wake_at:
         what = "its retry" if report.outcome in (Outcome.FAILED, Outcome.HUNG) else "its delay to end"
         return f"{what}, in {format_duration(wake_at - now)}"
@@ -192,7 +194,7 @@ def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[dict[str, Any]
     columns, listed = "started_at, finished_at, run_by, progress, report", db.ids(ids)
     latest = db.run(
         f"SELECT id, attempts, {columns} FROM jobs WHERE id IN [?]"
-        f" AND state + 0 >= {RUNNING} AND attempts > 0",
+        f" AND (state + 0 >= {RUNNING} OR started_at IS NOT NULL) AND attempts > 0",
         listed,
     )
     earlier = db.run(f"SELECT job, attempt, {columns} FROM runs WHERE job IN [?]", listed)
@@ -207,8 +209,9 @@ def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[dict[str, Any]
 def _run(row: Row) -> dict[str, Any]:
     attempt, started, finished, run_by, progress, stored = row
     report = _report(stored) if stored else _NO_REPORT
+    outcome = report.outcome if finished or report.outcome is Outcome.WAITING else None
     return {
-        "attempt": attempt, "outcome": report.outcome if finished else None, "error": report.error,
+        "attempt": attempt, "outcome": outcome, "error": report.error,
         "warnings": report.warnings, "message": report.message, "progress": progress and Raw(progress),
         "started_at": iso(started), "finished_at": iso(finished), "run_by": run_by,
     }  # fmt: skip

@@ -165,6 +165,8 @@ class _Host:
         page.open(assignment.id, 0, 0)
         page.start(claimed.job, self._hosts.time.monotonic())
         vars(run)["setup"], runnable = self._setup, self._runnables[name]
+        if claimed.history:
+            run.take_history(claimed.history)
         call = partial(runnable.call_with_first if is_payload else runnable.call, claimed.arguments, run)
         run.finish_on_loop = self._event_loop.finish
         run.begin((lambda: run.wait_for(call())) if runnable.is_async else call)

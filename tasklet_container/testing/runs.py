@@ -41,6 +41,9 @@ class FakeTimeRun(HostRun):
         self._pauses: list[Collection[Future[Any]]] = []
         self._turn = threading.Condition()
 
+    def now(self) -> float:
+        return self.clock.wall()
+
     def connect(self) -> Container:
         return self._client(self)
 

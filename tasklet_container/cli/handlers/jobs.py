@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...model.errors import InvalidInput
 from ...model.reporting import counted
-from ..parsing import is_number
+from ..parsing import is_number, json_value
 from ..views import jobs as view
 
 TYPE_CHECKING = False
@@ -29,7 +29,11 @@ def jobs(
 
 
 def job(context: Context, id: int) -> None:
-    found = find_job(context, id) | {"runs": context.request("runs", id=id)}
+    found: Answer = find_job(context, id) | {"runs": context.request("runs", id=id), "steps": []}
+    while page := context.request(
+        "steps", id=id, after=(found["steps"] and found["steps"][-1]["position"]) or 0
+    ):
+        found["steps"] += page
     context.show(found, view.details(found))
 
 
@@ -55,11 +59,26 @@ def cancel(context: Context, target: str | None, all: bool, batch: int | None, f
     context.show(answer, [said])
 
 
-def retry(context: Context, id: int | None, tasklet: str | None, batch: int | None, followers: bool) -> None:
+def retry(
+    context: Context,
+    id: int | None,
+    tasklet: str | None,
+    batch: int | None,
+    followers: bool,
+    from_step: str | None,
+) -> None:
     _exactly_one("a job's id, --tasklet PATTERN or --batch ID", id, tasklet, batch)
     ids = None if id is None else [find_job(context, id)["id"]]
-    answer = context.ask("retry", ids=ids, tasklet=tasklet, batch=batch, followers=followers)
+    answer = context.ask(
+        "retry", ids=ids, tasklet=tasklet, batch=batch, followers=followers, from_step=from_step
+    )
     what = f"job {id}" if ids else counted(answer["count"], "job")
     if ids and followers:
         what += f" and {counted(answer['count'] - 1, 'follower')}"
     context.show(answer, [f"Queued {what} again"])
+
+
+def signal(context: Context, id: int, name: str, data: str | None) -> None:
+    value = None if data is None else json_value(data, "The signal's data")
+    context.request("signal", id=find_job(context, id)["id"], name=name, data=value)
+    context.show({"id": id, "name": name}, [f"Gave job {id} the signal {name}"])

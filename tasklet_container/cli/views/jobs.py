@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .words import Answer
 
 _BRIEF = 70
+#: Of a longer flow, the latest are shown.
+_MOST_STEPS = 100
 
 
 def as_json(value: object, indent: int | None = None) -> str:
@@ -88,6 +90,7 @@ def details(job: Answer) -> Iterator[Line]:
             ("Message", job["message"]), ("Error", job["error"] and styled(cause(job["error"]), RED)),
         )
     )  # fmt: skip
+    yield from _steps(job["steps"])
     for run in job["runs"]:
         when = f"  {words.clock(run['started_at'])}, {words.took(run['started_at'], run['finished_at'])}"
         yield ""
@@ -100,6 +103,31 @@ def details(job: Answer) -> Iterator[Line]:
             trace = error["traceback"] or ""
             text = trace if error["message"] in trace else f"{cause(error)}\n{trace}"
             yield from (f"  {line}" for line in text.rstrip().split("\n"))
+
+
+def _steps(steps: list[Answer]) -> Iterator[Line]:
+    if steps:
+        yield ""
+    if len(steps) > _MOST_STEPS:
+        yield words.hint(f"For the {counted(len(steps) - _MOST_STEPS, 'step')} before these, add: --json")
+    yield from table(
+        ("STEP", "KIND", "STATE", "STARTED", "TOOK", "CHILD", "DETAIL"),
+        [
+            (step["name"] + (f"#{step['number']}" if step["number"] > 1 else ""), step["kind"],
+             words.state(step["state"]), words.clock(step["started_at"]),
+             "" if step["state"] == "interrupted" else words.took(step["started_at"], step["finished_at"]),
+             " ".join(f"{kind} {step[kind]}" for kind in ("job", "batch") if step[kind]), _step_detail(step))
+            for step in steps[-_MOST_STEPS:]
+        ],
+    )  # fmt: skip
+
+
+def _step_detail(step: Answer) -> str:
+    if step["error"]:
+        return _brief(("caught " if step["caught"] else "") + cause(step["error"]))
+    if step["state"] == "waiting" and step["due_at"]:
+        return f"until {words.moment(step['due_at'])}"
+    return "a large result" if step["abridged"] else _brief(_value(step["result"]))
 
 
 def ending(job: Answer) -> Line:

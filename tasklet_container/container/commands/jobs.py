@@ -8,7 +8,7 @@ from msgspec import Meta, structs
 
 from ...model.errors import InvalidInput
 from ...model.jobs import STATES, JobState, JobView
-from ...store import events, job_control, listing, logs, search, views
+from ...store import events, flows, job_control, listing, logs, search, views
 from ...store.database import Database
 from ...store.listing import NEWEST, Selection
 from ...store.transaction import Transaction
@@ -221,13 +221,20 @@ async def retry(
     text: str | None = None,
     before: Id = NEWEST,
     followers: bool = False,
+    from_step: str | None = None,
 ) -> dict[str, Any]:
     """Queue failed jobs again. A cancelled job is retried by its id, or with `followers` of its cause."""
+    if from_step is not None and len(ids or ()) != 1:
+        raise InvalidInput("from_step is for one flow; name that by its id")
     selection = Selection(profile, tasklet, ("failed",), queue, None, batch, actor)
+
+    def queue_again(tx: Transaction, part: list[int]) -> list[int]:
+        if from_step is not None:  # A refusal of the retry takes this back.
+            flows.forget_from(tx, part[0], from_step)
+        return job_control.retry(tx, part, events.is_quiet(tx, call.caller), followers)
+
     return await _each(
-        call, ids, partial(_selected, call, selection, all, text, before),
-        lambda tx, part: job_control.retry(tx, part, events.is_quiet(tx, call.caller), followers),
-        oldest_first=True,
+        call, ids, partial(_selected, call, selection, all, text, before), queue_again, oldest_first=True,
         refusal=lambda tx, job: f"Job {job} cannot be retried: {job_control.why_not_retried(tx, job)}",
     )  # fmt: skip
 

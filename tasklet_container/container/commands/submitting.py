@@ -34,7 +34,7 @@ _RENEW_RECEIPT_EVERY = receipts.KEPT_FOR / 4
 Item = dict[str, Any] | tuple[list[Any], dict[str, Any], Options]
 
 
-def _jobs_of(maker: JobMaker, items: Raw) -> list[intake.NewJob]:
+def jobs_of(maker: JobMaker, items: Raw) -> list[intake.NewJob]:
     made = []
     for item in decode_list(items, list[Item]):
         try:
@@ -162,7 +162,7 @@ async def submit_many(
     refuse_shared_key(options)
     maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings.limits, options, actor, cwd)
     is_small = len(items) < _LARGE_BATCH
-    jobs = _jobs_of(maker, items) if is_small else await asyncio.to_thread(_jobs_of, maker, items)
+    jobs = jobs_of(maker, items) if is_small else await asyncio.to_thread(jobs_of, maker, items)
     if call.token:
         await _require_causes(call, jobs)
 

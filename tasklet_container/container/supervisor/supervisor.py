@@ -23,6 +23,7 @@ from ...core.tasklets import LoadedTasklet
 from ...model import messages as m
 from ...model.environment import COPY_VARIABLE
 from ...model.errors import ContainerError
+from ...model.flows import StepWrite
 from ...model.jobs import ClaimedRun, Ending, Outcome
 from ...store import endings, pinned
 from ...store.transaction import Transaction
@@ -202,6 +203,9 @@ class Supervisor:
         match message:
             case m.News():
                 self.record(host, message)
+            case m.SaveSteps():
+                self.runs.note_steps(host.id, message.writes)
+                self._store.ask_for_round()
             case m.Stopping():
                 self._hear_stopping(host, message)
             case m.Loaded():
@@ -222,6 +226,17 @@ class Supervisor:
         if not news.done and news.endings:  # A run has turned slow, and the jobs behind it came back.
             for run, entry in host.started_runs():
                 self.runs.times.is_taking(run.loaded.key, self.now() - entry.since)
+
+    def answer_steps(self, writes: list[StepWrite], saved: set[tuple[int, int]]) -> None:
+        """After the round that took these writes. Each host gets one message for all of its flows."""
+        answers: dict[int, m.StepsSaved] = defaultdict(m.StepsSaved)
+        for write in writes:
+            if write.ticket:
+                answers[write.host].tickets.append(write.ticket)
+                if (write.job, write.claim) not in saved:
+                    answers[write.host].refused.append(write.ticket)
+        for host in answers.keys() & self.hosts.keys():
+            self.hosts[host].process.send(answers[host])
 
     def _end_runs(self, host: HostHandle, ended: list[Ending]) -> None:
         for run, error in self.runs.end(host.id, ended):

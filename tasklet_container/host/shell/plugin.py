@@ -18,7 +18,7 @@ from ...model.environment import COPY_VARIABLE
 from ...model.errors import InvalidInput, LoadError
 from ...model.plugins import Snapshot
 from ...model.secrets import Secret, secrets_in
-from ...model.signals import Abort
+from ...model.signals import Abort, CommandFailed
 from ...model.tasklets import Program, Tasklet, Trigger
 from ..runs import HostRun
 from .launch import Launcher, heed_ignored_signals
@@ -41,6 +41,7 @@ class CommandsPlugin:
 def _function_for(plugin: str, name: str, command: Command) -> Callable[..., None]:
     try:
         launcher = Launcher(command)
+        steps = [_step_for(step, Launcher(replace(command, run=run))) for step, run in command.steps.items()]
     except InvalidInput as error:
         raise LoadError(f"{name}: {error}", command.override.file, command.override.line) from None
     defaults = command.parameters | ({COPY_VARIABLE: "0"} if command.service else {})
@@ -54,7 +55,14 @@ def _function_for(plugin: str, name: str, command: Command) -> Callable[..., Non
         assert isinstance(run, HostRun)
         run.secrets += secrets
         variables = {key: _as_variable(key, value) for key, value in (defaults | arguments).items()}
-        CommandProcess(launcher, run).run_to_end(variables)
+        if not steps:
+            CommandProcess(launcher, run).run_to_end(variables)
+            return
+        from ...authoring.flow import flow_of_run
+
+        with flow_of_run() as flow:
+            for step in steps:
+                flow.step(step, variables)
 
     function: Any = run_command
     function.__doc__ = command.description
@@ -71,6 +79,17 @@ def _function_for(plugin: str, name: str, command: Command) -> Callable[..., Non
     return declare(run_command, {key: value for key, value in fields.items() if value != ()} | {"name": name})
 
 
+def _step_for(name: str, launcher: Launcher) -> Callable[[dict[str, str]], None]:
+    def run_step(variables: dict[str, str]) -> None:
+        try:
+            CommandProcess(launcher, current_run.get()).run_to_end(variables)
+        except CommandFailed as failure:
+            raise CommandFailed(f"step {name}: {failure}") from None
+
+    run_step.__name__ = name
+    return run_step
+
+
 def _describe(plugin: str, name: str, command: Command) -> Tasklet:
     tasklet = Tasklet(
         f"{plugin}.{name}",
@@ -78,6 +97,7 @@ def _describe(plugin: str, name: str, command: Command) -> Tasklet:
         file=command.override.file,
         line=command.override.line,
         at_most_once=not command.service,
+        is_flow=bool(command.steps),
         service=command.service,
         triggers=(Trigger(command.trigger),) if command.trigger else (),
         at_boot=command.at_boot,

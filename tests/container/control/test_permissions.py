@@ -11,7 +11,7 @@ from tests.support.rig import Rig
 
 #: A new command is refused to every token until it is entered here, beside its roles on `@command`.
 EVERYONE = """
-    ping commands limits whoami job jobs jobs.count runs log wait follow batch batch.jobs batch.results
+    ping commands limits whoami job jobs jobs.count runs steps log wait follow batch batch.jobs batch.results
     queues queue actor entry
 """
 READING = """
@@ -19,7 +19,7 @@ READING = """
     ready status container.log plugins stacks list info batches metrics counts history actors values audit
     timeline failures
 """
-SUBMITTING = "submit submit_many emit trigger cancel queue.add queue.add_many session claim finish"
+SUBMITTING = "submit submit_many emit trigger cancel signal queue.add queue.add_many session claim finish"
 STEERING = """
     problems.dismiss
     retry delete hold queue.suspend queue.delete actor.stop values.set values.delete

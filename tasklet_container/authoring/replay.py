@@ -1,0 +1,191 @@
+"""One run of a flow against its record: which steps answer at once, and when the run unwinds to wait."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextvars import ContextVar
+from itertools import count
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from msgspec import json
+from msgspec.structs import replace
+
+from ..client.jobs import Job
+from ..client.steps import Steps
+from ..model.errors import InvalidInput, JobError
+from ..model.flows import MOST_BYTES, MOST_STEPS, History, Step, StepKind, StepReport, StepState, read_report
+from ..model.signals import Abort, Cancelled, Defer, Waiting
+from ..model.text import format_size, text_of_error
+from . import step_values
+from .run import Run
+
+if TYPE_CHECKING:
+    import asyncio
+
+#: The step whose function the calling code is in, and that step's run.
+current_step: ContextVar[tuple[Run, Step] | None] = ContextVar("current_step", default=None)
+#: After this many turns of the event loop with no step under way, no task of the flow is about to begin one.
+_QUIET_TURNS = 10
+
+
+class Replay:
+    def __init__(self, run: Run) -> None:
+        self.run, self.history = run, run.history or History()
+        steps = self.history.steps
+        self._unreached = {(step.kind, step.name, step.number): step for step in steps}
+        self._numbers: dict[tuple[str, str], count[int]] = defaultdict(lambda: count(1))
+        self._positions = count(max((step.position for step in steps), default=0) + 1)
+        self._size = sum(len(step.result) for step in steps if step.result)
+        #: Steps that have failed in this run. Whether they run again depends on what the flow does next.
+        self._failed: list[Step] = []
+        #: Once it is set, every further step raises it, and so does the run's end, whoever catches it.
+        self._end: BaseException | None = None
+        self._under_way = _UnderWay()
+        #: What the run has logged since the last recorded step. An earlier run may have logged it too.
+        self._held_log: list[str] | None = None
+        run.beat = monotonic()
+        if steps:
+            self._held_log = []
+            vars(run)["write"] = self._held_log.append
+
+    def perform(
+        self, kind: StepKind, name: str, fingerprint: bytes, work: Callable[[Step], Steps[Step]]
+    ) -> Steps[bytes | None]:
+        """The step's result: from its record, or else from `work`, which saves and returns the new record."""
+        step = self._reach(kind, name, fingerprint)
+        if step.state not in ("succeeded", "caught"):
+            with self._under_way:
+                yield from self._save_failures("caught")
+                step = yield from self._attempt(step, work)
+            if step.state == "waiting":
+                yield self._under_way
+                raise self.end_with(Waiting())
+        if step.report:
+            self._heed(read_report(step.report))
+        return step.result
+
+    def _reach(self, kind: StepKind, name: str, fingerprint: bytes) -> Step:
+        if self._end:
+            raise self._end
+        if (outer := current_step.get()) and outer[0] is self.run:
+            raise InvalidInput(
+                f"{name} was asked for inside the step {outer[1].name}; ask for it in the flow"
+            )
+        if self.run.cancelled:
+            raise Cancelled
+        self.run.beat, number = monotonic(), next(self._numbers[kind, name])
+        step = self._unreached.pop((kind, name, number), None)
+        if self._held_log is not None:
+            if step:
+                self._held_log.clear()
+            if not (step and self._unreached) or step.state in ("running", "failed"):
+                self._release_log()
+        if step is None:
+            step = Step(next(self._positions), kind, name, number, fingerprint, "running", 0.0)
+            self._check_limits(step)
+        elif step.fingerprint != fingerprint and (step.child or step.state in ("succeeded", "caught")):
+            raise self.end_with(
+                Abort(
+                    f"the step {step.label} has other arguments than those on record. Get values that can "
+                    f"change, such as the time, in a step. To go on, retry with from_step={step.label!r}"
+                )
+            )
+        step.fingerprint = fingerprint
+        return step
+
+    def _check_limits(self, step: Step) -> None:
+        if step.position > MOST_STEPS or self._size > MOST_BYTES:
+            limits = f"{MOST_STEPS:,} steps, with {format_size(MOST_BYTES)} of results"
+            advice = "Give parts of its work to child flows, or let it submit a job to go on"
+            raise self.end_with(Abort(f"a flow can have {limits}, and {step.label} is past that. {advice}"))
+
+    def _release_log(self) -> None:
+        held, self._held_log = self._held_log, None
+        if held is not None:
+            del vars(self.run)["write"]
+            if held:
+                self.run.write("".join(held))
+
+    def _attempt(self, step: Step, work: Callable[[Step], Steps[Step]]) -> Steps[Step]:
+        run, started_at = self.run, self.run.now()
+        try:
+            step = yield from work(step)
+        except Defer:
+            raise
+        except Exception as error:
+            report = json.encode(StepReport(step_values.describe(error, run.clean(text_of_error(error)))))
+            self._failed.append(replace(step, started_at=started_at, finished_at=run.now(), report=report))
+            raise
+        if step.state == "failed":
+            self._failed.append(step)
+        self._size += len(step.result or b"")
+        return step
+
+    def _heed(self, report: StepReport) -> None:
+        run = self.run
+        run.secrets += tuple(secret for secret in report.secrets if secret not in run.secrets)
+        run.warnings += tuple(warning for warning in report.warnings if warning not in run.warnings)
+        if report.failure:
+            error: Any = step_values.rebuild(report.failure)
+            if isinstance(error, JobError) and type(job := vars(error).get("job")) is int:
+                error.job = Job(run.connect(), job)
+            raise error
+
+    def save(self, steps: list[Step]) -> Steps[None]:
+        if saving := self.run.save_steps(steps):
+            yield saving
+
+    def _save_failures(self, state: StepState) -> Steps[None]:
+        if self._failed:
+            failed, self._failed = self._failed, []
+            yield from self.save([replace(step, state=state) for step in failed])
+
+    def end_with(self, end: BaseException) -> BaseException:
+        self._end = self._end or end
+        return self._end
+
+    def finish(self, error: BaseException | None) -> Steps[None]:
+        """The flow's function has returned, or raised `error`. Steps that its other tasks are in may end."""
+        end, self._end = self._end, self._end or Cancelled()
+        self._release_log()
+        if end or isinstance(error, Exception | None):
+            if self._under_way.count:
+                yield self._under_way
+            went_on = isinstance(end, Waiting) or not (end or error)
+            yield from self._save_failures("caught" if went_on else "failed")
+        if end and end is not error:
+            raise end
+
+
+class _UnderWay:
+    """Counts the steps that a flow is in. Awaiting it lets each of the flow's tasks get as far as it can."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._none_left: asyncio.Event | None = None
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+        if self._none_left and not self.count:
+            self._none_left.set()
+
+    def block(self) -> None:
+        pass
+
+    async def wait(self) -> None:
+        import asyncio
+
+        event = self._none_left = self._none_left or asyncio.Event()
+        quiet_turns = 0
+        while quiet_turns < _QUIET_TURNS:
+            if self.count:
+                quiet_turns = 0
+                event.clear()
+                await event.wait()
+            await asyncio.sleep(0)
+            quiet_turns += 1

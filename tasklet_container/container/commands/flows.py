@@ -1,0 +1,104 @@
+"""Commands that show and signal flows, and those by which a flow's run waits."""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw
+
+from ...core.new_jobs import NO_OPTIONS, JobMaker, Options
+from ...model.durations import LONGEST
+from ...model.encoding import check_name, encode
+from ...model.errors import ClaimLost, InvalidInput
+from ...model.flows import Step, StepWrite
+from ...model.names import matching
+from ...store import flows, steps, views
+from ...store.database import Database
+from ...store.transaction import Transaction
+from .call import Call, Count, Id
+from .names import tasklet_named
+from .permissions import EVERY_ROLE, SUBMITTERS
+from .submitting import decode_list, jobs_of, refuse_shared_key
+from .table import command
+
+
+@command("steps", EVERY_ROLE)
+async def list_steps(
+    call: Call, id: Id, after: Id = 0, limit: Count = 1000, whole: bool = False
+) -> list[dict[str, Any]]:
+    """A flow's steps in order, those `after` a position. Without `whole`, large results are left out."""
+
+    def read(db: Database) -> list[dict[str, Any]]:
+        views.attempts(db, id)
+        largest = 1 << 30 if whole else views.LARGEST_LISTED
+        return steps.listed(db, id, views.secrets_given(db, id), after, limit, largest)
+
+    return await call.read(read)
+
+
+@command("signal", SUBMITTERS, audit="unless_by_a_job")
+async def signal(call: Call, id: Id, name: str, data: Any = None) -> None:
+    """Give a flow a signal. It is kept until the flow receives it."""
+    check_name(name, "a signal's name")
+    encoded = encode(data, "the signal's data", call.settings.limits.size, call.settings.limits.depth)
+    tasklets = call.parts.tasklets
+
+    def add(tx: Transaction) -> None:
+        for job in views.outlines(tx.db, [id]):
+            if (able := tasklets.able_to_run(job)) and not any(each.tasklet.is_flow for each in able):
+                raise InvalidInput(
+                    f"Job {id} ({able[0].tasklet.name}) is not a flow, so it receives no signals"
+                )
+        flows.signal(tx, id, name, encoded)
+
+    await call.write(add)
+
+
+# A run outlasts an outage of the store, so the writes below wait for as long as that takes.
+
+
+@command("flow.save", audit="never")
+async def save(call: Call, id: Id, claim: Id, records: list[Step]) -> None:
+    """For a run that cannot use its host's channel: record steps, and answer once they are on disk."""
+    write = StepWrite(id, claim, records)
+    if not await call.store.write_until_stored(lambda tx: steps.save_if_claimed(tx, [write])):
+        raise ClaimLost(f"Job {id} has been given to another run")
+
+
+@command("flow.wait", audit="never")
+async def wait(
+    call: Call, id: Id, claim: Id, step: Step, seconds: Annotated[float, Meta(ge=0, le=LONGEST)] | None = None
+) -> Step:
+    """For a flow's run: record a wait if it is new, and answer at once with how it stands."""
+    return await call.store.write_until_stored(lambda tx: flows.wait(tx, id, claim, step, seconds))
+
+
+@command("flow.start", audit="never")
+async def start(
+    call: Call,
+    id: Id,
+    claim: Id,
+    step: Step,
+    tasklet: str,
+    items: Raw,
+    profile: str = "default",
+    cwd: str | None = None,
+    options: Options = NO_OPTIONS,
+    actor: str | None = None,
+) -> Step:
+    """As `flow.wait`, but first make the step's children. A bare name means the flow's own plugin first."""
+    if (run := call.parts.runs.find(id)) and run.loaded.profile == profile:
+        sibling = call.parts.tasklets.by_key.get((profile, f"{run.loaded.tasklet.plugin}.{step.name}"))
+        if sibling and matching(tasklet, [sibling.tasklet]):
+            tasklet = sibling.tasklet.name
+    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings.limits, options, actor, cwd)
+    if step.kind == "map":
+        refuse_shared_key(options)
+        children = await asyncio.to_thread(jobs_of, maker, items)
+    else:
+        children = [maker.job(args, kwargs) for args, kwargs in decode_list(items, list[tuple[Any, Any]])]
+
+    def add(tx: Transaction) -> Step:
+        maker.admit(tx, len(children))
+        return flows.start_children(tx, id, claim, step, maker.template.lane, children)
+
+    return await call.store.write_until_stored(add)
