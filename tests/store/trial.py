@@ -42,6 +42,7 @@ WEIGHTS = {
 }  # fmt: skip
 POOLS = [("default", "on_demand"), ("default", "other")]
 PLUGINS = [("default", "a"), ("default", "b")]
+OF_PLAIN_JOBS = [outcome for outcome in Outcome if outcome is not Outcome.WAITING]
 
 
 class RolledBack(Exception):
@@ -228,7 +229,7 @@ class Trial:
     def finish(self, tx, owner=None, outcome=None):
         owner, ends, sent = owner or self.random.choice(self.owners), [], []
         for job in self.model.having("running"):
-            how = outcome or self.random.choice([Outcome.SUCCEEDED] * 4 + [Outcome.FAILED, *Outcome])
+            how = outcome or self.random.choice([Outcome.SUCCEEDED] * 4 + [Outcome.FAILED, *OF_PLAIN_JOBS])
             own_fault = self.chance(0.8 if how is Outcome.CRASHED else 0.2)
             delay = self.random.choice((0, 4)) if how is Outcome.DEFERRED else 0
             error = None if how in ("succeeded", "deferred", "unstarted") else Error(how, None, "no")

@@ -80,6 +80,7 @@ class Profile:
             "tasklet": self.tasklet, "items": [{}], "payloads": [1], "event": "news", "given": {"a": 1},
             "schedules": [{"when": "0 0 1 1 *"}], "pool": "on_demand", "size": 3, "session": 1, "claim": 1,
             "role": "operator", "schedule": {"when": "0 0 1 1 *"},
+            "records": [], "step": [1, "sleep", "sleep", 1, "", "running", 0],
         }  # fmt: skip
         # A required parameter that is new needs a value above, unless any text will do.
         base = {key: usual.get(key, "text") for key, each in taken.items() if each.default is each.empty}
