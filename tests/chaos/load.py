@@ -3,9 +3,10 @@
 import itertools
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tasklet_container import Unavailable
+from tasklet_container import InvalidInput, Unavailable
 
 #: How often each kind is the next request. A batch holds up to `BATCH` quick jobs.
 KINDS = {
@@ -15,6 +16,7 @@ KINDS = {
     "once": 10,
     "in_turn": 10,
     "flaky": 5,
+    "order": 8,
     "inside": 4,
     "outside": 4,
 }
@@ -81,12 +83,26 @@ class Load:
             elif kind in ("inside", "outside"):
                 self._client.queue(kind).add(tags[0])
             else:
-                self._client.tasklet(kind).submit(tags[0])
+                job = self._client.tasklet(kind).submit(tags[0])
         except Unavailable:
             self._evidence.refused.update(tags)
             return False
         self._evidence.acknowledged.update(dict.fromkeys(tags, kind))
+        for number in (1, 2) if kind == "order" else ():
+            self._signal(job, number)
         return True
+
+    def _signal(self, job, number):
+        """One that was refused may have taken effect, so the flow can get it twice, or have ended by now."""
+        time.sleep(0.01)
+        while not self._closed:
+            try:
+                job.signal("go", number)
+                return
+            except Unavailable:
+                self._evidence.doubtful_signals.add(job.id)
+            except InvalidInput:
+                return
 
     def close(self):
         self._closed = True

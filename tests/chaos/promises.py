@@ -28,6 +28,8 @@ class Evidence:
     #: The kind of each tag whose submit was acknowledged.
     acknowledged: dict[int, str] = field(default_factory=dict)
     refused: set[int] = field(default_factory=set)
+    #: The flows for which a signal was refused, and sent again.
+    doubtful_signals: set[int] = field(default_factory=set)
     #: The lines that the runs themselves wrote, in order, split into words.
     ledger: list[list[str]] = field(default_factory=list)
     #: By tag, and by slot.
@@ -55,6 +57,16 @@ def _is_done(kind, tag, job, runs, has_ended):
     return job.state == "succeeded" and has_ended and job.result == tag
 
 
+def _repeated_steps(ledger):
+    """A flow gets past a step only once that is on record."""
+    past = set()
+    for kind, *step in ledger:
+        if kind == "past":
+            past.add(tuple(step))
+        elif kind == "step" and tuple(step) in past:
+            yield step
+
+
 def broken_promises(seen):
     """Each promise, with the cases that break it."""
     starts = [(int(tag), int(job)) for tag, job in seen.lines("start")]
@@ -63,6 +75,8 @@ def broken_promises(seen):
     runs = Counter(tag for tag, _ in starts)
     slots_run = Counter(slot for slot, _ in set(map(tuple, seen.lines("slot"))))
     turns = [int(job) for [job] in seen.lines("turn")]
+    children = Counter((parent, part) for parent, part, _ in set(map(tuple, seen.lines("child"))))
+    doubtful = {tag for tag, job in starts if job in seen.doubtful_signals}
     memory, descriptors = (last - warm for warm, last in zip(seen.warm, seen.last, strict=True))
     return {
         "no acknowledged job is lost": [
@@ -77,6 +91,14 @@ def broken_promises(seen):
         "a lock keeps its order": [pair for pair in pairwise(turns) if pair[0] > pair[1]],
         "at_most_once starts once": [
             tag for tag, kind in seen.acknowledged.items() if kind == "once" and runs[tag] > 1
+        ],
+        "no recorded step runs twice": list(_repeated_steps(seen.ledger)),
+        "a flow makes each child once": [child for child, jobs in children.items() if jobs > 1],
+        # A flow that never gets its signal does not end, and so counts as lost.
+        "no signal is lost, doubled or out of order": [
+            (tag, sent, got)
+            for tag, sent, got in seen.lines("received")
+            if sent != got and int(tag) not in doubtful
         ],
         "a slot makes one job": [
             slot for counts in (slots_run, seen.slots) for slot, n in counts.items() if n > 1

@@ -114,6 +114,8 @@ def report(seen, struck):
         f"{end} {n:,}" for end, n in Counter(j.outcome or j.state for j in jobs).most_common()
     )
     yield f"runs: {len(runs):,}, with {len(runs) - len({job for _, job in runs}):,} retries and repeats"
+    steps = seen.lines("step")
+    yield f"flows: {len({tag for tag, _ in steps}):,}, with {len(steps):,} runs of steps"
     yield f"schedule slots: {len(+seen.slots):,}"
     for moment, usage in (("half way", seen.warm), ("at the end", seen.last)):
         yield f"container {moment}: {usage.memory / 2**20:.1f} MB, {usage.descriptors} descriptors"

@@ -25,6 +25,7 @@ def test_every_promise_is_kept_under_chaos(tmp_path, store):
     seen, struck = soak(tmp_path, store, jobs=1000, kills=4, seed=1, longest_outage=0.4)
     assert not broken(seen), "\n".join(report(seen, struck))
     assert len(struck) == 8 and len(seen.acknowledged) >= 1000 and seen.lines("slot")
+    assert seen.lines("received")
 
 
 def test_a_container_that_forgets_its_receipts_is_caught(tmp_path):
@@ -59,6 +60,10 @@ def evidence(more_lines="", **changes):
         (evidence("turn 6"), "a lock keeps its order"),
         (evidence("start 1 7"), "at_most_once starts once"),
         (evidence("slot 100 9"), "a slot makes one job"),
+        (evidence("step 1 0; step 1 0; past 1 0; past 1 0; child 1 0 9; child 1 0 9; received 1 1 1"), None),
+        (evidence("step 1 0; past 1 0; step 1 0"), "no recorded step runs twice"),
+        (evidence("child 1 0 9; child 1 0 10"), "a flow makes each child once"),
+        (evidence("received 1 1 2"), "no signal is lost, doubled or out of order"),
         (evidence(last=Usage(1 << 30, 0)), "memory is flat"),
         (evidence(last=Usage(0, 50)), "descriptors are flat"),
     ],

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from tasklet_container import (
     ContainerError,
+    Flow,
     Unavailable,
     connect,
     hung_after,
@@ -92,6 +93,34 @@ def hang(tag: int, monitor):
         subprocess.Popen(["sleep", "3600"])
         while True:
             time.sleep(3600)
+
+
+def stage(tag: int, number: int) -> int:
+    note("step", tag, number)
+    time.sleep(0.005)
+    return tag
+
+
+@tasklet
+def child(parent: int, part: int, monitor):
+    note("child", parent, part, monitor.job_id)
+    return parent
+
+
+@tasklet
+def order(tag: int, flow: Flow, monitor):
+    """Each `past` line shows that the step before it was on record by then."""
+    with run_of(tag, monitor.job_id):
+        results = []
+        for number in range(3):
+            results.append(flow.step(stage, tag, number))
+            note("past", tag, number)
+            if number == 0:
+                results += flow.map(child, [(tag, 0), (tag, 1)])
+            else:
+                note("received", tag, number, flow.receive("go"))
+        flow.sleep("10ms")
+        return max(results) if min(results) == tag else None
 
 
 @run_on_queue("inside")
