@@ -14,7 +14,7 @@ from tests.support.postgres import find_binaries
 
 from .processes import ROOT, output_of
 
-PEERS = "huey", "pgqueuer", "rq", "APScheduler", "supervisor"
+PEERS = "huey", "pgqueuer", "rq", "dbos", "absurd-sdk", "APScheduler", "supervisor"
 
 
 def file_system() -> str:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..bench import Workload
-from . import commands, growth, idle, latency, rates, remote, schedules, ways_to_run, wide
+from . import commands, flows, growth, idle, latency, rates, remote, schedules, ways_to_run, wide
 
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
@@ -27,11 +27,15 @@ WORKLOADS = {
     "call-postgres": Workload("speed", latency.call_on_postgres),
     "async-sqlite": Workload("speed", partial(ways_to_run.coroutines, False)),
     "async-postgres": Workload("speed", partial(ways_to_run.coroutines, True)),
+    "flows-sqlite": Workload("speed", partial(flows.many, False)),
+    "flows-postgres": Workload("speed", partial(flows.many, True)),
+    "flows-step": Workload("speed", flows.in_a_row),
     "processes": Workload("scaling", rates.processes),
     "cluster": Workload("scaling", rates.cluster),
     "growth-queued": Workload("growth", partial(growth.queued, False)),
     "growth-delayed": Workload("growth", growth.delayed),
     "growth-blocked": Workload("growth", growth.blocked),
+    "growth-flows": Workload("growth", flows.waiting),
     "growth-postgres": Workload("growth", partial(growth.queued, True)),
     **{f"wide-{name}": Workload("wide", rows) for name, rows in wide.ROWS.items()},
     "wide-plugins": Workload("wide", wide.plugins),

@@ -52,8 +52,13 @@ def _listings(product: Product) -> dict[str, float]:
     }
 
 
-def _beside_an_empty_store(
-    bench: Bench, grown: Product, what: str, backlog: int = 0, web: bool = False
+def beside_an_empty_store(
+    bench: Bench,
+    grown: Product,
+    what: str,
+    backlog: int = 0,
+    web: bool = False,
+    plugins: dict[str, str] | None = None,
 ) -> Iterator[Row]:
     """Some of a `backlog` that is free to run does so as each round ends, and is made up for."""
 
@@ -62,7 +67,7 @@ def _beside_an_empty_store(
         _add(product, backlog - product.count("queued"))
         return {"rate": run_rate(product, bench.count(JOBS)), "memory": product.daemon.megabytes()}
 
-    with running(store=bench.new_database() if grown.store else None, web=web) as empty:
+    with running(plugins, bench.new_database() if grown.store else None, web) as empty:
         ours, other = bench.alternate(
             Side(what, partial(measure, grown, backlog)), Side("an empty store", partial(measure, empty, 0))
         )
@@ -78,7 +83,7 @@ def queued(on_postgres: bool, bench: Bench) -> Iterator[Row]:
         require(product.count("succeeded") == count, "the history is not complete")
         [job] = product.client.jobs(limit=1)
         what = f"{'PostgreSQL, ' * on_postgres}{count:,} queued and {count:,} in history"
-        yield from _beside_an_empty_store(bench, product, what, count, web=True)
+        yield from beside_an_empty_store(bench, product, what, count, web=True)
         _add(product, count - product.count("queued"))
         listings = _listings(product)
         pages = {
@@ -103,7 +108,7 @@ def _waiting(bench: Bench, word: str, fill: Callable[[Product, int], object]) ->
     count = bench.count(MILLION)
     with running() as product:
         fill(product, count)
-        yield from _beside_an_empty_store(bench, product, f"{count:,} {word}")
+        yield from beside_an_empty_store(bench, product, f"{count:,} {word}")
         require(product.count("queued") >= count, f"some of the {word} jobs ran")
         yield _slowest(f"{count:,} {word}: the slowest listing", _listings(product))
 
