@@ -114,7 +114,7 @@ def _unfitting(given: dict[str, Element]) -> dict[str, str | None]:
     is_service = "service" in given and read.flag(given["service"])
     if is_service:
         unfitting |= dict.fromkeys(
-            ("schedule", "hung_after", *overrides.TASKLET_KEYS.keys() - {"everywhere"})
+            ("schedule", "hung_after", *overrides.TASKLET_KEYS.keys() - {"everywhere", "max_memory"})
         )
         unfitting |= dict.fromkeys(("at_boot", "trigger", "steps"), "is a service")
     else:

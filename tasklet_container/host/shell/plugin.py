@@ -112,9 +112,8 @@ def _describe(plugin: str, name: str, command: Command) -> Tasklet:
 def _fingerprint(command: Command) -> str:
     """It leaves out what a running process does not depend on, such as the command's line in the file."""
     essentials = replace(command, description="", copies=1, restart="always", autostart=True, override=None)
-    return hashlib.sha256(
-        msgspec.json.encode([essentials, command.override.hang], order="sorted")
-    ).hexdigest()
+    limits = command.override.hang, command.override.options.get("max_memory")
+    return hashlib.sha256(msgspec.json.encode([essentials, limits], order="sorted")).hexdigest()
 
 
 def _as_variable(name: str, value: Any) -> str:
