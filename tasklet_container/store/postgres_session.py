@@ -13,6 +13,7 @@ import psycopg
 from psycopg import errors
 
 from ..model.errors import InvalidInput
+from ..model.postgres import SYNCED_COMMITS, TIMEOUTS
 from .database import Row, StoreAway, StoreError
 from .postgres_pipeline import SILENCE, Pipeline, Statement
 
@@ -24,7 +25,6 @@ _TROUBLE = (
     psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError, errors.InsufficientPrivilege,
     errors.UndefinedTable,
 )  # fmt: skip
-_NETWORK = {"connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 3, "keepalives_interval": 1}
 _SETTINGS = {
     "search_path": "tasklets",
     "default_transaction_isolation": "read committed",
@@ -49,10 +49,6 @@ _SETTINGS = {
 _APPLY_SETTINGS = """
     SELECT set_config(key, value, false) FROM json_each_text($1) WHERE current_setting(key, true) IS NOT NULL
 """
-# Every commit is synced: nodes outlive a crash of the server, and have acted on what it would take back.
-_SYNC_COMMITS = (
-    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-)
 _OF_BACKEND = "FROM pg_stat_activity WHERE pid = $1 AND application_name = $2"
 _END_BACKEND = f"SELECT pg_terminate_backend(pid) {_OF_BACKEND}"
 # An idle backend has not got the statement, or its answer was lost, unless that is still on its way. One that
@@ -150,7 +146,7 @@ class Session:
         try:
             if (backend := _backend_of(pipeline)) != pipeline.announced_backend:
                 self._require_session_mode(pipeline, backend)
-            set_up: list[Statement] = [(_APPLY_SETTINGS, [json.dumps(_SETTINGS)]), (_SYNC_COMMITS, [])]
+            set_up: list[Statement] = [(_APPLY_SETTINGS, [json.dumps(_SETTINGS)]), (SYNCED_COMMITS, [])]
             if self._backend not in (0, backend):
                 # The server may not know that the last connection is gone, and keep its writers' lock.
                 set_up.append((_END_BACKEND, [self._backend, _APPLICATION]))
@@ -219,7 +215,7 @@ def _options(url: str) -> dict[str, Any]:
     with suppress(psycopg.ProgrammingError, UnicodeError):  # The library's message may quote the password.
         if _UNAMBIGUOUS.fullmatch(url):
             given = psycopg.conninfo.conninfo_to_dict(url)
-            return _NETWORK | given | {"application_name": _APPLICATION, "client_encoding": "UTF8"}
+            return TIMEOUTS | given | {"application_name": _APPLICATION, "client_encoding": "UTF8"}
     raise StoreError(
         "The store's address is not a PostgreSQL URL. In a password, write @ as %40, / as %2F, ? as %3F "
         "and % as %25."

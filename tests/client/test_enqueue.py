@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from tasklet_container import InvalidInput, JobFailed, NotFound, Unavailable, connect
+from tasklet_container.testing import Sandbox
 from tests.client.work import Marks, start
 from tests.cluster.proxy import Proxy
 from tests.support.rig import until
@@ -243,3 +244,31 @@ def test_any_node_finds_an_entry_and_the_files_serve_while_the_database_is_away(
         proxy.mend()
         here.start()
         assert entry.result(30) == "by a file"
+
+
+def test_a_run_and_a_program_that_is_ending_can_enqueue(bare_rig):
+    bare_rig.profile("pools: {on_demand: 1}")
+    bare_rig.plugin(
+        "family",
+        """
+        @tasklet
+        def parent(name: str, monitor):
+            return monitor.container.tasklet(name).enqueue().result()
+
+        @tasklet
+        def child():
+            return "done"
+        """,
+    )
+    late = "import atexit, tasklet_container as t\n"
+    late += "atexit.register(t.connect(lazy=True).tasklet('child').enqueue)"
+    subprocess.run([sys.executable, "-c", late], cwd=bare_rig.home, env=bare_rig.env, check=True)
+    container = bare_rig.start()
+    stuck = container.tasklet("parent").submit("unknown")
+    until(lambda: container.status().inbox and container.jobs(tasklet="child"))
+    parent = container.tasklet("parent").submit("child")  # The waiting run has given up the only thread.
+    assert parent.result(30) == "done"
+    assert [job.asked_by.split()[0] for job in container.jobs(tasklet="child")] == ["job", "user"]
+    assert stuck.cancel() and stuck.wait(30).state == "cancelled"
+    with Sandbox(bare_rig.home / "profiles/default/family.py") as sandbox:
+        assert sandbox.call("parent", "child") == sandbox.tasklet("child").enqueue().result() == "done"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from time import monotonic
@@ -15,6 +16,7 @@ from ...config.container import ContainerSettings, Limits, load_container_settin
 from ...model.encoding import encode
 from ...model.errors import ContainerError, LoadError, Unavailable
 from ...model.inbox import InboxFull, StoredEntry
+from ...model.postgres import SYNCED_COMMITS, TIMEOUTS
 from ..endpoint import Endpoint
 from ..steps import ResultOf, Steps, block_on
 from .files import InboxFiles
@@ -23,7 +25,6 @@ from .table import InboxTable, NoInbox
 #: After trouble with the database, entries go to the files for this long, so that few callers meet it.
 _AVOID_DATABASE_FOR = 5.0
 _MOST_AT_ONCE = 100
-_NETWORK = {"connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 3, "keepalives_interval": 1}
 
 
 class Inbox:
@@ -38,7 +39,8 @@ class Inbox:
         self._as_user = {"asked_by": endpoint.user()}
         self._avoid_database_until = 0.0
         self._unwritten: deque[tuple[StoredEntry, Future[None]]] = deque()
-        self._writer = ThreadPoolExecutor(1, "tasklet inbox")
+        self._writer: Executor | None = None
+        self._making_writer = threading.Lock()
 
     @cached_property
     def _settings(self) -> ContainerSettings:
@@ -101,8 +103,9 @@ class Inbox:
             was_idle = connection is not None
             try:
                 if connection is None:
-                    options: dict[str, Any] = _NETWORK | psycopg.conninfo.conninfo_to_dict(url)
+                    options: dict[str, Any] = TIMEOUTS | psycopg.conninfo.conninfo_to_dict(url)
                     connection = psycopg.connect(**options, autocommit=True)
+                    connection.execute(SYNCED_COMMITS)
                 with connection.transaction() if len(entries) > 1 else nullcontext():
                     for entry in entries:
                         block_on(self._table.put(connection, entry))
@@ -119,6 +122,12 @@ class Inbox:
 
     def put_soon(self, entry: StoredEntry) -> Future[None]:
         """Never blocks. One thread writes for all callers, and those that come together share a sync."""
+        with self._making_writer:
+            if self._writer is None:
+                # This import fails once the main thread has ended, when `enqueue` must still work.
+                from concurrent.futures import ThreadPoolExecutor
+
+                self._writer = ThreadPoolExecutor(1, "tasklet inbox")
         written: Future[None] = Future()
         self._unwritten.append((entry, written))
         self._writer.submit(self._put_unwritten)
@@ -138,7 +147,8 @@ class Inbox:
                 written.set_result(None)
 
     def close(self) -> None:
-        self._writer.shutdown(wait=False)
+        if self._writer:
+            self._writer.shutdown(wait=False)
         while self._idle_connections:
             self._idle_connections.pop().close()
 

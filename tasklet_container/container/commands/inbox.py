@@ -1,15 +1,18 @@
 """The command that follows an entry from the inbox to its job."""
 
+from functools import partial
 from math import inf
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ...core.waits import Obstacles
 from ...model.errors import NotFound
 from ...store import inbox
 from ..tasks import within
 from .call import Call, EntryId, Timeout
 from .permissions import EVERY_ROLE
+from .run_waits import as_a_wait
 from .table import command
 
 #: Even a call that does not wait gives the node this long to read the inbox's files.
@@ -24,6 +27,10 @@ async def entry(
     timeout: Timeout = None,
 ) -> dict[str, Any]:
     """The job that an enqueued entry has become or, when the time is up, what the entry waits for."""
+    return await as_a_wait(call, partial(_follow, call, id, transaction, timeout), timeout, Obstacles())
+
+
+async def _follow(call: Call, id: str, transaction: str | None, timeout: float | None) -> dict[str, Any]:
     clock, store = call.parts.clock.monotonic, call.store
     deadline = inf if timeout is None else clock() + timeout
     is_collected = False
