@@ -41,6 +41,7 @@ def post_rate(port: int, token: str, connections: int, each: int) -> float:
     async def measure() -> float:
         streams = [await asyncio.open_connection("127.0.0.1", port) for _ in range(connections)]
         await asyncio.gather(*(post(*stream, 1) for stream in streams))
+        await asyncio.sleep(1)  # For what a server still does after it has begun to listen.
         began = time.perf_counter()
         await asyncio.gather(*(post(*stream, each) for stream in streams))
         seconds = time.perf_counter() - began

@@ -7,7 +7,7 @@ import gzip
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import accumulate
 from tempfile import TemporaryDirectory
@@ -18,7 +18,7 @@ from ..model.disk import sync_path
 from ..model.errors import InvalidInput, Unavailable
 from ..model.inbox import FOLDER
 from ..model.jobs import Outcome
-from . import descriptions, endings, inbox, inbox_files, owners, schema
+from . import descriptions, endings, inbox, inbox_files, owners, schema, tokens
 from .database import Database, Row, StoreAway, StoreError, open_database
 from .sqlite import Column, Sqlite
 from .transaction import Transaction
@@ -93,9 +93,9 @@ def _snapshot(db: Database, path: str) -> None:
             db.rollback()
 
 
-def _copy(source: Database, target: Database, columns_of: Callable[[str], list[Column]]) -> None:
+def _copy(source: Database, target: Database, columns_of: Callable[[str], list[Column]], tables: Iterable[str] = schema.TABLES) -> None:
     """Replace every row of the target with the source's."""
-    for table in schema.TABLES:
+    for table in tables:
         columns = columns_of(table)
         declared = ", ".join(f"{column.name} {column.type}" for column in columns)
         names = ", ".join(column.name for column in columns)
@@ -134,6 +134,7 @@ def restore(path: str, address: str, state: str, force: bool) -> Restored:
             # The replaced store may have read further in the files, so their entries are in doubt too.
             _add_entries(staged, os.path.join(state, FOLDER))
             interrupted = _allow_for_lost_work(staged, _last_id_of_replaced(address))
+            _keep_later_access(staged, address)
             if not os.path.isabs(address):
                 _fit_to_new_store(staged, shared=True)
                 with closing(open_database(address)) as db:
@@ -177,6 +178,23 @@ def _last_id_of_replaced(address: str) -> int:
         [(pinned, highest)] = db.run("SELECT last_id, (SELECT max(id) FROM jobs) FROM meta")
         return int(max(pinned, highest or 0))
     return 0
+
+
+def _keep_later_access(staged: Sqlite, address: str) -> None:
+    """Going back in one store's history must not revive a revoked token, nor erase who did what since.
+
+    The certificate tells that the store which is replaced is a later state of the backup's.
+    """
+    if os.path.isabs(address) and not os.path.exists(address):
+        return
+    staged.begin()
+    try:
+        with suppress(StoreError), closing(open_database(address)) as replaced:
+            if (certificate := tokens.certificate(staged)) and certificate == tokens.certificate(replaced):
+                _copy(replaced, staged, staged.columns, ("tokens", "audit"))
+                staged.commit()
+    finally:
+        staged.rollback()
 
 
 def _allow_for_lost_work(staged: Database, last_id_since: int) -> int:

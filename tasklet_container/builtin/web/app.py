@@ -1,10 +1,10 @@
 """The routes, and what applies to all of them."""
 
 from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
 from pathlib import Path
 
 from starlette.applications import Starlette
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -20,7 +20,8 @@ from .access import SignInNeeded, admit_reader, is_known_host
 from .refusals import as_refusal
 from .rendering import render
 from .sessions import HEADER
-from .site import Site, site_of
+from .settings import Settings
+from .site import Site
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -31,6 +32,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
+_RAW_HEADERS = [(name.lower().encode(), value.encode()) for name, value in _HEADERS.items()]
 _PAGES: dict[str, Endpoint] = pages.PAGES | {"/metrics": monitoring.metrics}
 
 
@@ -47,7 +49,7 @@ def make_app(site: Site) -> Starlette:
             *(Route(path, _for_readers(page)) for path, page in _PAGES.items()),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
-        middleware=[Middleware(_Guard)],
+        middleware=[Middleware(_Guard, site.settings)],
         exception_handlers={ContainerError: _refuse, HTTPException: _refuse, SignInNeeded: _ask_to_sign_in},
     )
     app.state.site = site
@@ -96,20 +98,20 @@ def _refuse_plainly(request: Request, error: Exception) -> Response:
 class _Guard:
     """Checks the Host of each request, and adds the security headers to each response."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app, self._is_known_host = app, lru_cache(64)(partial(is_known_host, settings=settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, app = Request(scope), self._app
-        caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+        caching = b"no-cache" if scope["path"].startswith("/static/") else b"no-store"
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
+                message["headers"] = [*message["headers"], *_RAW_HEADERS, (b"cache-control", caching)]
             await send(message)
 
         host = request.headers.get("host", "")
-        if scope["path"] != "/healthz" and not is_known_host(host, site_of(request).settings):
+        if scope["path"] != "/healthz" and not self._is_known_host(host):
             why = (
                 f"This server does not answer to {host[:100]!r}. Add it to web.allowed_hosts in tasklets.yaml"
             )
