@@ -93,7 +93,12 @@ def _snapshot(db: Database, path: str) -> None:
             db.rollback()
 
 
-def _copy(source: Database, target: Database, columns_of: Callable[[str], list[Column]], tables: Iterable[str] = schema.TABLES) -> None:
+def _copy(
+    source: Database,
+    target: Database,
+    columns_of: Callable[[str], list[Column]],
+    tables: Iterable[str] = schema.TABLES,
+) -> None:
     """Replace every row of the target with the source's."""
     for table in tables:
         columns = columns_of(table)

@@ -9,6 +9,7 @@ from ..model.jobs import ClaimedRun
 from . import claims, intake, job_control, listing, measures
 from .catalog import Lane
 from .database import Database
+from .reach import EVERYTHING, Reach
 from .transaction import Transaction
 
 #: For one queue. Each topic is a lane, and every node holds all lanes in memory.
@@ -96,11 +97,12 @@ def claim(
     return run
 
 
-def describe(db: Database, only: str | None = None) -> list[dict[str, Any]]:
+def describe(db: Database, only: str | None = None, reach: Reach = EVERYTHING) -> list[dict[str, Any]]:
     """Each queue, or `only` the one, with its counts."""
     counts: dict[str, list[list[int]]] = defaultdict(list)
     for _, lane, tally in listing.tallies(db, only):
-        counts[lane.queue].append(tally)
+        if reach.covers(lane.profile, lane.queue):
+            counts[lane.queue].append(tally)
     if only is None:
         rows = db.run("SELECT name, suspended FROM queues ORDER BY name")
     else:
@@ -108,10 +110,11 @@ def describe(db: Database, only: str | None = None) -> list[dict[str, Any]]:
     return [
         {"name": name, "suspended": bool(suspended), **listing.total(counts[name])}
         for name, suspended in rows
+        if reach.covers(None, name)
     ]
 
 
-def describe_one(db: Database, name: str) -> dict[str, Any]:
-    for found in describe(db, name):
+def describe_one(db: Database, name: str, reach: Reach = EVERYTHING) -> dict[str, Any]:
+    for found in describe(db, name, reach):
         return found
     raise unknown(name, db.column("SELECT name FROM queues"))

@@ -39,7 +39,6 @@ _PAGES: dict[str, Endpoint] = pages.PAGES | {"/metrics": monitoring.metrics}
 def make_app(site: Site) -> Starlette:
     app = Starlette(
         routes=[
-            Route("/api/{method:path}", api.call, methods=["POST"]),
             Route("/healthz", monitoring.health),
             Route("/trigger", triggers.trigger, methods=["POST"]),
             Route("/trigger/{id:path}", triggers.trigger, methods=["POST"]),
@@ -76,21 +75,19 @@ async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    if _is_from_a_person(request) and not (_is_under("/trigger/", request) or _is_under("/api/", request)):
+    if _is_from_a_person(request) and not _is_trigger(request):
         refusal = as_refusal(error)
         return render(request, "refusal", refusal.status_code, refusal=refusal)
     return _refuse_plainly(request, error)
 
 
-def _is_under(path: str, request: Request) -> bool:
-    return f"{request.scope['path']}/".startswith(path)
+def _is_trigger(request: Request) -> bool:
+    return f"{request.scope['path']}/".startswith("/trigger/")
 
 
 def _refuse_plainly(request: Request, error: Exception) -> Response:
     refusal = as_refusal(error)
-    if _is_under("/api/", request):
-        return api.refuse(error, refusal)
-    if _is_under("/trigger/", request):
+    if _is_trigger(request):
         return triggers.refuse(request, refusal)
     return PlainTextResponse(f"{refusal.detail}\n", refusal.status_code, refusal.headers)
 
@@ -102,7 +99,7 @@ class _Guard:
         self._app, self._is_known_host = app, lru_cache(64)(partial(is_known_host, settings=settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, app = Request(scope), self._app
+        request, app = Request(scope, receive), self._app
         caching = b"no-cache" if scope["path"].startswith("/static/") else b"no-store"
 
         async def send_with_headers(message: Message) -> None:
@@ -116,4 +113,6 @@ class _Guard:
                 f"This server does not answer to {host[:100]!r}. Add it to web.allowed_hosts in tasklets.yaml"
             )
             app = _refuse_plainly(request, HTTPException(400, why))
+        elif scope["path"].startswith(api.PATH):  # The router's layers would cost it a fifth of its rate.
+            app = await api.respond(request)
         await app(scope, receive, send_with_headers)

@@ -82,7 +82,7 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         "home": call.parts.home.root, "stopping": call.parts.is_stopping,
         "started_at": iso(call.parts.process.started_at), **_own_usage.sample(),
         "control_port": node.control_port, "remote_port": node.remote_port,
-        "internal_error": node.logbook.internal_error,
+        "internal_error": node.logbook.internal_error if call.reach.profiles is None else None,
         "web": web and {"host": web.host, "port": web.port},
         "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
                   "trouble": call.store.trouble or trouble},

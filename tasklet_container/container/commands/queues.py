@@ -32,7 +32,7 @@ _SESSION_GONE = "The session has ended, as it was silent for longer than its lea
 @command("queues", EVERY_ROLE)
 async def list_queues(call: Call) -> list[dict[str, Any]]:
     """Each queue with its counts."""
-    return [each for each in await call.read(queues.describe) if call.reach.covers(None, each["name"])]
+    return await call.read(lambda db: queues.describe(db, reach=call.reach))
 
 
 @command(
@@ -48,7 +48,7 @@ async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
         await call.write(lambda tx: queues.create(tx, [queue_name(name)]))
     else:
         await call.await_queue(queue_name(name))
-    return await call.read(lambda db: queues.describe_one(db, name))
+    return await call.read(lambda db: queues.describe_one(db, name, call.reach))
 
 
 async def _template(call: Call, name: str, topic: str | None, options: Options) -> intake.NewJob:

@@ -30,6 +30,7 @@ def test_the_api_serves_commands_as_the_tokens_holder(web):
         (api(web, "suspend", token, tasklet="nightly"), 403, "NotAllowed"),
         (api(web, "submit", token, tasklet="prune", profile="system"), 403, "NotAllowed"),
         (api(web, "tokens", token, as_token=None), 400, "InvalidInput"),
+        (web.get("/api/ping", token=token), 405, "InvalidInput"),
         (api(web, "login", token), 404, "NotFound"),
         (api(web, "submit", token, tasklet="export", kwargs={"days": "seven"}), 400, "InvalidInput"),
         (web.post("/api/ping", "[1]", token=token), 400, "InvalidInput"),

@@ -40,7 +40,10 @@ LIKELY = {
     "name": ["mail"],
     "actor": ["one"],
     "pool": ["on_demand"],
-    "id": [1, 2, 3, "one", "GO"],
+    "role": ["viewer"],
+    "id": [1, 2, 3, "one", "GO", "0" * 16],
+    "schedule": [{"when": "1h"}],
+    "step": [[1, "sleep", "sleep", 1, "", "waiting", 0]],
     "items": [[], [{}], [{"value": 1}]],
 }
 
