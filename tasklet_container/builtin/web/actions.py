@@ -60,6 +60,8 @@ async def _change_jobs(method: str, ask: Ask, form: FormData) -> Answer:
     """The jobs that were ticked or, with `all`, those that the filters match, once that is confirmed."""
     states, done = _JOB_CHANGES[method]
     parameters: dict[str, Any] = {"force": True} if "force" in form else {}
+    if "from_step" in form:
+        parameters["from_step"] = _field(form, "from_step")
     if "all" in form:
         filters = filters_of(form)
         states = [state for state in states if state in filters.get("states", states)]
@@ -129,6 +131,20 @@ async def _schedule(ask: Ask, form: FormData) -> Answer:
     return NewForm("schedule_form", values | {"tasklet": tasklet})
 
 
+async def _signal(ask: Ask, form: FormData) -> Answer:
+    job, name, errors = _ids(form)[0], _field(form, "name").strip(), {}
+    try:
+        # As text, so that a long number keeps its digits.
+        data = msgspec.Raw(msgspec.json.format(str(form.get("data", "")).strip() or "null", indent=-1))
+    except msgspec.DecodeError:
+        errors["data"] = 'The data must be JSON, such as {"by": "finance"}, 7 or "yes"'
+    else:
+        with noting(errors, "name"):
+            await ask("signal", id=job, name=name, data=data)
+            return {"notice": f"Sent the signal {name}", "next": f"/jobs/{job}"}
+    return NewForm("signal_form", {"job": {"id": job}, "awaited": [], "errors": errors})
+
+
 async def _create_token(ask: Ask, form: FormData) -> Answer:
     errors: dict[str, str] = {}
     made, expires = None, str(form.get("expires", "")).strip() or None
@@ -160,6 +176,7 @@ def _plain(method: str, notice: str, *fields: str, **fixed: Any) -> Callable[[As
 
 _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
     "run": _run,
+    "signal": _signal,
     "schedule": _schedule,
     "remove-schedule": _plain("schedule.change", "Removed the schedule", *_TASKLET, "key"),
     "reset-schedules": _plain("unschedule", "The declared schedules are in force", *_TASKLET, reset=True),

@@ -25,6 +25,8 @@ from .timeline import days_of, stretches
 
 #: A tasklet's page shows the output of this many runs at once.
 _OUTPUTS = 4
+#: A flow's page shows this many of its steps at once.
+_STEPS = 200
 
 
 async def _if_available(answer: Awaitable[Any]) -> Any:
@@ -135,7 +137,10 @@ def job_id(request: Request) -> int:
 
 async def job(request: Request) -> Response:
     read, id = site_of(request).read, job_id(request)
-    found, runs = await gather(read("job", id=id), read("runs", id=id))
+    after = query_number(request, "after") or 0
+    found, runs, steps = await gather(
+        read("job", id=id), read("runs", id=id), read("steps", id=id, after=after, limit=_STEPS + 1)
+    )
     attempt = query_number(request, "attempt") or (runs[-1]["attempt"] if runs else None)
     run = next((each for each in runs if each["attempt"] == attempt), None)
     if attempt and not run:
@@ -144,7 +149,10 @@ async def job(request: Request) -> Response:
     log = {"text": "", "position": 0, "more": True, "done": False}
     if attempt and not is_refresh(request):
         log = await _stretch(request, attempt, 0)
-    return render(request, "job", job=found, runs=runs, run=run, log=log)
+    return render(
+        request, "job", job=found, runs=runs, run=run, log=log, steps=steps[:_STEPS], errors={},
+        later_steps=steps[_STEPS:] and steps[_STEPS - 1]["position"],
+    )  # fmt: skip
 
 
 async def log(request: Request) -> Response:

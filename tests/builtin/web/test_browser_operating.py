@@ -1,4 +1,4 @@
-"""Problems, services, commands and people."""
+"""Problems, services, commands, people and flows."""
 
 import re
 
@@ -11,6 +11,20 @@ COMMANDS = """
     commands:
       daemon: {run: 'echo "up as $$"; exec sleep 3600', service: true}
       backup: {run: 'echo dumping; test -e mended || { echo disk full >&2; exit 3; }', schedule: 1d}
+"""
+FLOW = """
+    def charge():
+        with open("charged", "a") as file: file.write("once")
+
+    @tasklet
+    def pack(item: int): return item
+
+    @tasklet
+    def order(flow: Flow):
+        flow.step(charge)
+        flow.map("pack", [{"item": 1}, {"item": 2}])
+        if (by := flow.receive("approved", timeout="1d")["by"]) != "finance": raise ValueError(by)
+        return by
 """
 
 
@@ -92,3 +106,25 @@ def test_by_keyboard_the_owner_makes_a_token_whose_holder_sees_one_profile_and_n
     expect(page.locator("#refusal")).to_contain_text("is for the container's owner")
     web.act("revoke-token", name="reader")
     expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_a_flow_shows_its_steps_and_children_and_is_signalled_and_retried_from_a_step(page, web):
+    web.rig.plugin("shop", FLOW)
+    job = web.submit("order")
+    visit(page, f"/jobs/{job.id}")
+    expect(page.locator("#steps .badge")).to_have_text(["succeeded", "succeeded", "waiting"])
+    page.get_by_label("Signal").fill("approved")
+    page.get_by_label("Data").fill("no")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Data")).to_have_accessible_description(re.compile("must be JSON"))
+    page.get_by_label("Data").fill('{"by": "nobody"}')
+    page.keyboard.press("Enter")
+    expect(page.locator("#error")).to_have_text("ValueError: nobody")
+
+    with answering(page, accept=True):
+        page.locator("#steps tr", has_text="approved").get_by_role("button", name="Retry from here").click()
+        expect(page.locator("h1")).to_contain_text("waiting")
+    web.act("signal", id=job.id, name="approved", data='{"by": "finance"}')
+    assert (job.refresh().result(30), web.rig.read("charged")) == ("finance", "once")
+    page.get_by_role("link", name="batch #").click()
+    expect(page.locator("tbody .name")).to_contain_text(["shop.pack"] * 2)
