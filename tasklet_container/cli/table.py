@@ -34,7 +34,10 @@ _PAGE = (
 _JOB_OPTIONS = (
     Option("--priority N", "a lower number goes first", number=range(-1_000_000, 1_000_001)),
     Option("--delay D", "start no sooner than this from now, such as 5m"),
+    Option("--at TIME", "start no sooner than this, such as '2027-03-01 09:00'"),
+    Option("--expires D", "cancel it if it has not started this long after it is due, or by this time"),
     Option("--unique KEY", "if an unfinished job has this key, use that job"),
+    Option("--unique-for D", "and also if one with the key finished within this duration"),
     Option("--lock L", "jobs with one lock run one at a time, in order"),
 )
 _SLOT_OPTIONS = (

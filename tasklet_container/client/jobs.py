@@ -96,6 +96,7 @@ class Job(_Awaitable, Generic[R]):
     waiting_for = _Field[str | None]()
     estimate = _Field[float | None]()
     scheduled_for = _Field[str | None]()
+    expires_at = _Field[str | None]()
     submitted_at = _Field[str]()
     started_at = _Field[str | None]()
     finished_at = _Field[str | None]()

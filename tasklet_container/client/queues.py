@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..model.durations import Duration, to_seconds
 from ..model.errors import ClaimLost
+from ..model.job_options import to_request
 from ..model.jobs import JobState
 from ..model.signals import Defer
 from .jobs import Batch, Job, Record
 from .steps import Ask, ResultOf, Steps, awaitable, block_on, blocking
-from .tasklets import job_options
 
 if TYPE_CHECKING:
     from .container import Container
@@ -124,7 +124,7 @@ class Queue:
         """Returns once the job is on disk. `options` are those of a tasklet's `options`."""
         answer = yield Ask(
             self._container, "queue.add", queue=self.name, payload=payload, topic=topic, name=name, note=note,
-            options=job_options(priority, **options),
+            options=to_request({"priority": priority, **options}),
         )  # fmt: skip
         return Job(self._container, answer["id"], duplicate=answer["duplicate"])
 
@@ -137,7 +137,7 @@ class Queue:
             queue=self.name,
             payloads=list(payloads),
             topic=topic,
-            options=job_options(**options),
+            options=to_request(options),
         )
         return Batch(self._container, answer["id"])
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Unpack
 
-from ..model.durations import Duration, to_seconds
+from ..model.durations import Duration
 from ..model.errors import InvalidInput
 from ..model.home import working_folder
 from ..model.inbox import new_id
+from ..model.job_options import JobKeywords, to_request
 from ..model.specs import make_spec
 from .entries import Entry
 from .jobs import Batch, Job, Record
@@ -19,9 +20,6 @@ from .steps import Ask, Steps, awaitable, blocking
 if TYPE_CHECKING:
     from .container import Container
 
-Cause = Job | Batch | int
-Causes = Cause | Iterable[Cause]
-
 
 class Item(NamedTuple):
     """One job of a batch, with options of its own."""
@@ -29,32 +27,6 @@ class Item(NamedTuple):
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     options: dict[str, Any]
-
-
-def job_options(
-    priority: int | None = None,
-    delay: Duration | None = None,
-    unique: str | None = None,
-    unique_for: Duration | None = None,
-    lock: str | None = None,
-    after: Causes | None = None,
-    after_finished: Causes | None = None,
-) -> dict[str, Any]:
-    options = {
-        "priority": priority, "delay": None if delay is None else to_seconds(delay), "unique": unique,
-        "unique_for": None if unique_for is None else to_seconds(unique_for), "lock": lock,
-        "after": _ids(after), "after_finished": _ids(after_finished),
-    }  # fmt: skip
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _ids(causes: Causes | None) -> list[int] | None:
-    if causes is None:
-        return None
-    return [
-        each if isinstance(each, int) else each.id
-        for each in ([causes] if isinstance(causes, Cause) else causes)
-    ]
 
 
 class TaskletHandle(Generic[P, R]):
@@ -71,21 +43,9 @@ class TaskletHandle(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tasklet {self.name} of {self.profile}>"
 
-    def options(
-        self,
-        *,
-        priority: int | None = None,
-        delay: Duration | None = None,
-        unique: str | None = None,
-        unique_for: Duration | None = None,
-        lock: str | None = None,
-        after: Causes | None = None,
-        after_finished: Causes | None = None,
-        connection: Any = None,
-    ) -> TaskletHandle[P, R]:
+    def options(self, *, connection: Any = None, **options: Unpack[JobKeywords]) -> TaskletHandle[P, R]:
         """A handle whose jobs get these options. With `connection`, `enqueue` joins its transaction."""
-        given = job_options(priority, delay, unique, unique_for, lock, after, after_finished)
-        address = self._address | {"options": self._address.get("options", {}) | given}
+        address = self._address | {"options": self._address.get("options", {}) | to_request(options)}
         connection = self._connection if connection is None else connection
         return TaskletHandle(self._container, address, self._function, connection)
 

@@ -151,7 +151,7 @@ class Inbox:
         from ..core.inbox import Intake
 
         def take(tx: Transaction) -> tuple[int, bool]:
-            intake = Intake(tx, known.tasklets, known.loading, self._parts.settings.limits)
+            intake = Intake(tx, known.tasklets, known.loading, self._parts.settings)
             intake.bring_back(waited_for)
             return intake.take_oldest(), inbox.has_fresh(tx.db)
 

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from ..config.container import Limits
+from ..config.container import ContainerSettings
 from ..model.arguments import unchecked
 from ..model.encoding import check_name, encode, exact_decoder
 from ..model.errors import InvalidInput
 from ..model.inbox import StoredEntry, time_of
+from ..model.job_options import JobOptions
 from ..store import descriptions, endings, events, inbox, intake
 from ..store.catalog import Lane, TaskletKey
 from ..store.intake import NewJob
 from ..store.transaction import Transaction
-from .new_jobs import NO_OPTIONS, JobMaker, Options
+from .new_jobs import NO_OPTIONS, JobMaker
 from .tasklets import LoadedTasklet, LoadedTasklets, PluginKey
 
 #: Where the failed job goes of an entry that is too damaged to name its tasklet.
@@ -39,7 +40,7 @@ class _Request(Struct, forbid_unknown_fields=True):
 
 
 _read_request = exact_decoder(_Request)
-_read_options = exact_decoder(Options)
+_read_options = exact_decoder(JobOptions)
 
 
 class _Draft(NamedTuple):
@@ -59,9 +60,13 @@ class Intake:
     """The inbox's part of one transaction. `loading` has the plugins whose code may be about to change."""
 
     def __init__(
-        self, tx: Transaction, tasklets: LoadedTasklets, loading: Collection[PluginKey], limits: Limits
+        self,
+        tx: Transaction,
+        tasklets: LoadedTasklets,
+        loading: Collection[PluginKey],
+        settings: ContainerSettings,
     ) -> None:
-        self._tx, self._tasklets, self._loading, self._limits = tx, tasklets, loading, limits
+        self._tx, self._tasklets, self._loading, self._settings = tx, tasklets, loading, settings
         self._stored: LoadedTasklets | None = None
 
     def bring_back(self, waited_for: Collection[TaskletKey]) -> None:
@@ -116,7 +121,7 @@ class Intake:
                 names = " or ".join(each.tasklet.name for each in found)
                 raise InvalidInput(f"{request.tasklet!r} could be {names}; give the full name")
             options = _read_options(encode(request.options, "options")) if request.options else NO_OPTIONS
-            maker = JobMaker(loaded, self._limits, options, request.actor, request.cwd)
+            maker = JobMaker(loaded, self._settings, options, request.actor, request.cwd)
             job = maker.job(request.args, request.kwargs)
         except (ValueError, RecursionError) as error:
             # Only the code in force may refuse an entry: the application may be a deploy ahead of it.
@@ -129,15 +134,14 @@ class Intake:
             return _Draft(entry.id, _untied(job), request.asked_by, request.caller, str(error))
         if request.may_have_run and loaded.tasklet.at_most_once:
             return _Draft(entry.id, _untied(job), request.asked_by, request.caller, inbox.MAY_HAVE_RUN)
-        if job.delay:  # It counts from the enqueue, not from now.
-            waited = max(self._tx.now - time_of(entry.id), 0)
-            job.delay = max(job.delay - waited, 0)
+        if job.at is None and (job.delay or job.expires_after):  # Both count from the enqueue, not from now.
+            job.at, job.delay = min(time_of(entry.id), self._tx.now) + job.delay, 0
         needs_store = job.actor or options.after or options.after_finished
         return _Draft(entry.id, job, request.asked_by, request.caller, maker=maker if needs_store else None)
 
     def _kept_arguments(self, loaded: LoadedTasklet, request: _Request) -> bytes:
         """A refused job keeps them, so that it can be retried once the tasklet has been changed to fit."""
-        given, limits = unchecked(loaded.tasklet, request.args, request.kwargs), self._limits
+        given, limits = unchecked(loaded.tasklet, request.args, request.kwargs), self._settings.limits
         try:
             return encode(given, "the arguments", limits.size, limits.depth, wrapped=True)
         except InvalidInput:
@@ -169,4 +173,4 @@ class Intake:
 def _untied(job: NewJob) -> NewJob:
     """A job that is to fail at once takes no key, and waits for nothing. It keeps its locks for a retry."""
     ties = job.ties and structs.replace(job.ties, after=(), after_finished=())
-    return structs.replace(job, ties=ties, delay=0.0, unique=None, unique_for=None)
+    return structs.replace(job, ties=ties, delay=0.0, at=None, unique=None, unique_for=None)

@@ -1,70 +1,88 @@
 """From a caller's arguments and options to a job that can be stored."""
 
-from functools import lru_cache
-from typing import Annotated, Any
+from functools import lru_cache, partial
+from typing import Any
 
-from msgspec import Meta, Struct, structs
+from msgspec import structs
 
-from ..config.container import Limits
+from ..config.container import ContainerSettings
 from ..model.durations import to_seconds
 from ..model.encoding import check_name, encode
 from ..model.errors import InvalidInput
-from ..model.tasklets import PRIORITIES
+from ..model.job_options import JobOptions
+from ..schedules.when import looks_like_an_instant, read_moment
+from ..schedules.zones import find_zone, to_instant
 from ..store import actors, intake
 from ..store.blocking import Ties
 from ..store.catalog import Lane, TaskletKey
 from ..store.transaction import Transaction
 from .tasklets import LoadedTasklet
 
-Priority = Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])]
-_Id = Annotated[int, Meta(ge=0, le=1 << 62)]
-
-
-class Options(Struct, frozen=True, forbid_unknown_fields=True):
-    priority: Priority | None = None
-    delay: float | str | None = None
-    unique: str | None = None
-    unique_for: float | str | None = None
-    lock: str | None = None
-    after: tuple[_Id, ...] | None = None
-    after_finished: tuple[_Id, ...] | None = None
-
-    def over(self, base: "Options") -> "Options":
-        return structs.replace(base, **{k: v for k, v in structs.asdict(self).items() if v is not None})
-
-
-NO_OPTIONS = Options()
+NO_OPTIONS = JobOptions()
 
 
 def template(
-    lane: Lane, options: Options, priority: int, locks: tuple[str, ...], actor: str | None = None
+    lane: Lane,
+    options: JobOptions,
+    zone: str | None,
+    priority: int,
+    locks: tuple[str, ...],
+    actor: str | None = None,
 ) -> intake.NewJob:
-    """A job with all but its arguments."""
+    """A job with all but its arguments. An instant without an offset is read in the `zone`."""
     if options.unique_for is not None and options.unique is None:
         raise InvalidInput("unique_for needs a unique key")
+    if options.at is not None and options.delay:
+        raise InvalidInput("Give at or delay, not both")
     ties = Ties(locks, options.after or (), options.after_finished or ())
-    return intake.NewJob(
-        lane, b"", priority if options.priority is None else options.priority,
-        ties if ties != Ties() else None, to_seconds(options.delay) if options.delay else 0.0,
-        None if options.unique is None else check_name(options.unique, "a unique key"),
-        to_seconds(options.unique_for) if options.unique_for else None, actor,
-    )  # fmt: skip
+    job = intake.NewJob(
+        lane,
+        b"",
+        priority=priority if options.priority is None else options.priority,
+        ties=ties if ties != Ties() else None,
+        delay=to_seconds(options.delay) if options.delay else 0.0,
+        unique=None if options.unique is None else check_name(options.unique, "a unique key"),
+        unique_for=to_seconds(options.unique_for) if options.unique_for else None,
+        actor=actor,
+        at=None if options.at is None else _instant(options.at, "at", zone),
+    )
+    if isinstance(options.expires, str) and looks_like_an_instant(options.expires):
+        job.expires_at = _instant(options.expires, "expires", zone, end_of_day=True)
+    elif options.expires is not None:
+        job.expires_after = to_seconds(options.expires)
+    if job.expires_after == 0 or (job.at and job.expires_at and job.expires_at <= job.at):
+        raise InvalidInput("expires must be later than the job is due, or the job could never start")
+    return job
+
+
+def _instant(text: str, option: str, zone: str | None, end_of_day: bool = False) -> float:
+    return to_instant(find_zone(zone), read_moment(text, option, end_of_day))
 
 
 @lru_cache(maxsize=64)
 def _template_for(
-    key: TaskletKey, priority: int, own_lock: str | None, actor: str | None, options: Options
+    key: TaskletKey,
+    priority: int,
+    own_lock: str | None,
+    actor: str | None,
+    zone: str | None,
+    options: JobOptions,
 ) -> intake.NewJob:
     lock = None if options.lock is None else check_name(options.lock, "a lock's name")
     locks = intake.user_locks(own_lock, lock) + (() if actor is None else (actors.lock_of(actor),))
-    return template(Lane(*key, "demand" if actor is None else "actor"), options, priority, locks, actor)
+    return template(Lane(*key, "demand" if actor is None else "actor"), options, zone, priority, locks, actor)
 
 
 class JobMaker:
     """Makes jobs of one tasklet, and checks their arguments."""
 
     def __init__(
-        self, loaded: LoadedTasklet, limits: Limits, options: Options, actor: str | None, cwd: str | None
+        self,
+        loaded: LoadedTasklet,
+        settings: ContainerSettings,
+        options: JobOptions,
+        actor: str | None,
+        cwd: str | None,
     ) -> None:
         tasklet = loaded.tasklet
         if tasklet.service or tasklet.on_stop:
@@ -72,16 +90,15 @@ class JobMaker:
             raise InvalidInput(f"{tasklet.name} is a {kind}, and cannot be run by hand")
         self._loaded, self._options, self._cwd = loaded, options, cwd
         self._actor = None if actor is None else check_name(actor, "an actor's id")
-        self._limits, self._what = limits, f"{tasklet.name}'s arguments"
-        self.template = _template_for(loaded.key, tasklet.priority, tasklet.lock, self._actor, options)
+        self._limits, self._what = settings.limits, f"{tasklet.name}'s arguments"
+        self._template_with = partial(
+            _template_for, loaded.key, tasklet.priority, tasklet.lock, self._actor, settings.timezone
+        )
+        self.template = self._template_with(options)
 
-    def job(self, args: Any, kwargs: dict[str, Any], options: Options | None = None) -> intake.NewJob:
-        loaded, made = self._loaded, self.template
-        if options:
-            options = options.over(self._options)
-            made = _template_for(
-                loaded.key, loaded.tasklet.priority, loaded.tasklet.lock, self._actor, options
-            )
+    def job(self, args: Any, kwargs: dict[str, Any], options: JobOptions | None = None) -> intake.NewJob:
+        loaded = self._loaded
+        made = self._template_with(options.over(self._options)) if options else self.template
         bound = loaded.binder.bind(args, kwargs, self._cwd)
         arguments = encode(bound, self._what, self._limits.size, self._limits.depth, wrapped=True)
         return structs.replace(made, arguments=arguments)

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..model.jobs import JobView
-from ..store import endings, job_control, logs, owners, receipts, steps, views
+from ..store import endings, expiry, job_control, logs, owners, receipts, steps, views
 from ..store.database import StoreError
 from ..store.transaction import Transaction
 from ..store.writer import Writer
@@ -78,7 +78,7 @@ class Effects(Struct):
     #: The queues that have a ready job. None where the round has changed nothing.
     ready_queues: set[str] | None
     switches: Switches
-    #: The store's time at which the next delay ends.
+    #: The store's time at which the next delay ends, or the next job expires.
     next_wake: float
     #: The store's clock, less this machine's.
     skew: float
@@ -96,6 +96,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         endings.give_back(tx, tx.owner, spare=snapshot.held)
 
     _apply(tx, writes)
+    expiry.cancel_overdue(tx)
 
     capacity = snapshot.capacity
     claims = claim_ready_jobs(tx, capacity) if capacity and tx.memory.ready else Claims()
@@ -121,7 +122,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         switches=Switches(
             catalog.epoch, catalog.queues, catalog.controls, catalog.queue_readers, catalog.tokens
         ),
-        next_wake=tx.memory.next_wake,
+        next_wake=min(tx.memory.next_wake, tx.memory.next_expiry),
         skew=tx.skew,
         has_new_measures=bool(tx.runs),
         is_synced=tx.sync or tx.db.shared,

@@ -118,6 +118,8 @@ class JobView(Struct, kw_only=True):
     #: Seconds until a queued job is likely to start, where that can be told.
     estimate: float | None = None
     scheduled_for: str | None = None
+    #: While it waits for its first run: when it will be cancelled for not having started.
+    expires_at: str | None = None
     submitted_at: str | None = None
     started_at: str | None = None
     finished_at: str | None = None

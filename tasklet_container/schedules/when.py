@@ -52,12 +52,16 @@ def read_when(text: str) -> When:
     if len(text) > _LONGEST_TEXT:
         raise InvalidInput(f"a schedule may have {_LONGEST_TEXT} characters, and this has {len(text)}")
     plain = " ".join(text.split())
-    if _INSTANT.match(plain):
+    if looks_like_an_instant(plain):
         return read_moment(plain, "a one-off schedule")
     try:
         return _read_repeating(re.sub("^@?every ", "", plain.lower()))
     except InvalidInput as error:
         raise InvalidInput(f"schedule {plain[:100]!r}: {error}") from None
+
+
+def looks_like_an_instant(text: str) -> bool:
+    return bool(_INSTANT.match(text.lstrip()))
 
 
 def _read_repeating(text: str) -> float | Stride | Cron:

@@ -226,6 +226,8 @@ def _requeue(tx: Transaction, returns: list[_Return]) -> None:
             (job, home, int(is_blocked), wake_at if is_blocked and wake_at < inf else None, failures, crashes,
              unstarted, suspected, int(job in flows_wake_at))
         )  # fmt: skip
+    if any(back.outcome is Outcome.UNSTARTED for back in returns):
+        tx.check_expiries_at(tx.now)
     tx.memory.queued += len(rows)
     waits = "held + r.blocked"
     tx.db.each(
@@ -235,6 +237,7 @@ def _requeue(tx: Transaction, returns: list[_Return]) -> None:
         f"UPDATE jobs SET state = CASE WHEN {waits} > 0 THEN {BLOCKED} ELSE {READY} END, blockers = {waits},"
         " lane = r.home, rank = priority, wake_at = r.wake, failures = r.failed, crashes = r.crashed,"
         " attempts = attempts - r.unstarted, suspect = coalesce(suspect + r.suspected, 0), abandoned = 0,"
+        " expires_at = CASE r.goes_on WHEN 0 THEN expires_at END,"  # A flow that waits has started in time.
         " started_at = CASE r.goes_on WHEN 1 THEN started_at END, finished_at = NULL, progress = NULL,"
         " result = NULL FROM r WHERE id = r.job",
     )
@@ -264,7 +267,12 @@ def ask_to_stop(tx: Transaction, jobs: Collection[int], level: int) -> None:
         tx.moved += asked
 
 
-def cancel_queued(tx: Transaction, reasons: dict[int, str], outcome: Outcome = Outcome.CANCELLED) -> None:
+def cancel_queued(
+    tx: Transaction,
+    reasons: dict[int, str],
+    outcome: Outcome = Outcome.CANCELLED,
+    error_type: str | None = None,
+) -> None:
     """Cancel those of the jobs that are queued, and in turn whatever had to follow them.
 
     With another `outcome`, the jobs themselves count as failed.
@@ -273,7 +281,10 @@ def cancel_queued(tx: Transaction, reasons: dict[int, str], outcome: Outcome = O
         state = CANCELLED if outcome is Outcome.CANCELLED else FAILED
         rows = tx.db.each(
             "job INT, report BLOB",
-            [(job, json.encode(Report(outcome, Error(outcome, None, why)))) for job, why in reasons.items()],
+            [
+                (job, json.encode(Report(outcome, Error(outcome, error_type, why))))
+                for job, why in reasons.items()
+            ],
             f"UPDATE jobs SET state = {state}, rank = 0, wake_at = NULL, finished_at = ?,"
             f" report = r.report FROM r WHERE id = r.job AND state + 0 <= {BLOCKED}"
             " RETURNING id, lane, batch, awaited, ties",
@@ -286,7 +297,7 @@ def cancel_queued(tx: Transaction, reasons: dict[int, str], outcome: Outcome = O
         tx.newsworthy = True
         tied = [Finished(job, state, awaited, ties) for job, _, _, awaited, ties in rows if awaited or ties]
         reasons = conclude(tx, tied, {batch for _, _, batch, _, _ in rows if batch})
-        outcome = Outcome.CANCELLED
+        outcome, error_type = Outcome.CANCELLED, None
 
 
 def fail_queued(tx: Transaction, reasons: dict[int, str]) -> None:

@@ -40,6 +40,11 @@ class NewJob(Struct, gc=False):
     zone: str | None = None
     #: JSON with a queue job's name and note.
     label: bytes | None = None
+    #: When it is due, in place of a delay.
+    at: float | None = None
+    #: By when it must have started: an instant, or seconds from when it is due.
+    expires_at: float | None = None
+    expires_after: float | None = None
 
 
 class Added(Struct, gc=False):
@@ -76,14 +81,19 @@ def add(
     if tied := [(job_id, job.ties) for job_id, job in new if job.ties]:
         blocked, doomed = blocking.tie(tx, tied)
         added.doomed.update(doomed)
-    rows, large, lane, lane_id = [], [], None, 0
+    rows, large, expiries, lane, lane_id = [], [], [], None, 0
     for job_id, job in new:
         if job.lane is not lane:
             lane, lane_id = job.lane, tx.lane(job.lane)
         blockers, wake_at = blocked.get(job_id, 0), None
-        if job.delay:
-            blockers, wake_at = blockers + 1, tx.now + job.delay
-            tx.wake_at(wake_at)
+        if job.delay or job.at or job.expires_at or job.expires_after:
+            due = job.at or tx.now + job.delay
+            if due > tx.now:
+                blockers, wake_at = blockers + 1, due
+                tx.wake_at(due)
+            if expires_at := job.expires_at or (job.expires_after and due + job.expires_after):
+                expiries.append((job_id, expires_at))
+                tx.check_expiries_at(expires_at)
         if is_large := len(job.arguments) > LARGEST_IN_ROW:
             large.append((job_id, job.arguments))
         rows.append(
@@ -98,6 +108,8 @@ def add(
     tx.memory.queued += len(rows)
     tx.memory.bytes_added += sum(len(job.arguments) for job in jobs)
     tx.db.gather(_COLUMNS, rows, _INSERT, batch, tx.now, asked_by)
+    if expiries:
+        tx.db.each("job INT, at REAL", expiries, "UPDATE jobs SET expires_at = r.at FROM r WHERE id = r.job")
     if large:
         tx.db.each("job INT, data BLOB", large, "INSERT INTO large_arguments SELECT * FROM r")
     return added

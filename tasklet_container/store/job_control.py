@@ -107,6 +107,18 @@ def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers
     `followers` adds the jobs that were cancelled for following those that now are queued.
     A flow takes along the children that it still needs, and they are not listed.
     """
+    queued = _queue_again(tx, jobs, quiet)
+    # Whoever names a job wants it to run, however late. A follower that comes along still expires.
+    tx.db.run(
+        "UPDATE jobs SET expires_at = NULL WHERE id IN [?] AND expires_at IS NOT NULL", tx.db.ids(queued)
+    )
+    if followers and (cancelled := causes.doomed_by(tx.db, queued)):
+        queued = sorted(queued + _queue_again(tx, cancelled, quiet))
+        tx.check_expiries_at(tx.now)
+    return queued
+
+
+def _queue_again(tx: Transaction, jobs: Collection[int], quiet: bool) -> list[int]:
     db = tx.db
     candidates = _candidates(tx, jobs)
     bars, taken_keys = _bars(tx, candidates)
@@ -138,8 +150,6 @@ def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers
     queued = sorted(views.unfinished(db, again)) if doomed else again
     if children := steps.children_to_retry(db, queued):
         retry(tx, children, quiet)
-    if followers and (cancelled := causes.doomed_by(db, queued)):
-        queued = sorted(queued + retry(tx, cancelled, quiet))
     return queued
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..model.errors import InvalidInput, NotFound, did_you_mean
 from ..model.jobs import ClaimedRun
-from . import claims, intake, job_control, listing, measures
+from . import claims, expiry, intake, job_control, listing, measures
 from .catalog import Lane
 from .database import Database
 from .reach import EVERYTHING, Reach
@@ -83,6 +83,7 @@ def claim(
 ) -> ClaimedRun | None:
     if tx.catalog.queues.get(name, True):
         return None
+    expiry.cancel_overdue(tx)
     known = tx.catalog.lanes
     lanes = [
         lane for lane in tx.memory.ready if known[lane].queue == name and topic in (None, known[lane].topic)

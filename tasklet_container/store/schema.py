@@ -23,6 +23,8 @@ LARGEST_IN_ROW = 32 * 1024
 WHOLE_ARGUMENTS = "coalesce(j.arguments, (SELECT data FROM large_arguments WHERE job = j.id))"
 #: For a query on `tallies`: the lane's next ready job.
 LANE_HEAD = f"(SELECT id FROM jobs WHERE state = {READY} AND lane = scope ORDER BY rank, id LIMIT 1)"
+#: For a query on `jobs`: the job is cancelled if it is still waiting for its first run at `expires_at`.
+MAY_EXPIRE = f"state + 0 <= {BLOCKED} AND attempts = 0 AND expires_at IS NOT NULL"
 
 TABLES = {
     # last_id: job ids up to it are taken even if no row has them. epoch: moves when the catalog changes.
@@ -36,6 +38,7 @@ TABLES = {
     # rank is the priority while queued and 0 after, so that one index serves claims and listings.
     # blockers counts what it waits for: its locks, its causes, wake_at and held.
     # The large columns come last, so that reading the others touches no overflow page.
+    # expires_at is the exception, and is read only while a job is queued, and so has no result.
     "jobs": """(id KEY, lane INT NOT NULL, state INT NOT NULL, rank INT NOT NULL, priority INT NOT NULL,
         batch INT, blockers INT NOT NULL, wake_at REAL, held INT NOT NULL DEFAULT 0,
         awaited INT NOT NULL DEFAULT 0, owner INT, claim INT NOT NULL DEFAULT 0,
@@ -43,7 +46,8 @@ TABLES = {
         suspect INT NOT NULL DEFAULT 0, cancel INT NOT NULL DEFAULT 0, abandoned INT NOT NULL DEFAULT 0,
         quiet INT NOT NULL, scheduled_for REAL, submitted_at REAL NOT NULL, started_at REAL,
         finished_at REAL, zone TEXT, actor TEXT, unique_key TEXT, asked_by TEXT, run_by TEXT, policy BLOB,
-        ties BLOB, label BLOB, progress BLOB, report BLOB, result BLOB, arguments BLOB) ROOMY""",
+        ties BLOB, label BLOB, progress BLOB, report BLOB, result BLOB, arguments BLOB,
+        expires_at REAL) ROOMY""",
     # Large arguments are kept apart, and NULL in the job's row, which is rewritten at each change of state.
     "large_arguments": "(job KEY, data BLOB NOT NULL)",
     # A job's earlier runs. Its latest is in its own row.
@@ -136,7 +140,9 @@ _RETENTION_INDEXES = (
 HAS_FAILED = f"state + 0 = {FAILED}"
 _INBOX_INDEX = "INDEX inbox_by_job ON inbox (job, id)"
 _FAILURES_INDEX = f"INDEX jobs_by_failure ON jobs (finished_at) WHERE {HAS_FAILED}"
+_EXPIRY_INDEX = f"INDEX jobs_by_expiry ON jobs (expires_at) WHERE {MAY_EXPIRE}"
 INDEXES = (
+    _EXPIRY_INDEX,
     *_RETENTION_INDEXES,
     _FAILURES_INDEX,
     "INDEX jobs_by_state ON jobs (state, lane, rank, id)",
@@ -189,6 +195,8 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
             CASE WHEN queue = '' THEN tasklet ELSE '' END, queue, coalesce(actor, ''), 366 * 86400
             FROM jobs j JOIN lanes l ON l.id = j.lane WHERE unique_key IS NOT NULL GROUP BY 2, 3, 4, 5, 6""",
         "DROP INDEX jobs_by_key",
+        "ALTER TABLE jobs ADD COLUMN expires_at REAL",
+        f"CREATE {_EXPIRY_INDEX}",
         f"CREATE {_FAILURES_INDEX}",
         f"CREATE TABLE problems {TABLES['problems']}",
         f"CREATE TABLE slots {TABLES['slots']}",

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from .catalog import Catalog, Lane
 from .database import Database, StoreError
-from .schema import LANE_HEAD
+from .schema import LANE_HEAD, MAY_EXPIRE
 
 T = TypeVar("T")
 #: Where each stored state is counted in a tally: queued, running, succeeded, failed, cancelled.
 TALLY = (0, 0, 1, 2, 3, 4)
 _NEXT_WAKE = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
+_NEXT_EXPIRY = f"SELECT min(expires_at) FROM jobs WHERE {MAY_EXPIRE}"
 
 
 class Runs(NamedTuple):
@@ -34,6 +35,8 @@ class Memory:
         #: Holds every lane that has a ready job, and maybe some that no longer do.
         self.ready: set[int] = set()
         self.next_wake = inf
+        #: No job expires before this.
+        self.next_expiry = inf
         #: Never below the number of queued jobs.
         self.queued = 0
         self.stale = True
@@ -46,15 +49,20 @@ class Memory:
 
     def rebuild(self, db: Database) -> None:
         rows = db.run(
-            f"SELECT scope, queued, {LANE_HEAD}, ({_NEXT_WAKE}) FROM tallies WHERE scope > 0 AND queued > 0"
+            f"SELECT scope, queued, {LANE_HEAD}, ({_NEXT_WAKE}), ({_NEXT_EXPIRY}) FROM tallies"
+            " WHERE scope > 0 AND queued > 0"
         )
-        self.ready = {lane for lane, _, head, _ in rows if head}
+        self.ready = {lane for lane, _, head, *_ in rows if head}
         self.queued = sum(row[1] for row in rows)
-        self.next_wake = (rows[0][3] if rows else None) or inf
+        *_, next_wake, next_expiry = rows[0] if rows else (None, None)
+        self.next_wake, self.next_expiry = next_wake or inf, next_expiry or inf
         self.stale = False
 
     def find_next_wake(self, db: Database) -> None:
         self.next_wake = db.value(_NEXT_WAKE) or inf
+
+    def find_next_expiry(self, db: Database) -> None:
+        self.next_expiry = db.value(_NEXT_EXPIRY) or inf
 
 
 class Transaction(Struct, eq=False):
@@ -132,6 +140,10 @@ class Transaction(Struct, eq=False):
 
     def wake_at(self, instant: float) -> None:
         self.memory.next_wake = min(self.memory.next_wake, instant)
+        self.newsworthy = True
+
+    def check_expiries_at(self, instant: float) -> None:
+        self.memory.next_expiry = min(self.memory.next_expiry, instant)
         self.newsworthy = True
 
     def lane(self, lane: Lane) -> int:

@@ -11,7 +11,7 @@ from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
 from . import blocking, causes, steps
 from .database import Database, Row
-from .schema import BEING_PRUNED, BLOCKED, LANE_HEAD, PENDING, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
+from .schema import BEING_PRUNED, BLOCKED, LANE_HEAD, MAY_EXPIRE, PENDING, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import TALLY
 
 T = TypeVar("T")
@@ -22,7 +22,8 @@ _progress = json.Decoder(Progress).decode
 _NO_REPORT = Report()
 _IS_WHOLE = f"coalesce(b.finished_at, 0) <> {BEING_PRUNED}"
 _SELECT = f"""SELECT j.id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel,
-    held, scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label,
+    held, CASE WHEN {MAY_EXPIRE} THEN expires_at END,
+    scheduled_for, submitted_at, started_at, finished_at, actor, unique_key, asked_by, run_by, label,
     progress, CASE WHEN coalesce(octet_length(arguments), {_WHOLE}) <= ? THEN {WHOLE_ARGUMENTS} END,
     CASE WHEN octet_length(result) <= ? THEN result END, octet_length(result), report, wake_at, ties
     FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC"""
@@ -99,8 +100,8 @@ def _explained(db: Database, row: Row, view: JobView, now: float) -> JobView:
 
 def _view(row: Row, whole_result: bool, whole_payload: bool = False) -> JobView:
     (job_id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
-     scheduled_for, submitted, started, finished, actor, unique, asked_by, run_by, label, progress,
-     arguments, result, result_size, stored, _, _) = row  # fmt: skip
+     expires_at, scheduled_for, submitted, started, finished, actor, unique, asked_by, run_by, label,
+     progress, arguments, result, result_size, stored, _, _) = row  # fmt: skip
     report = _report(stored) if stored else _NO_REPORT
     view = JobView(
         id=job_id, profile=profile or None, tasklet=tasklet or None, state=STATES[TALLY[state]],
@@ -109,6 +110,7 @@ def _view(row: Row, whole_result: bool, whole_payload: bool = False) -> JobView:
         submitted_at=iso(submitted), started_at=iso(started), finished_at=iso(finished), priority=priority,
         origin=origin, asked_by=asked_by, run_by=run_by, cancel_requested=bool(cancel), suspended=bool(held),
         unique=unique, batch=batch, actor=actor, queue=queue or None, topic=topic or None,
+        expires_at=iso(expires_at),
         message=report.message, abridged=arguments is None or bool(result_size and not result),
         result_error=report.result_error, result_hidden=bool(result_size and not result),
     )  # fmt: skip
@@ -244,7 +246,7 @@ def _no_such_batch(batch_id: int) -> NotFound:
 
 
 def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
-    """A job that several items share counts once. `shared` lists unfinished ones from outside the batch."""
+    """A job that several items share counts once."""
     found: list[dict[str, Any]] = []
     for batch, last_job, profile, tasklet, submitted, borrowed, *figures in db.run(
         "SELECT b.id, last_job, profile, tasklet, submitted_at, borrowed, queued, running, succeeded, failed,"
@@ -262,7 +264,7 @@ def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
         found.append(
             {"id": batch, "profile": profile, "tasklet": tasklet, "submitted_at": iso(submitted),
              "total": sum(counts), "done": sum(counts[2:]), **dict(zip(STATES, counts, strict=True)),
-             "shared": [job for job, state in states if state <= RUNNING], "deleted": deleted}
+             "deleted": deleted}
         )  # fmt: skip
     return found
 

@@ -50,11 +50,13 @@ def test_entries_wait_for_a_container_and_become_jobs_in_their_order(rig):
         ]
         delayed = one.tasklet("echo").options(delay="1h", unique="u").enqueue()
         same = asyncio.run(one.tasklet("echo").options(unique="u").aenqueue())
-        assert "22 entries wait for a container" in rig.run("tasklets", "inbox").stdout
+        stale = one.tasklet("echo").options(expires="50ms").enqueue()
+        assert "23 entries wait for a container" in rig.run("tasklets", "inbox").stdout
 
         container = start(rig)
         assert [entry.result(30) for entry in entries] == Marks(rig).seen == [*map(str, range(20))]
         assert delayed.job(30) == same.job(30) == container.entry(same.id).job(0)
+        assert stale.job(30).error.type == "Expired", "it counts from the enqueue"
         assert delayed.job().waiting_for.startswith("its delay")
         assert delayed.job().asked_by == container.tasklet("echo").submit().asked_by
 

@@ -1,3 +1,4 @@
+import json
 from datetime import datetime
 
 import pytest
@@ -20,6 +21,18 @@ def test_a_delayed_job_starts_unaided_and_not_early(marks):
     job = marks.submit("note", "a", delay="200ms").wait(30)
     waited = datetime.fromisoformat(job.started_at) - datetime.fromisoformat(job.submitted_at)
     assert waited.total_seconds() >= 0.19
+
+
+def test_a_job_expires_unaided_and_tell_takes_the_same_options(shared_rig, container, marks, name):
+    holder = marks.block("note", lock=name)
+    with pytest.raises(JobCancelled, match="Expired: it had not started by"):
+        marks.submit("note", "late", lock=name, expires="50ms").result(30)
+    holder.cancel()
+    done = shared_rig.tell(
+        "run", "echo", "--at", "2900-01-01T09:00Z", "--expires", "1h", "--detach", "--json"
+    )
+    job = container.job(json.loads(done.stdout)["id"])
+    assert job.expires_at == "2900-01-01T10:00:00.000Z" and job.cancel()
 
 
 def test_retries_are_spent_one_run_at_a_time_each_on_record(container):

@@ -57,7 +57,7 @@ def test_container_settings_get_their_declared_types(read_container):
     settings = read_container(CONTAINER)
     assert (settings.lease, settings.timezone, settings.control.port) == (20, "Europe/Berlin", 0)
     assert settings.web == WebSettings(8000, "127.0.0.1", "0123", ["jobs.example.org"])
-    assert msgspec.structs.astuple(settings.keep) == (86400, 172800, 1000, "old")
+    assert msgspec.structs.astuple(settings.keep) == (86400, 172800, 1000, 5 << 30, "old")
     calendar = msgspec.structs.astuple(settings.calendars["default"])
     assert calendar == ("NO", None, ["fri", "sat"], [date(2027, 12, 24)])
     assert (settings.limits.size, settings.limits.import_time, settings.limits.stop) == (1 << 20, 120, 30)

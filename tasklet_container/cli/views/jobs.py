@@ -86,6 +86,7 @@ def details(job: Answer) -> Iterator[Line]:
             ("Arguments", _value(job["arguments"] or None)), ("Payload", _value(job["payload"])),
             ("Asked by", job["asked_by"]), ("Scheduled for", words.moment(job["scheduled_for"])),
             ("Submitted", words.moment(job["submitted_at"])), ("Finished", words.moment(job["finished_at"])),
+            ("Expires", words.moment(job["expires_at"])),
             ("Progress", words.progress_words(job["progress"])), ("Result", _value(job["result"])),
             ("Message", job["message"]), ("Error", job["error"] and styled(cause(job["error"]), RED)),
         )

@@ -8,6 +8,7 @@ from typing import Annotated, Protocol, TypeVar
 from msgspec import Meta, Struct
 
 from ...core.assignments import Run
+from ...model import job_options
 from ...model.encoding import check_name
 from ...model.errors import InvalidInput, NotAllowed, NotFound
 from ...model.tokens import Token
@@ -28,7 +29,7 @@ from ..watchers import Watchers
 
 T = TypeVar("T")
 
-Id = Annotated[int, Meta(ge=0, le=1 << 62)]
+Id = job_options.Id
 EntryId = Annotated[str, Meta(pattern=r"^[0-9a-f-]{16,60}\Z")]
 Count = Annotated[int, Meta(ge=1, le=10_000)]
 Timeout = Annotated[float, Meta(ge=0, le=1e10)] | None

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
-from ...core.new_jobs import NO_OPTIONS, JobMaker, Options
+from ...core.new_jobs import NO_OPTIONS, JobMaker
 from ...model.durations import LONGEST
 from ...model.encoding import check_name, encode
 from ...model.errors import ClaimLost, InvalidInput
 from ...model.flows import Step, StepWrite
+from ...model.job_options import JobOptions
 from ...model.names import matching
 from ...store import flows, steps, views
 from ...store.database import Database
@@ -82,7 +83,7 @@ async def start(
     items: Raw,
     profile: str = "default",
     cwd: str | None = None,
-    options: Options = NO_OPTIONS,
+    options: JobOptions = NO_OPTIONS,
     actor: str | None = None,
 ) -> Step:
     """As `flow.wait`, but first make the step's children. A bare name means the flow's own plugin first."""
@@ -90,7 +91,7 @@ async def start(
         sibling = call.parts.tasklets.by_key.get((profile, f"{run.loaded.tasklet.plugin}.{step.name}"))
         if sibling and matching(tasklet, [sibling.tasklet]):
             tasklet = sibling.tasklet.name
-    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings.limits, options, actor, cwd)
+    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings, options, actor, cwd)
     if step.kind == "map":
         refuse_shared_key(options)
         children = await asyncio.to_thread(jobs_of, maker, items)

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from msgspec import Raw, structs
 
-from ...core.new_jobs import NO_OPTIONS, Options, Priority, template
+from ...core.new_jobs import NO_OPTIONS, template
 from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode, searchable, without_secret_marks
 from ...model.errors import ClaimLost, InvalidInput
+from ...model.job_options import JobOptions, Priority
 from ...model.jobs import Ending, Error, Outcome
 from ...model.secrets import Masker
 from ...model.tasklets import DEFAULT_PRIORITY
@@ -25,6 +26,7 @@ from .permissions import EVERY_ROLE, OPERATORS, SUBMITTERS
 from .run_waits import pause
 from .submitting import add_batch, add_one, decode_list, refuse_shared_key
 from .table import command
+from .upkeep import keep_pace_with_archive
 
 _SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"
 
@@ -51,12 +53,12 @@ async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
     return await call.read(lambda db: queues.describe_one(db, name, call.reach))
 
 
-async def _template(call: Call, name: str, topic: str | None, options: Options) -> intake.NewJob:
+async def _template(call: Call, name: str, topic: str | None, options: JobOptions) -> intake.NewJob:
     await call.await_queue(queue_name(name))
     await call.require_jobs([*(options.after or ()), *(options.after_finished or ())])
     lane = Lane("", "", "queue", name, "" if topic is None else check_name(topic, "a topic"))
     locks = () if options.lock is None else intake.user_locks(check_name(options.lock, "a lock's name"))
-    return template(lane, options, DEFAULT_PRIORITY, locks)
+    return template(lane, options, call.settings.timezone, DEFAULT_PRIORITY, locks)
 
 
 @command("queue.add", SUBMITTERS, audit="never")
@@ -67,7 +69,7 @@ async def add(
     topic: str | None = None,
     name: str | None = None,
     note: str | None = None,
-    options: Options = NO_OPTIONS,
+    options: JobOptions = NO_OPTIONS,
 ) -> dict[str, Any]:
     """Add a job to a queue."""
     limits, job = call.settings.limits, await _template(call, queue, topic, options)
@@ -83,7 +85,7 @@ async def add(
 
 @command("queue.add_many", SUBMITTERS, audit="never")
 async def add_many(
-    call: Call, queue: str, payloads: Raw, topic: str | None = None, options: Options = NO_OPTIONS
+    call: Call, queue: str, payloads: Raw, topic: str | None = None, options: JobOptions = NO_OPTIONS
 ) -> dict[str, int]:
     """Add a batch to a queue, whole or not at all."""
     refuse_shared_key(options)
@@ -96,6 +98,7 @@ async def add_many(
         ]
 
     jobs = await asyncio.to_thread(make)
+    await keep_pace_with_archive(call, len(jobs))
 
     def store(tx: Transaction) -> dict[str, int]:
         queues.admit(tx, usual.lane, len(jobs))

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
-from ...core.new_jobs import NO_OPTIONS, JobMaker, Options
+from ...core.new_jobs import NO_OPTIONS, JobMaker
 from ...core.tasklets import LoadedTasklet
 from ...core.waits import Obstacles, Wait, read_obstacles
 from ...model.encoding import check_name, encode, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
+from ...model.job_options import JobOptions
 from ...model.jobs import JobView
 from ...model.reporting import return_code
 from ...model.tasklets import BUILT_IN_EVENTS
@@ -23,6 +24,7 @@ from .names import tasklet_named
 from .permissions import SUBMITTERS
 from .run_waits import as_a_wait, obstacles_to
 from .table import command
+from .upkeep import keep_pace_with_archive
 from .waiting import finished
 
 #: A batch of this many bytes or more is checked off the event loop.
@@ -31,7 +33,7 @@ _RENEW_RECEIPT_EVERY = receipts.KEPT_FOR / 4
 
 
 #: Keyword arguments, or positional ones, keyword ones and options.
-Item = dict[str, Any] | tuple[list[Any], dict[str, Any], Options]
+Item = dict[str, Any] | tuple[list[Any], dict[str, Any], JobOptions]
 
 
 def jobs_of(maker: JobMaker, items: Raw) -> list[intake.NewJob]:
@@ -57,7 +59,7 @@ def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> dict[str, Any]:
     return {"id": added.ids[0], "duplicate": bool(added.borrowed)}
 
 
-def refuse_shared_key(options: Options) -> None:
+def refuse_shared_key(options: JobOptions) -> None:
     if options.unique is not None:
         raise InvalidInput("With one unique key, a batch would be one job; give each item a key of its own")
 
@@ -135,7 +137,7 @@ async def submit(
     kwargs: dict[str, Any] | None = None,
     words: list[str] | None = None,
     cwd: str | None = None,
-    options: Options = NO_OPTIONS,
+    options: JobOptions = NO_OPTIONS,
     actor: str | None = None,
     wait: bool = False,
     timeout: Timeout = None,
@@ -143,7 +145,7 @@ async def submit(
 ) -> Any:
     """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. `wait` waits for it too."""
     loaded = await tasklet_named(call, profile, tasklet)
-    maker = JobMaker(loaded, call.settings.limits, options, actor, cwd)
+    maker = JobMaker(loaded, call.settings, options, actor, cwd)
     job = maker.job(args, kwargs or {}) if words is None else maker.job(*loaded.binder.split_words(words))
     return await _submit(call, maker, job, wait, timeout, entry)
 
@@ -155,16 +157,17 @@ async def submit_many(
     items: Raw,
     profile: str = "default",
     cwd: str | None = None,
-    options: Options = NO_OPTIONS,
+    options: JobOptions = NO_OPTIONS,
     actor: str | None = None,
 ) -> dict[str, int]:
     """Add a batch, whole or not at all."""
     refuse_shared_key(options)
-    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings.limits, options, actor, cwd)
+    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings, options, actor, cwd)
     is_small = len(items) < _LARGE_BATCH
     jobs = jobs_of(maker, items) if is_small else await asyncio.to_thread(jobs_of, maker, items)
     if call.token:
         await _require_causes(call, jobs)
+    await keep_pace_with_archive(call, len(jobs))
 
     def add(tx: Transaction) -> dict[str, int]:
         maker.admit(tx, len(jobs))
@@ -230,7 +233,7 @@ async def trigger(
         if (name := given if given in exact else spellings.get(given.casefold(), given)) in kwargs:
             raise InvalidInput(f"{loaded.tasklet.name}: {name[:100]} is given twice")
         kwargs[name] = value
-    maker = JobMaker(loaded, call.settings.limits, NO_OPTIONS, None, None)
+    maker = JobMaker(loaded, call.settings, NO_OPTIONS, None, None)
     is_sync = is_sync if sync is None else sync
     waits = is_sync and wait
     timeout = None if waits else linger if is_sync else 0

@@ -1,5 +1,6 @@
 """Commands for metrics, charts and retention."""
 
+import asyncio
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,6 +16,9 @@ from .permissions import EVERY_ROLE, ONLY_FILTERS, READERS
 from .table import command
 
 _LOGS_AT_ONCE = 200
+_MOST_EXPIRED = 100_000
+#: Jobs a second that a client may submit in batches, while the archive is at least `_MOST_EXPIRED` behind.
+_PACE_WHILE_BEHIND = 10_000
 
 
 async def _up_to_date(call: Call) -> None:
@@ -73,10 +77,19 @@ async def history(
 
 
 @command("expired", audit="never")
-async def expired(call: Call, limit: Annotated[int, Meta(ge=1, le=100_000)] = 1000) -> list[int]:
+async def expired(call: Call, limit: Annotated[int, Meta(ge=1, le=_MOST_EXPIRED)] = 1000) -> list[int]:
     """The finished jobs that `keep` no longer covers, in the order in which to prune them."""
     keep, now = call.settings.keep, call.store.now()
-    return await call.read(lambda db: retention.expired(db, now, keep, limit))
+    ids = await call.read(lambda db: retention.expired(db, now, keep, limit))
+    is_behind = keep.archive and len(ids) == _MOST_EXPIRED
+    call.parts.archive_is_behind_until = now + _MOST_EXPIRED / _PACE_WHILE_BEHIND if is_behind else 0
+    return ids
+
+
+async def keep_pace_with_archive(call: Call, jobs: int) -> None:
+    """Hold a batch back for a while, as jobs can finish faster than they can be archived."""
+    if (left := call.parts.archive_is_behind_until - call.store.now()) > 0:
+        await asyncio.sleep(min(jobs / _PACE_WHILE_BEHIND, left))
 
 
 @command("export", audit="never")

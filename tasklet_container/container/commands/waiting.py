@@ -84,18 +84,12 @@ def _some_unfinished(db: Database, batch: int) -> list[int]:
 
 async def _batch_finished(call: Call, id: int, timeout: float | None) -> dict[str, Any]:
     deadline = None if timeout is None else call.parts.clock.monotonic() + timeout
-    watched = id
     while True:
-        with call.node.watchers.change_of(watched) as future:
+        with call.node.watchers.change_of(id) as future:
             found = await call.read(lambda db: views.batch(db, id))
             left = None if deadline is None else deadline - call.parts.clock.monotonic()
             if found["done"] == found["total"] or (left is not None and left <= 0):
                 return found
-            # Once its own jobs are done, it still waits for those that it shares with earlier submits.
-            shared = found["shared"]
-            following = shared[0] if found["total"] - found["done"] == len(shared) else id
-            if following == watched:
-                await within(future, left)
-                if call.store.is_shared:  # There, any node's commit ends the wait above.
-                    await asyncio.sleep(0.02)
-            watched = following
+            await within(future, left)
+            if call.store.is_shared:  # There, any node's commit ends the wait above.
+                await asyncio.sleep(0.02)

@@ -30,6 +30,8 @@ class Parts(Struct):
     #: True until the profiles have been read once.
     is_starting: bool = True
     is_stopping: bool = False
+    #: Until this time of the store, batches are taken in more slowly.
+    archive_is_behind_until: float = 0
     #: A sandbox turns these off.
     runs_services: bool = True
     watches_files: bool = True
