@@ -181,6 +181,13 @@ TELL = (
         OptionalArgument("PLUGIN", "only this one", completes="plugin"),
     ),
     Command(
+        "rename",
+        "Give a renamed plugin or tasklet its jobs, history and values",
+        "handlers.profiles:rename",
+        Argument("OLD", "the former name: a plugin, or plugin.function"),
+        Argument("NEW", "the name that it now has in the code", completes="tasklet"),
+    ),
+    Command(
         "resize",
         "Change how many threads a pool has",
         "handlers.profiles:resize",
@@ -210,6 +217,7 @@ TASKLETS = (
         "Stop the container",
         "handlers.container:stop",
         Flag("--force", "interrupt runs at once"),
+        Flag("--drain", "start nothing, and wait for runs however long they take"),
         details="Runs get 30 s (limits.stop). Those that are interrupted run again at the next start.",
     ),
     Command(

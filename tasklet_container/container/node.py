@@ -30,6 +30,7 @@ from .supervisor.supervisor import Supervisor
 from .tasks import keep_going, spawn, within
 from .watchers import Watchers
 
+_STOPPED = "the container stopped"
 _log = logging.getLogger("container")
 
 
@@ -79,20 +80,23 @@ class Node:
         self.parts.scheduler.tick()
         self.parts.store.set_alarm()
 
-    def stop(self, force: bool = False) -> None:
-        """A second call with `force` cuts the first one's wait short."""
+    def stop(self, force: bool = False, drain: bool = False) -> None:
+        """With `drain`, runs take as long as they need. A second call can only shorten the wait."""
+        patience = None if drain else self.parts.settings.limits.stop
         if not self.parts.is_stopping:
             self.parts.is_stopping = True
             self.parts.scheduler.stop()
             _log.info("Stopping")
-            spawn(self._stop())
+            spawn(self._stop(patience))
+        elif not self.stopped.done():
+            spawn(self.profiles.stop(_STOPPED, patience))
         if force:
             self.parts.supervisor.kill_all("the container was stopped by force")
 
-    async def _stop(self) -> None:
+    async def _stop(self, patience: float | None) -> None:
         store = self.parts.store
         try:
-            await self.profiles.stop("the container stopped", self.parts.settings.limits.stop)
+            await self.profiles.stop(_STOPPED, patience)
             await self.alerts.finish(PATIENCE)
             if not await within(ended := store.try_write(_end_life), 2 * PATIENCE):
                 ended.cancel()

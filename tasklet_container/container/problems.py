@@ -148,7 +148,7 @@ class ProblemWatch:
                 )
         for plugin in self._profiles.plugins():
             if plugin.error:
-                old = " (its old code is still serving)" if plugin.hosts.accepts else ""
+                old = " (its old code is still serving)" if plugin.hosts.serving else ""
                 yield Problem("not_loaded", *plugin.key, f"It failed to load{old}: {plugin.error}")
             for (service, _), cause in plugin.followers.flapping.items():
                 yield Problem("flapping", plugin.profile, service, cause)

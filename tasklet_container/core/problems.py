@@ -65,7 +65,7 @@ class Review:
             self._open(problem, self._before.get(key) or Problem(*key), nodes)
         for key, problem in self._before.items():
             if problem.is_open and key not in lasting and self._can_close(problem, nodes):
-                self.after[key] = problem.closed()
+                self.after[key] = self._closed(problem)
         self.changed = [each for key, each in self.after.items() if each != self._before.get(key)]
         were_open = {key for key, problem in self._before.items() if problem.is_open}
         #: Those that have opened or closed.
@@ -87,6 +87,11 @@ class Review:
             openings=known.openings + (not known.is_open),
             owner=known.owner if known.is_open and known.owner in other_nodes else self._node.owner,
         )
+
+    def _closed(self, problem: Problem) -> Problem:
+        if problem.kind == "failing" and (problem.profile, problem.subject) not in self._node.tasklets.by_key:
+            return replace(problem.closed(), mark=0.0)  # Its failure counts again if the tasklet comes back.
+        return problem.closed()
 
     def _can_close(self, problem: Problem, other_nodes: set[int]) -> bool:
         if problem.kind in _IN_THE_STORE and (problem.profile, problem.subject) in self._node.tasklets.by_key:
@@ -144,7 +149,7 @@ class Review:
             held_until = failure.at + CALM if is_intermittent else 0.0
             if not self._has_come(held_until) or failure > success:
                 error = views.outcome(self._db, failure.job, self._now).error
-                cause = ": ".join(filter(None, (error.type, error.message))) if error else ""
+                cause = ": ".join(dict.fromkeys(filter(None, (error.type, error.message)))) if error else ""
                 message = f"Job {failure.job} failed{' (others succeed)' * is_intermittent}: {cause}"
                 yield Problem("failing", *key, message, failure.job, failure.at, held_until, since=failure.at)
         elif known.is_open:

@@ -8,7 +8,7 @@ import msgspec
 from ..model.encoding import exact_decoder
 from ..model.tasklets import ScheduleSpec, Tasklet
 from ..model.tokens import Token
-from .database import Database
+from .database import Database, Row
 
 #: `overlap` is a schedule that allows it; `pinned` is start-up, stop and service jobs.
 Origin = Literal["demand", "schedule", "overlap", "queue", "actor", "pinned"]
@@ -54,9 +54,9 @@ class Catalog:
         self.controls: dict[TaskletKey, Control] = {}
 
     def refresh(self, db: Database, epoch: int) -> bool:
-        """True if lanes have been freed since the last time."""
+        """True if lanes have been freed or renamed since the last time."""
         if were_freed := bool(self.lanes) and db.value("SELECT lanes_freed FROM meta") > self.epoch:
-            self._keep_only(db.column("SELECT id FROM lanes"))
+            self._replace_lanes(db.run("SELECT * FROM lanes ORDER BY id"))
         self.epoch = epoch
         for lane_id, *fields in db.run("SELECT * FROM lanes WHERE id > ? ORDER BY id", self._newest_lane):
             self.add_lane(lane_id, Lane(*fields))
@@ -80,11 +80,12 @@ class Catalog:
                 self.queue_readers.setdefault(binding.queue, set()).add(profile)
         return were_freed
 
-    def _keep_only(self, lane_ids: list[int]) -> None:
+    def _replace_lanes(self, rows: list[Row]) -> None:
         """The tables are replaced and not edited, as the event loop may be reading them."""
         left = Catalog()
-        for lane_id in sorted(self.lanes.keys() & lane_ids):
-            left.add_lane(lane_id, self.lanes[lane_id])
+        for lane_id, *fields in rows:
+            left.add_lane(lane_id, Lane(*fields))
+        self._newest_lane = left._newest_lane
         self.lanes, self.lane_ids = left.lanes, left.lane_ids
         self.by_tasklet, self.topics = left.by_tasklet, left.topics
 

@@ -28,7 +28,7 @@ MAY_EXPIRE = f"state + 0 <= {BLOCKED} AND attempts = 0 AND expires_at IS NOT NUL
 
 TABLES = {
     # last_id: job ids up to it are taken even if no row has them. epoch: moves when the catalog changes.
-    # lanes_freed: the epoch at which lanes were last deleted.
+    # lanes_freed: the epoch at which lanes were last deleted or renamed.
     # Every table has a primary key, as PostgreSQL refuses to update a published table without one.
     "meta": """(version INT NOT NULL, epoch INT NOT NULL, last_id INT NOT NULL, serial INT NOT NULL,
         lanes_freed INT NOT NULL, only_row KEY)""",
@@ -89,6 +89,9 @@ TABLES = {
     # listens marks those that handle an event or read a queue.
     "tasklets": """(profile TEXT NOT NULL, name TEXT NOT NULL, plugin TEXT NOT NULL, listens INT NOT NULL,
         description BLOB NOT NULL, PRIMARY KEY (profile, name))""",
+    # A digest of each plugin's code, by which a moved plugin is known.
+    "plugin_code": """(profile TEXT NOT NULL, plugin TEXT NOT NULL, digest TEXT NOT NULL,
+        PRIMARY KEY (profile, plugin))""",
     # What operators have set by command. NULL schedules leaves the declared ones in force.
     "controls": """(profile TEXT NOT NULL, tasklet TEXT NOT NULL, suspended INT NOT NULL, schedules BLOB,
         restarts INT NOT NULL DEFAULT 0, PRIMARY KEY (profile, tasklet))""",
@@ -199,6 +202,7 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         f"CREATE {_EXPIRY_INDEX}",
         f"CREATE {_FAILURES_INDEX}",
         f"CREATE TABLE problems {TABLES['problems']}",
+        f"CREATE TABLE plugin_code {TABLES['plugin_code']}",
         f"CREATE TABLE slots {TABLES['slots']}",
         "ALTER TABLE cursors ADD COLUMN absence TEXT",
         "ALTER TABLE cursors ADD COLUMN absent_since REAL",

@@ -134,7 +134,7 @@ def test_the_containers_log_rotates_and_keeps_a_bounded_number_of_files(tmp_path
         book = logbook.Logbook()
         book.open(str(tmp_path / "container.log"), echo=False)
         for number in range(300):
-            book.emit(logging.makeLogRecord({"msg": f"line {number}", "levelname": "INFO"}))
+            book.emit(logging.makeLogRecord({"msg": f"line {number}", "levelname": "INFO", "levelno": 20}))
         until(lambda: any("line 299" in _read(file) for file in tmp_path.iterdir()))
         book.close()
 

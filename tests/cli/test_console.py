@@ -43,7 +43,7 @@ def test_the_console_refuses_a_pipe(demo):
     ("line", "expected"),
     [
         ("tell d", ["default"]),
-        ("tell default re", ["retry", "resume", "restart", "reload", "resize"]),
+        ("tell default re", ["retry", "resume", "restart", "reload", "rename", "resize"]),
         ("tell default run demo.e", ["demo.echo", "demo.export"]),
         ("tell default info exp", ["export"]),
         ("tell default run export path='a b' ", ["style=", "days="]),

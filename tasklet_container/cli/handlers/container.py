@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from ...model.errors import NotAllowed, Unavailable
+from ...model.errors import InvalidInput, NotAllowed, Unavailable
 from ...model.reporting import counted
 from .. import live, output
 from ..context import Context, HungUp, Silent
@@ -20,7 +20,9 @@ from .profiles import STATUS_WITHIN
 _OBEYS_WITHIN, _ENDS_WITHIN = 5, 30
 
 
-def stop(context: Context, force: bool) -> None:
+def stop(context: Context, force: bool, drain: bool) -> None:
+    if force and drain:
+        raise InvalidInput("--drain waits for runs and --force interrupts them; give only one")
     if context.url:
         raise NotAllowed(
             f"No token may stop the container {context.place}. On its machine, name it with --home"
@@ -31,7 +33,7 @@ def stop(context: Context, force: bool) -> None:
             output.note(words.hint(f"Waiting for {counted(busy, 'run')}; --force does not wait"))
     process = _lock_holder(context)
     try:
-        context.request("stop", within=_OBEYS_WITHIN if force else None, force=force)
+        context.request("stop", within=_OBEYS_WITHIN if force else None, force=force, drain=drain or None)
     except HungUp:
         pass
     except Silent:

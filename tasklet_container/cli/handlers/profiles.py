@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...model.errors import Unavailable
+from ...model.reporting import counted
 from ..views import status as view
 
 TYPE_CHECKING = False
@@ -51,6 +52,16 @@ def load(context: Context) -> int:
 def unload(context: Context) -> None:
     context.ask("unload")
     context.show({"name": context.profile, "loaded": False}, [f"Unloaded profile {context.profile}"])
+
+
+def rename(context: Context, old: str, new: str) -> None:
+    done = context.ask("rename", old=old, new=new)
+    lines = [
+        f"Moved {counted(done['jobs'], 'job')} and {counted(done['values'], 'value')} from {old} to {new}"
+    ]
+    if left := done["values_left"]:
+        lines.append(f"{new} keeps the values that it had already set: {', '.join(left)}")
+    context.show(done, lines)
 
 
 def resize(context: Context, pool: str, size: int) -> None:

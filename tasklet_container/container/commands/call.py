@@ -51,7 +51,7 @@ class Served(Protocol):
     remote_port: int | None
     stopped: asyncio.Future[None]
 
-    def stop(self, force: bool = False) -> None: ...
+    def stop(self, force: bool = False, drain: bool = False) -> None: ...
 
 
 class Client(Protocol):

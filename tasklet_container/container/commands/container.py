@@ -40,10 +40,10 @@ async def ready(call: Call) -> dict[str, Any]:
 
 
 @command("stop", in_sandbox=False)
-async def stop(call: Call, force: bool = False) -> dict[str, Any]:
+async def stop(call: Call, force: bool = False, drain: bool = False) -> dict[str, Any]:
     """Answers when the last host has ended."""
     call.record_in_audit()
-    call.node.stop(force)
+    call.node.stop(force, drain)
     await within(call.node.stopped, None)
     return {"pid": os.getpid()}
 

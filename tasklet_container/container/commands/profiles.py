@@ -32,7 +32,7 @@ def describe_plugin(call: Call, plugin: Plugin) -> dict[str, Any]:
         "old_code": bool(error and plugin.placement.offer), "note": plugin.placement.hold_up,
         "service_errors": plugin.followers.service_errors, "origin": origin and call.parts.home.shown(origin),
         "requirements": spec.snapshot.requirements if spec else (), "tasklets": len(hosts.tasklets),
-        "version": (version and version.digest[:8]) or None,
+        "version": plugin.live_code[:8] or None,
         "loaded_at": iso(plugin.loaded_at), "hosts": sorted(host.pid for host in hosts.every if host.pid),
     }  # fmt: skip
 

@@ -9,6 +9,7 @@ from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.home import Home
 from ...model.plugins import Snapshot
+from ..discovery.sources import digest_of
 from ..supervisor.lifecycle import StartFailed
 from ..supervisor.version import Version
 
@@ -24,6 +25,11 @@ class HostSpec(NamedTuple):
     @property
     def has_requirements(self) -> bool:
         return any(each.requirements for each in (self.snapshot, *self.extensions))
+
+    def code_digest(self) -> str:
+        """The same for the same code, under any name and on any machine. Empty for a built-in plugin."""
+        sources = self.snapshot.sources
+        return digest_of(sorted(sources.values())) if sources else self.snapshot.digest
 
 
 async def make_version(

@@ -45,6 +45,10 @@ class Plugin:
         #: The digest of the code that the container started with. No later version runs boot commands.
         self._boot_digest: str | None = None
         self.loaded_at: float | None = None
+        #: The digests of the code that it was last asked to load, and of the code that is serving.
+        self.code = self.live_code = ""
+        #: For a plugin that was moved: done once it has the state of its former name.
+        self.moving_in: asyncio.Task[None] | None = None
         #: How far the load has come. None once it has succeeded or failed.
         self.phase: str | None = None
         self._declared: Schedules = {}
@@ -70,7 +74,7 @@ class Plugin:
         self.spec, self.phase = spec, "installing" if spec.has_requirements else "importing"
         if self._parts.is_starting:
             self._boot_digest = spec.snapshot.digest
-        self._loading = spawn(self._load(spec))
+        self.code, self._loading = spec.code_digest(), spawn(self._load(spec))
 
     def refuse(self, error: LoadError) -> None:
         """What is on disk cannot even be read. The old code keeps serving."""
@@ -106,6 +110,9 @@ class Plugin:
             others = [plugin for plugin in self._everyone if not plugin.hosts.on_demand]
             await parts.changed.until(lambda: not any(plugin.is_importing for plugin in others), 2)
             await parts.changed.until(lambda: not any(plugin.phase for plugin in others), 0.05)
+        if self.moving_in and not self.moving_in.done():
+            self._set_phase("waiting for the old host to stop")
+            await asyncio.shield(self.moving_in)
         for failures in count():
             try:
                 version = await make_version(parts.home, parts.settings, self.profile, self.settings, spec)
@@ -142,7 +149,7 @@ class Plugin:
             hosts.retire(host, "the load was given up")
             raise
         self.log.info("%s %s", "Reloaded" if old else "Loaded", counted(len(declared), "tasklet"))
-        self.loaded_at, self._load_error = parts.store.now(), None
+        self.loaded_at, self.live_code, self._load_error = parts.store.now(), self.code, None
         self._adopt(declared)
         hosts.put_in_force(host)
         hosts.resize(self.settings.processes.get(self.name, 1))

@@ -1,12 +1,13 @@
 """One profile: its settings, its pools, and which plugins it has."""
 
 import asyncio
+from functools import partial
 
 from ...config.profile import ProfileSettings
 from ...core.runs import Pool
 from ...core.tasklets import PluginKey
 from ...model.errors import LoadError
-from ...store import cursors, descriptions
+from ...store import cursors, descriptions, renaming
 from ...store.transaction import Transaction
 from ..discovery.scan import Found
 from ..logbook import PluginLog
@@ -58,7 +59,8 @@ class Profile:
         must_reapply = (old.tasklets, old.pools.keys(), old.processes) != (
             settings.tasklets, settings.pools.keys(), settings.processes,
         )  # fmt: skip
-        for name in sorted(specs.keys() | broken.keys()):
+        present = specs.keys() | broken.keys()
+        for name in sorted(present):
             self._missing_since.pop(name, None)
             if name not in self.plugins:
                 on_demand = name in built_in and name in builtins.ON_DEMAND
@@ -71,15 +73,42 @@ class Profile:
                 plugin.refuse(broken[name])
             elif plugin.spec != specs[name] or name in (reload or ()):
                 plugin.load(specs[name])
+                self._follow_move(plugin, present)
             elif must_reapply:
                 spawn(plugin.reapply_profile())
-        for name in self.plugins.keys() - specs.keys() - broken.keys():
+        for name in self.plugins.keys() - present:
             since = self._missing_since.setdefault(name, self._parts.clock.monotonic())
             if reload is not None or self._parts.clock.monotonic() - since >= GONE_AFTER:
                 del self._missing_since[name]
                 self.plugins[name].log.info("Removed")
                 self._close(self.plugins.pop(name), "the plugin was removed", None, forget=True)
         return bool(self._missing_since)
+
+    def _follow_move(self, plugin: Plugin, present: set[str]) -> None:
+        """A new plugin that has the code of one that is gone takes that one's state, before it runs."""
+        code, write = plugin.code, self._parts.store.write_until_stored
+        if not code or (plugin.moving_in and not plugin.moving_in.done()):
+            return
+
+        def note(tx: Transaction, present: set[str]) -> None:
+            if former := renaming.note_code(tx, *plugin.key, code, present):
+                forget_plugin(tx, (self.name, former))
+                plugin.log.info("Takes over the jobs, values and settings by command of %s", former)
+
+        async def move_from(old: Plugin) -> None:
+            # Its last runs and its stop tasklets still write under the old name.
+            await old.close("the plugin was moved", None)
+            if not plugin.hosts.is_closed:
+                await write(partial(note, present=set(self.plugins)))
+                if old.name not in self.plugins:
+                    await write(partial(forget_plugin, key=old.key))
+
+        gone = [each for name, each in self.plugins.items() if name not in present and each.code == code]
+        if len(gone) == 1 and plugin.hosts.version is None:
+            self._missing_since.pop(gone[0].name, None)
+            plugin.moving_in = spawn(move_from(self.plugins.pop(gone[0].name)))
+        else:
+            write(partial(note, present=present))
 
     @property
     def pools(self) -> dict[str, Pool]:
@@ -118,3 +147,4 @@ def forget_plugin(tx: Transaction, key: PluginKey) -> None:
     """Drop its stored descriptions and cursors. Its jobs stay, and wait."""
     descriptions.save(tx, *key, ())
     cursors.keep_only(tx, *key, {})
+    renaming.forget_code(tx, *key)

@@ -21,7 +21,7 @@ READING = """
 """
 SUBMITTING = "submit submit_many emit trigger cancel signal queue.add queue.add_many session claim finish"
 STEERING = """
-    problems.dismiss
+    problems.dismiss rename
     retry delete hold queue.suspend queue.delete actor.stop values.set values.delete
     suspend resume schedule unschedule resize reload load unload restart schedule.change schedule.preview
 """

@@ -84,6 +84,7 @@ def test_a_cluster_tells_once_and_each_node_tells_of_a_store_that_is_away(postgr
         rigs[0].client.tasklet("backup").submit().wait()
         until(lambda: all(len(rig.client.request("problems")) == 2 for rig in rigs))
         until(lambda: "no tape" in web.text and "nothing_of_the_kind" in web.text and stuck.turned_away)
+        assert "old code" not in web.text
         with locked(rigs[0]):
             until(lambda: web.text.count("Problem (store)") == 2)
             assert not rigs[1].client.request("ping")["healthy"]

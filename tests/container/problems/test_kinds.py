@@ -85,6 +85,15 @@ def test_a_failure_counts_after_its_retries_and_can_be_dismissed(make):
     assert kinds(sandbox) == [("failing", "demo.work")]
 
 
+def test_a_failure_counts_again_when_its_tasklet_comes_back(make, tmp_path):
+    sandbox, source = make(WORK), tmp_path / "demo.py"
+    sandbox.submit("work", True)
+    for old, new, expected in [("work", "work", 1), ("work", "other", 0), ("other", "work", 1)]:
+        source.write_text(source.read_text().replace(f"def {old}", f"def {new}"))
+        sandbox.restart()
+        assert kinds(sandbox) == [("failing", "demo.work")] * expected
+
+
 def test_a_busy_tasklet_that_fails_now_and_then_is_one_problem(make):
     sandbox = make(WORK + LISTENER)
     for _ in range(10):
