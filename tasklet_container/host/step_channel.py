@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -26,8 +26,9 @@ class StepChannel:
         self._unanswered: dict[int, Saving] = {}
         #: Steps that have begun, by job and position. Most end before it is time to report them.
         self._running: dict[tuple[int, int], StepWrite] = {}
-        #: What each event loop's tasks have saved in its current turn.
-        self._unsent: dict[AbstractEventLoop, list[StepWrite]] = {}
+        #: While one message is unanswered, further writes gather, as they could only join the next round.
+        self._unsent: deque[StepWrite] = deque()
+        self._awaits_answer = False
 
     def save(self, job: int, claim: int, steps: list[Step]) -> Saving | None:
         if steps[0].state == "running":
@@ -40,18 +41,26 @@ class StepChannel:
 
     def report_running(self) -> None:
         if writes := [write for key in list(self._running) if (write := self._running.pop(key, None))]:
-            self.send(writes)
+            self._send(m.SaveSteps(writes))
+        self._flush()  # In case a forced stop has cut a thread off while it was sending.
 
-    def send(self, writes: list[StepWrite]) -> None:
-        self._send(m.SaveSteps(writes))
+    def send(self, write: StepWrite) -> None:
+        self._unsent.append(write)
+        if not self._awaits_answer:
+            self._flush()
 
-    def send_soon(self, write: StepWrite, loop: AbstractEventLoop) -> None:
-        if loop not in self._unsent:
-            self._unsent[loop] = []
-            loop.call_soon(lambda: self.send(self._unsent.pop(loop)), context=Context())
-        self._unsent[loop].append(write)
+    def _flush(self) -> None:
+        writes = []
+        with suppress(IndexError):  # Another thread may be flushing too.
+            while self._unsent:
+                writes.append(self._unsent.popleft())
+        if writes:
+            self._awaits_answer = True
+            self._send(m.SaveSteps(writes))
 
     def hear(self, answer: m.StepsSaved) -> None:
+        self._awaits_answer = False
+        self._flush()
         futures: dict[AbstractEventLoop, list[Future[None]]] = {}
         for ticket in answer.refused:
             self._unanswered[ticket].is_refused = True
@@ -84,7 +93,7 @@ class Saving:
     def block(self) -> None:
         self.answered = threading.Lock()
         self.answered.acquire()
-        self._channel.send([self._write])
+        self._channel.send(self._write)
         while not self.answered.acquire(timeout=_LOOK_UP_EVERY):
             pass
         self._check()
@@ -92,9 +101,8 @@ class Saving:
     async def wait(self) -> None:
         import asyncio
 
-        loop = asyncio.get_running_loop()
-        self.future = loop.create_future()
-        self._channel.send_soon(self._write, loop)
+        self.future = asyncio.get_running_loop().create_future()
+        self._channel.send(self._write)
         await self.future
         self._check()
 
