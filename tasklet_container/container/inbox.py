@@ -152,7 +152,8 @@ class Inbox:
 
         def take(tx: Transaction) -> tuple[int, bool]:
             intake = Intake(tx, known.tasklets, known.loading, self._parts.settings)
-            intake.bring_back(waited_for)
+            # A tasklet that has been stored meanwhile must get its older entries first.
+            intake.bring_back(waited_for if tx.catalog.epoch == known.epoch else inbox.waited_for(tx.db))
             return intake.take_oldest(), inbox.has_fresh(tx.db)
 
         return await self._store.write_synced(take, is_repeatable=True)
