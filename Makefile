@@ -6,7 +6,8 @@ BIN := .venv/bin
 run: .venv/.installed
 	$(BIN)/tasklets start
 
-test: .venv/.installed .venv/.dev
+# Django's tests need a newer Python, which micromamba fetches. Without that, they are skipped.
+test: .venv/.installed .venv/.dev $(if $(shell command -v micromamba),.venv-django/.installed)
 	$(BIN)/python -m compileall -q tasklet_container
 	$(BIN)/pytest -n 4 --dist worksteal -q -rs $(ARGS)
 
@@ -48,6 +49,11 @@ INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)/bin
 
 .venv/.dev: pyproject.toml | .venv/.installed
 	$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+.venv-django/.installed: pyproject.toml | .venv/bin/uv .venv-newest/bin/python
+	$(BIN)/uv venv --quiet --clear --python .venv-newest/bin/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --editable '.[dev-django]'
 	@touch $@
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt | .venv-bench/bin/uv

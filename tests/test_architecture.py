@@ -14,7 +14,7 @@ ROOT = Path(tasklet_container.__file__).parent
 ROWS = [
     {"cli", "builtin", "testing"},
     {"container", "host"},
-    {"core"},
+    {"core", "django"},
     {"store", "authoring"},
     {"client"},
     {"schedules", "config"},

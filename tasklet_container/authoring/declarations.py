@@ -7,7 +7,7 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from ..model.errors import InvalidInput, LoadError
-from ..model.names import DECLARATION
+from ..model.names import DECLARATION, function_of_django_task
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +23,7 @@ class Declaration(NamedTuple):
 
 def declare(function: F, fields: dict[str, Any]) -> F:
     inner: Any = function.__func__ if isinstance(function, staticmethod | classmethod) else function
+    inner = function_of_django_task(inner) or inner
     if isinstance(inner, type) or not callable(inner):
         raise InvalidInput(f"only a function or method can be a tasklet, not {inner!r}")
     earlier = declaration_of(inner)

@@ -12,6 +12,7 @@ import pluggy
 
 from ..model.checks import Misfit
 from ..model.errors import InvalidInput, LoadError
+from ..model.names import function_of_django_task
 from ..model.tasklets import Tasklet
 from . import defaults
 from .declarations import declaration_of, place_of, refusal
@@ -88,9 +89,8 @@ def _load(name: str, target: object, settings: dict[str, Any], extensions: dict[
 def _refuse_imported_tasklets(module: ModuleType) -> None:
     """A plugin that does nothing but import an application's tasklets would otherwise load, with none."""
     for name, value in vars(module).items():
-        is_django_task = f"{type(value).__module__}.{type(value).__name__}" == "django.tasks.base.Task"
-        if is_django_task or declaration_of(value):
-            origin = (value.func if is_django_task else value).__module__
+        if (function := function_of_django_task(value)) or declaration_of(value):
+            origin = (function or value).__module__
             raise LoadError(
                 f"this plugin has no tasklets of its own, and {name} is imported from {origin}. "
                 "To run an application's tasklets, name it under apps: in profile.yaml",

@@ -71,7 +71,11 @@ class TaskletHandle(Generic[P, R]):
 
     def _enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Steps[Entry[R]]:
         """Returns once the entry is durable, or a part of the transaction. It needs no running container."""
-        id, transaction = new_id(), None
+        return (yield from self._enqueue_as(new_id(), args, kwargs))
+
+    def _enqueue_as(self, id: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Entry[R]]:
+        """For Django's back end, which gives out an entry's id before the entry is written."""
+        transaction = None
         parameters = self._address | {"args": args, "kwargs": kwargs, "cwd": working_folder()}
         if inbox := self._container.transport.inbox(self._connection is not None):
             transaction = yield from inbox.add(id, parameters, self._connection)

@@ -105,7 +105,7 @@ def _candidates(
             if lane.origin == "actor":
                 for_actors[lane_id] = loaded
             elif (
-                (pool := loaded.pool(lane.origin)) in capacity.slots.free
+                (pool := loaded.pool(lane.origin, lane.topic)) in capacity.slots.free
                 and (offer := capacity.offers.get(loaded.plugin))
                 and loaded.way not in offer.closed_ways
                 and (

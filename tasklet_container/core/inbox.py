@@ -39,7 +39,7 @@ class _Request(Struct, forbid_unknown_fields=True):
     may_have_run: bool = False
 
 
-_read_request = exact_decoder(_Request)
+read_request = exact_decoder(_Request)
 _read_options = exact_decoder(JobOptions)
 
 
@@ -81,7 +81,7 @@ class Intake:
         drafts, unknown = [], []
         for entry in entries:
             try:
-                request = _read_request(entry.data)
+                request = read_request(entry.data)
                 for name in (request.profile, request.tasklet, request.asked_by):
                     check_name(name, "a name")
             except (ValueError, RecursionError) as error:

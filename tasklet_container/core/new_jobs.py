@@ -70,7 +70,9 @@ def _template_for(
 ) -> intake.NewJob:
     lock = None if options.lock is None else check_name(options.lock, "a lock's name")
     locks = intake.user_locks(own_lock, lock) + (() if actor is None else (actors.lock_of(actor),))
-    return template(Lane(*key, "demand" if actor is None else "actor"), options, zone, priority, locks, actor)
+    topic = "" if options.prefer_pool is None else check_name(options.prefer_pool, "a pool's name")
+    lane = Lane(*key, "demand", topic=topic) if actor is None else Lane(*key, "actor")
+    return template(lane, options, zone, priority, locks, actor)
 
 
 class JobMaker:

@@ -169,7 +169,7 @@ class Review:
         for lane, _, head in backlogs:
             loaded = self._node.tasklets.by_key.get(lane[:2])
             if loaded and head and lane.is_scheduled:
-                pool = loaded.pool(lane.origin)
+                pool = loaded.pool(lane.origin, lane.topic)
                 if holders := self._node.full_pools.get(pool):
                     message = (
                         f"It waits for a thread of pool {pool[1]}, which is busy with {', '.join(holders)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from ..model.arguments import Binder
@@ -24,8 +24,9 @@ SCHEDULED_ORIGINS = ("schedule", "overlap")
 class LoadedTasklet:
     """A tasklet of one profile, with the operator's overrides applied."""
 
-    def __init__(self, profile: str, tasklet: Tasklet) -> None:
-        self.profile, self.tasklet = profile, tasklet
+    def __init__(self, profile: str, tasklet: Tasklet, pools: Collection[str] = ()) -> None:
+        """`pools` are the names of the profile's."""
+        self.profile, self.tasklet, self.pools = profile, tasklet, pools
         self.key: TaskletKey = profile, tasklet.name
         self.plugin: PluginKey = profile, tasklet.plugin
         self.policy = Policy(
@@ -41,10 +42,12 @@ class LoadedTasklet:
     def binder(self) -> Binder:
         return Binder(self.tasklet)
 
-    def pool(self, origin: str) -> PoolKey:
-        """The pool in which its jobs of that origin run."""
+    def pool(self, origin: str, topic: str | None) -> PoolKey:
+        """The pool in which such a job runs. The topic of a submitted job is the pool that it prefers."""
         if self.own_pool:
             return self.own_pool
+        if topic and origin == "demand" and topic in self.pools and not self.tasklet.pool:
+            return self.profile, topic
         return self.profile, self.tasklet.pool or (
             "scheduled" if origin in SCHEDULED_ORIGINS else "on_demand"
         )

@@ -21,10 +21,24 @@ def import_app(app: App) -> tuple[ModuleType, ...]:
     if app.cwd:
         os.chdir(app.cwd)
     try:
-        named = [import_module(name) for name in app.modules]
+        named = []
+        if app.django:
+            from ..django.hosting import import_project
+
+            named += import_project(app, app.django)
+        named += map(import_module, app.modules)
     except ModuleNotFoundError as error:
         if not app.venv and str(error.name).partition(".")[0] not in app.packages:
             error.msg += "; if the app has a virtual environment, name it with venv: in profile.yaml"
         raise
     own = [m for name, m in list(sys.modules.items()) if m and name.partition(".")[0] in app.packages]
     return tuple(dict.fromkeys([*named, *own]))
+
+
+def extensions_for(app: App | None) -> dict[str, object]:
+    """Those that the app has without being told. It must have been imported."""
+    if not (app and app.django):
+        return {}
+    from ..django.hosting import Hooks
+
+    return {Hooks.__module__: Hooks()}

@@ -100,6 +100,7 @@ def _become_host(
         invalidate_caches()
         code = importer.install_from_environment()
         _forget_libraries_in(code.site)
+        _forget_libraries_in(code.plugin.app.site if code.plugin.app else None)
         server.serve(code, channel, journal)
     except BaseException:
         sys.excepthook(*sys.exc_info())

@@ -8,6 +8,7 @@ from typing import Any
 from ..authoring.loading import LoadedPlugin, load_plugin
 from ..model.errors import InvalidInput, LoadError
 from ..model.messages import Code
+from . import apps
 from .importer import import_target
 
 
@@ -18,6 +19,7 @@ def load(code: Code, settings: dict[str, Any]) -> LoadedPlugin:
     try:
         extensions = {extension.name: import_target(extension) for extension in code.extensions}
         module = import_target(code.plugin)
+        extensions |= apps.extensions_for(code.plugin.app)
         if _thread.start_new_thread is not start_thread:
             _refuse_green_threads(code)
         return load_plugin(code.plugin.name, module, settings, extensions)

@@ -179,9 +179,8 @@ class HostRun(Run):
                 self.write(trace := self._traceback(error))
                 text = with_isolation_hint(text, error)
                 ending.raised = tuple(map(full_name, type(error).__mro__))
-            ending.error = Error(
-                Outcome.FAILED, type(error).__name__, self.clean(text)[:_LONGEST_MESSAGE], trace
-            )
+            message, kind = self.clean(text)[:_LONGEST_MESSAGE], type(error)
+            ending.error = Error(Outcome.FAILED, kind.__name__, message, trace, full_name(kind))
         return self._complete(ending)
 
     def _complete(self, ending: Ending) -> Ending:

@@ -36,6 +36,8 @@ class JobOptions(Struct, frozen=True, forbid_unknown_fields=True):
     lock: str | None = None
     after: tuple[Id, ...] | None = None
     after_finished: tuple[Id, ...] | None = None
+    #: The job runs there if the profile has that pool and the tasklet names none. It is kept as its topic.
+    prefer_pool: str | None = None
 
     def over(self, base: JobOptions) -> JobOptions:
         return structs.replace(base, **{k: v for k, v in structs.asdict(self).items() if v is not None})
@@ -53,6 +55,7 @@ class JobKeywords(TypedDict, total=False):
     lock: str | None
     after: Causes | None
     after_finished: Causes | None
+    prefer_pool: str | None
 
 
 def to_request(keywords: Mapping[str, Any]) -> dict[str, Any]:

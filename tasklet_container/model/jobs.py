@@ -41,6 +41,8 @@ class Error(Struct, frozen=True):
     type: str | None
     message: str
     traceback: str | None = None
+    #: The module and name of the exception's class, where a tasklet raised one.
+    type_path: str | None = None
 
 
 class ClaimedRun(Struct, array_like=True, order=True, gc=False):

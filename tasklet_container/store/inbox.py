@@ -33,6 +33,8 @@ class Fate(NamedTuple):
     #: The tasklet that the entry was set aside for.
     profile: str | None
     tasklet: str | None
+    #: None once it has become a job.
+    data: bytes | None
 
 
 def has_fresh(db: Database) -> bool:
@@ -64,7 +66,7 @@ def record_submit(db: Database, entry: str, job: int) -> None:
 
 def job_of(db: Database, entry: str) -> Fate | None:
     """None for an unknown entry."""
-    rows = db.run("SELECT job, profile, tasklet FROM inbox WHERE id = ?", entry)
+    rows = db.run("SELECT job, profile, tasklet, data FROM inbox WHERE id = ?", entry)
     return Fate(*rows[0]) if rows else None
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from ..model.errors import InvalidInput, NotFound
 from ..model.jobs import STATES, JobState
+from ..model.names import short_names
 from . import keys
 from .catalog import Lane
 from .claims import ANY_PRIORITY
@@ -55,9 +56,7 @@ class Selection(Struct, frozen=True):
 
 
 def matches(tasklet: str, pattern: str) -> bool:
-    return bool(tasklet) and (
-        fnmatchcase(tasklet, pattern) or fnmatchcase(tasklet.partition(".")[2], pattern)
-    )
+    return bool(tasklet) and any(fnmatchcase(name, pattern) for name in (tasklet, *short_names(tasklet)))
 
 
 def tallies(db: Database, queue: str | None = None) -> list[tuple[int, Lane, list[int]]]:

@@ -107,11 +107,16 @@ class NodeLoop(asyncio.SelectorEventLoop):
 def outside_any_loop() -> Iterator[None]:
     """Lets an `async def` test or tasklet turn another loop."""
     outer = asyncio._get_running_loop()
+    # From Python 3.14 on, a thread has one current task, and not one for each loop.
+    if task := asyncio.current_task(outer) if outer else None:
+        asyncio._leave_task(task.get_loop(), task)
     asyncio._set_running_loop(None)
     try:
         yield
     finally:
         asyncio._set_running_loop(outer)
+        if task:
+            asyncio._enter_task(task.get_loop(), task)
 
 
 def done_with(work: Callable[[], Any]) -> asyncio.Future[Any]:

@@ -18,10 +18,12 @@ from ..model.home import Home
 from ..model.messages import Code
 from ..model.plugins import Snapshot
 
-Source = str | os.PathLike[str] | ModuleType
+Source = str | os.PathLike[str] | ModuleType | Snapshot
 
 
 def find(source: Source) -> Snapshot:
+    if isinstance(source, Snapshot):
+        return source
     here = Home(".")
     if isinstance(source, ModuleType):
         return _module(source.__name__)

@@ -84,7 +84,7 @@ def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
     if not (offer := plugin.placement.offer) or offer.accepts != "all" or loaded.way in offer.closed_ways:
         return plugin.placement.hold_up or f"a host for plugin {name}", None
 
-    tasklet, runs, pool_key = loaded.tasklet, call.parts.runs, loaded.pool(job.origin)
+    tasklet, runs, pool_key = loaded.tasklet, call.parts.runs, loaded.pool(job.origin, job.topic)
     pool, seconds = runs.pools.get(pool_key), runs.times.seconds.get(key)
     width = min(pool.size if pool else 1, tasklet.concurrency or 1 << 30)
     estimate = None if seconds is None else round((ahead // width + 0.5) * seconds, 3)

@@ -1,13 +1,16 @@
 """The command that follows an entry from the inbox to its job."""
 
+from contextlib import suppress
 from functools import partial
 from math import inf
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ...core.inbox import read_request
 from ...core.waits import Obstacles
 from ...model.errors import NotFound
+from ...model.secrets import mask
 from ...store import inbox
 from ..tasks import within
 from .call import Call, EntryId, Timeout
@@ -44,7 +47,7 @@ async def _follow(call: Call, id: str, transaction: str | None, timeout: float |
         if row and row.job > inbox.FRESH:
             if call.token:
                 await call.require_jobs([row.job])
-            return {"job": row.job, "waiting_for": None}
+            return {"job": row.job, "waiting_for": None, "arguments": None}
         if row is None and not is_open:
             if is_collected:
                 raise NotFound(f"There is no entry {id}: it was rolled back, or its job has been deleted")
@@ -54,5 +57,15 @@ async def _follow(call: Call, id: str, transaction: str | None, timeout: float |
             cause = "its transaction" if is_open else "the container to take it in"
             if row and row.tasklet and call.reach.covers(row.profile):
                 cause = f"{row.tasklet} to be loaded"
-            return {"job": None, "waiting_for": cause}
+            return {"job": None, "waiting_for": cause, "arguments": _arguments(call, row)}
         await within(looked, left)
+
+
+def _arguments(call: Call, row: inbox.Fate | None) -> list[Any] | None:
+    """No parameter says yet which of those by position are secrets, so a viewer gets none."""
+    if row and row.data and not call.masks_secrets:
+        with suppress(ValueError, RecursionError):
+            request = read_request(row.data)
+            if call.reach.covers(request.profile):
+                return [mask(list(request.args)), mask(request.kwargs)]
+    return None

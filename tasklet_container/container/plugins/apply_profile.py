@@ -7,6 +7,7 @@ from ...core.schedules_in_force import Schedules, SchedulesInForce
 from ...core.tasklets import LoadedTasklet
 from ...model.errors import InvalidInput, LoadError, did_you_mean
 from ...model.home import Home
+from ...model.names import short_names
 from ...model.tasklets import Tasklet
 from ..supervisor.lifecycle import holds_start
 
@@ -15,7 +16,7 @@ _CHECKED = {"pool", "lock", "rate", "rate_group", "retry_on", "isolated", "max_m
 
 
 def override_for(settings: ProfileSettings, tasklet: Tasklet) -> Override | None:
-    return settings.tasklets.get(tasklet.name) or settings.tasklets.get(tasklet.name.partition(".")[2])
+    return next(filter(None, map(settings.tasklets.get, (tasklet.name, *short_names(tasklet.name)))), None)
 
 
 def apply_profile(
@@ -26,7 +27,7 @@ def apply_profile(
     for tasklet in declared:
         override = override_for(settings, tasklet)
         tasklet = apply_override(tasklet, override) if override else tasklet
-        loaded = LoadedTasklet(profile, tasklet)
+        loaded = LoadedTasklet(profile, tasklet, settings.pools)
         overridden = bool(override and override.changes_schedule)
         try:
             applied[loaded] = in_force.entries_of(

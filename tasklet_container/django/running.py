@@ -1,0 +1,153 @@
+"""The tasklet that stands for a Django task, and runs it with Django's context and signals."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from inspect import Parameter, Signature, iscoroutinefunction
+from traceback import format_exception
+from typing import Any
+
+from django.tasks import TaskContext, TaskResultStatus
+from django.tasks.base import TaskError
+from django.tasks.signals import task_finished, task_started
+from django.utils import timezone
+from django.utils.json import normalize_json
+from msgspec import convert
+
+from ..authoring.declarations import declaration_of, declare, place_of
+from ..authoring.defaults import AS_GIVEN
+from ..authoring.monitor import Monitor
+from ..client.jobs import Job, Record
+from ..model.annotations import resolve_annotation, secret_paths
+from ..model.checks import Misfit, apply_at
+from ..model.conversion import Unconvertible, converter_for
+from ..model.errors import InvalidInput
+from ..model.inbox import new_id
+from ..model.policy import full_name
+from ..model.secrets import Secret
+from ..model.signals import Abort, Defer
+from .backend import Backend
+from .calls import (
+    ENVELOPE,
+    AnyResult,
+    AnyTask,
+    Envelope,
+    as_called,
+    as_enqueued,
+    callers_signature,
+    tasklet_name,
+)
+from .results import add_runs, new_result, update
+
+
+def as_tasklet(task: AnyTask) -> Callable[..., Any]:
+    """It has whatever our decorators have declared on the task's function."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        attempt = _Attempt(task, args, kwargs)
+        task_started.send(Backend, task_result=attempt.start(attempt.job.runs() if attempt.is_retry else ()))
+        try:
+            attempt.succeed(attempt.call())
+        except BaseException as error:
+            if not isinstance(error, Defer):
+                task_finished.send(Backend, task_result=attempt.fail(error))
+            raise
+        task_finished.send(Backend, task_result=attempt.result)
+        return attempt.result.return_value
+
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        attempt = _Attempt(task, args, kwargs)
+        earlier = await attempt.job.aruns() if attempt.is_retry else ()
+        await task_started.asend(Backend, task_result=attempt.start(earlier))
+        try:
+            attempt.succeed(await attempt.call())
+        except BaseException as error:
+            if not isinstance(error, Defer):
+                await task_finished.asend(Backend, task_result=attempt.fail(error))
+            raise
+        await task_finished.asend(Backend, task_result=attempt.result)
+        return attempt.result.return_value
+
+    tasklet: Any = run_async if iscoroutinefunction(task.func) else run
+    tasklet.__signature__, tasklet.__doc__ = _tasklets_signature(task), task.func.__doc__
+    declared = declaration_of(task.func)
+    file, line = place_of(task.func)
+    fields = (declared.fields if declared else {}) | {"name": tasklet_name(task), "file": file, "line": line}
+    return declare(tasklet, fields)  # type: ignore[no-any-return]
+
+
+def _tasklets_signature(task: AnyTask) -> Signature:
+    """Django passes arguments as they are, whatever the annotations say. Only secrets stay marked."""
+    parameters = [Parameter(ENVELOPE, Parameter.KEYWORD_ONLY, default=None, annotation=AS_GIVEN)]
+    for parameter in callers_signature(task.func, task.takes_context).parameters.values():
+        is_secret = () in secret_paths(_annotation(task, parameter))
+        parameters.insert(-1, parameter.replace(annotation=Secret | None if is_secret else AS_GIVEN))
+    return Signature(sorted(parameters, key=lambda each: each.kind))
+
+
+def _annotation(task: AnyTask, parameter: Parameter) -> Any:
+    with suppress(InvalidInput):  # It names something that only type checkers import.
+        return resolve_annotation(task.func, parameter)
+
+
+class _Attempt:
+    """One run of a task, and the result that its context and its signals carry."""
+
+    def __init__(self, task: AnyTask, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._monitor = Monitor.current()
+        self.is_retry = self._monitor.attempt > 1
+        signature, given = callers_signature(task.func, task.takes_context), kwargs.pop(ENVELOPE, None)
+        by_name = signature.bind(*args, **kwargs).arguments
+        if given:
+            envelope = convert(given, Envelope)
+        else:
+            envelope = Envelope.of(new_id(), task, len(args))
+            by_name = {name: _converted(task, signature.parameters[name], by_name[name]) for name in by_name}
+        self.result = new_result(as_enqueued(task, envelope), envelope.id, [], {})
+        self._args, self._kwargs = as_called(task, by_name, envelope.positional)
+        update(self.result, args=self._args, kwargs=self._kwargs)
+
+    @property
+    def job(self) -> Job:
+        return Job(self._monitor.container, self._monitor.job_id)
+
+    def start(self, runs: Iterable[Record]) -> AnyResult:
+        result, attempt, now = self.result, self._monitor.attempt, timezone.now()
+        add_runs(result, (run for run in runs if run.attempt < attempt))
+        # Django counts the attempts by these.
+        result.worker_ids.extend([f"{os.uname().nodename}:{os.getpid()}"] * (attempt - result.attempts))
+        update(
+            result,
+            status=TaskResultStatus.RUNNING,
+            started_at=result.started_at or now,
+            last_attempted_at=now,
+        )
+        return result
+
+    def call(self) -> Any:
+        task = self.result.task
+        context = [TaskContext(task_result=self.result)] if task.takes_context else []
+        return task.func(*context, *self._args, **self._kwargs)
+
+    def succeed(self, value: Any) -> None:
+        update(self.result, _return_value=normalize_json(value))
+        update(self.result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now())
+
+    def fail(self, error: BaseException) -> AnyResult:
+        text = "".join(format_exception(error))
+        self.result.errors.append(TaskError(exception_class_path=full_name(type(error)), traceback=text))
+        update(self.result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
+        return self.result
+
+
+def _converted(task: AnyTask, parameter: Parameter, value: Any) -> Any:
+    """For a job that `tell`, a form or a schedule has started: as for any tasklet, by the annotation."""
+    annotation = _annotation(task, parameter)
+    if annotation is None or value is parameter.default or str(parameter).startswith("*"):
+        return value
+    try:
+        return apply_at(parameter.name, converter_for(annotation).convert, value)
+    except Unconvertible:
+        return value
+    except Misfit as misfit:
+        raise Abort(str(misfit)) from None

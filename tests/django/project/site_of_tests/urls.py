@@ -1,0 +1,8 @@
+from django.tasks import task
+
+urlpatterns = []
+
+
+@task
+def beside_the_views():
+    return "found"
