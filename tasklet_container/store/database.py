@@ -148,6 +148,10 @@ class Database(ABC):
         """Why larger writes will fail, although a small one got through."""
         return None
 
+    def is_under_way(self, transaction: str) -> bool:
+        """Whether an application's transaction, given by its id, has yet to commit or roll back."""
+        return False
+
     def value(self, sql: str, *parameters: Any) -> Any:
         rows = self.run(sql, *parameters)
         return rows[0][0] if rows else None

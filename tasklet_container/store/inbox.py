@@ -70,12 +70,6 @@ def job_of(db: Database, entry: str) -> Fate | None:
     return Fate(*rows[0]) if rows else None
 
 
-def is_open(db: Database, transaction: str) -> bool:
-    """Whether an application's transaction on PostgreSQL has yet to commit or roll back."""
-    status = db.value("SELECT pg_xact_status(CAST(CAST(? AS TEXT) AS XID8))", transaction)
-    return bool(status == "in progress")
-
-
 def set_aside(db: Database, entries: Sequence[tuple[str, str, str]]) -> None:
     """Each is an entry's id, with the profile and the tasklet that it waits for."""
     db.each(

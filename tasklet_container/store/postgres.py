@@ -190,6 +190,10 @@ class Postgres(Database):
     def reclaim(self) -> bool:
         return False  # A vacuum makes the space free for reuse.
 
+    def is_under_way(self, transaction: str) -> bool:
+        status = self.value("SELECT pg_xact_status(CAST(CAST(? AS TEXT) AS XID8))", transaction)
+        return bool(status == "in progress")
+
     def size(self) -> int:
         return int(
             self.value(

@@ -34,15 +34,13 @@ async def entry(
 
 
 async def _follow(call: Call, id: str, transaction: str | None, timeout: float | None) -> dict[str, Any]:
-    clock, store = call.parts.clock.monotonic, call.store
+    clock = call.parts.clock.monotonic
     deadline = inf if timeout is None else clock() + timeout
     is_collected = False
     while True:
         looked = call.node.inbox.looked.next()
         # Asked before the row is read, so that a commit between the two cannot pass for a rollback.
-        is_open = (
-            transaction and store.is_shared and await call.read(lambda db: inbox.is_open(db, transaction))
-        )
+        is_open = transaction is not None and await call.read(lambda db: db.is_under_way(transaction))
         row = await call.read(lambda db: inbox.job_of(db, id))
         if row and row.job > inbox.FRESH:
             if call.token:
