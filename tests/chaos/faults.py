@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.chaos.promises import HANGS
 from tests.support.locks import locked
 from tests.support.rig import is_gone, until
 from tests.support.wire import Wire, line
@@ -59,7 +60,11 @@ class Faults:
         self.reload()
 
     def hang(self):
-        self._load.submit("hang")
+        """Every kind of hang, and a crash, beside healthy runs that last until those have been dealt with."""
+        for kind in ("slow", "slow_async", "slow_isolated"):
+            self._load.submit(kind, seconds=1.5)
+        for kind in (*self._rng.sample(HANGS, len(HANGS)), "crash_isolated"):
+            self._load.submit(kind)
 
     def drop_clients(self):
         self.close()

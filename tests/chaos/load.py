@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tasklet_container import InvalidInput, Unavailable
 
-#: How often each kind is the next request. A batch holds up to `BATCH` quick jobs.
+#: How often each kind is the next request. A batch holds up to `BATCH` jobs of one quick kind.
 KINDS = {
     "batch": 12,
     "quick": 40,
+    "quick_async": 15,
     "slow": 15,
+    "slow_async": 15,
+    "slow_isolated": 8,
     "once": 10,
     "in_turn": 10,
     "flaky": 5,
@@ -60,6 +63,7 @@ class Load:
             while True:
                 [kind] = rng.choices(list(KINDS), KINDS.values())
                 size = rng.randint(2, BATCH) if kind == "batch" else 1
+                kind = rng.choice(["quick", "quick_async"]) if kind == "batch" else kind
                 with self._changed:
                     self._changed.wait_for(lambda: self._owed or self._closed)
                     if self._closed:
@@ -74,16 +78,16 @@ class Load:
             self._closed = True
             self.allow(0)
 
-    def submit(self, kind, size=1):
+    def submit(self, kind, size=1, **options):
         """False where the container refused."""
         tags = [self.tag() for _ in range(size)]
         try:
-            if kind == "batch":
-                self._client.tasklet("quick").submit_many([(tag,) for tag in tags])
+            if size > 1:
+                self._client.tasklet(kind).submit_many([(tag,) for tag in tags])
             elif kind in ("inside", "outside"):
                 self._client.queue(kind).add(tags[0])
             else:
-                job = self._client.tasklet(kind).submit(tags[0])
+                job = self._client.tasklet(kind).submit(tags[0], **options)
         except Unavailable:
             self._evidence.refused.update(tags)
             return False

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 #: What the container may gain between the two samples. SQLite's page caches alone fill up to 24 MB.
 MOST_MEMORY_GROWTH, MOST_DESCRIPTOR_GROWTH = 40 << 20, 16
+HANGS = ("hang", "hang_awaiting", "hang_ignoring_cancel", "hang_blocking_loop", "hang_isolated")
+#: The only reasons for which a healthy run may be cut off: the chaos killed its host, container or database.
+KILLS = ("its host was killed by SIGKILL", "its container was killed", "its node lost touch with the store")
 
 
 class Usage(NamedTuple):
@@ -35,6 +38,8 @@ class Evidence:
     #: By tag, and by slot.
     jobs: dict[int, list[Stored]] = field(default_factory=lambda: defaultdict(list))
     slots: Counter[str] = field(default_factory=Counter)
+    #: The tag and the reason of each run that was recorded as hung, crashed or interrupted.
+    cut_off: list[tuple[int, str]] = field(default_factory=list)
     orphans: list[int] = field(default_factory=list)
     #: What was left of hung runs once all jobs had ended.
     stuck: list[str] = field(default_factory=list)
@@ -49,10 +54,10 @@ class Evidence:
 def _is_done(kind, tag, job, runs, has_ended):
     match job.outcome:
         case "hung":
-            return kind == "hang" and runs > 0
+            return kind in HANGS and runs > 0
         case "interrupted":
             return kind == "once"
-        case "crashed":  # Three kills of a host that ran nothing else.
+        case "crashed":  # Three crashes of its own, or kills of a host that ran nothing else.
             return runs >= 3
     return job.state == "succeeded" and has_ended and job.result == tag
 
@@ -102,6 +107,14 @@ def broken_promises(seen):
         ],
         "a slot makes one job": [
             slot for counts in (slots_run, seen.slots) for slot, n in counts.items() if n > 1
+        ],
+        # A flow's step waits for the store, and so may outlast `limits.retire` in an outage.
+        "a healthy run is never failed by a neighbour's hang": [
+            (tag, kind, reason)
+            for tag, reason in seen.cut_off
+            if (kind := seen.acknowledged.get(tag))
+            not in (*HANGS, "crash_isolated", "order", "outside", None)
+            and not reason.startswith(KILLS)
         ],
         "hung runs are gone": seen.stuck,
         "no process outlives the container": seen.orphans,

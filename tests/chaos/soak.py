@@ -74,7 +74,10 @@ def _plan(rng, faults, kills):
 def _usage_at_rest(rig):
     def is_at_rest():
         status = rig.client.status("default")
-        if status["store"]["trouble"] or [host["state"] for host in rig.status()["hosts"]] != ["serving"]:
+        hosts = [(host["role"], host["state"]) for host in rig.status()["hosts"]]
+        if status["store"]["trouble"] or [host for host in hosts if host != ("forking", "serving")] != [
+            ("main", "serving")
+        ]:
             return False
         unfinished = rig.client.jobs(states=["queued", "running"], limit=20)
         return all(job.origin in ("pinned", "overlap") for job in unfinished) and len(unfinished) < 20
@@ -93,6 +96,12 @@ def _collect(rig, seen):
         elif tag := fields["payload"] or (fields["arguments"] or {}).get("tag"):
             outcome = fields["error"] and fields["error"]["outcome"]
             seen.jobs[tag].append(Stored(job.id, fields["state"], fields["result"], outcome))
+            if job.attempts > 1 or outcome:
+                seen.cut_off += [
+                    (tag, run.error.message)
+                    for run in job.runs()
+                    if run.outcome in ("hung", "crashed", "interrupted")
+                ]
     for pid in _processes_in(rig.home):
         with suppress(psutil.Error):
             seen.stuck += [f"the child {pid} of a hung run"] * (psutil.Process(pid).name() == "sleep")
@@ -114,6 +123,7 @@ def report(seen, struck):
         f"{end} {n:,}" for end, n in Counter(j.outcome or j.state for j in jobs).most_common()
     )
     yield f"runs: {len(runs):,}, with {len(runs) - len({job for _, job in runs}):,} retries and repeats"
+    yield f"cut off: {len(seen.cut_off):,} runs"
     steps = seen.lines("step")
     yield f"flows: {len({tag for tag, _ in steps}):,}, with {len(steps):,} runs of steps"
     yield f"schedule slots: {len(+seen.slots):,}"

@@ -64,6 +64,11 @@ def evidence(more_lines="", **changes):
         (evidence("step 1 0; past 1 0; step 1 0"), "no recorded step runs twice"),
         (evidence("child 1 0 9; child 1 0 10"), "a flow makes each child once"),
         (evidence("received 1 1 2"), "no signal is lost, doubled or out of order"),
+        (evidence(cut_off=[(1, "its host was killed by SIGKILL")]), None),
+        (
+            evidence(cut_off=[(1, "its host did not answer when job 6 had to stop")]),
+            "a healthy run is never failed by a neighbour's hang",
+        ),
         (evidence(last=Usage(1 << 30, 0)), "memory is flat"),
         (evidence(last=Usage(0, 50)), "descriptors are flat"),
     ],

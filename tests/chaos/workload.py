@@ -1,11 +1,13 @@
 """The plugin under chaos. It writes the ledger itself, so that no check relies on the product's records."""
 
+import asyncio
 import fcntl
 import os
+import signal
 import struct
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tasklet_container import (
     ContainerError,
@@ -56,11 +58,30 @@ def quick(tag: int, monitor):
 
 
 @tasklet
-def slow(tag: int, monitor):
+async def quick_async(tag: int, monitor):
+    with run_of(tag, monitor.job_id):
+        return tag
+
+
+@tasklet
+def slow(tag: int, seconds: float = 0.03, *, monitor):
     with run_of(tag, monitor.job_id):
         print("working on", tag)
-        time.sleep(0.03)
+        time.sleep(seconds)
         return tag
+
+
+@tasklet
+async def slow_async(tag: int, seconds: float = 0.03, *, monitor):
+    with run_of(tag, monitor.job_id):
+        print("working on", tag)
+        await asyncio.sleep(seconds)
+        return tag
+
+
+@tasklet(isolated=True, max_memory="1GB")
+def slow_isolated(tag: int, seconds: float = 0.03, *, monitor):
+    return slow(tag, seconds, monitor=monitor)
 
 
 @tasklet(at_most_once=True)
@@ -86,13 +107,52 @@ def flaky(tag: int, monitor):
         return tag
 
 
-@tasklet
+@contextmanager
+def run_with_child(tag, job):
+    with run_of(tag, job):
+        subprocess.Popen(["sleep", "3600"])
+        yield
+
+
 @hung_after(0.2, grace=0.1)
 def hang(tag: int, monitor):
-    with run_of(tag, monitor.job_id):
-        subprocess.Popen(["sleep", "3600"])
+    with run_with_child(tag, monitor.job_id):
         while True:
             time.sleep(3600)
+
+
+@hung_after(0.2, grace=0.1)
+async def hang_awaiting(tag: int, monitor):
+    with run_with_child(tag, monitor.job_id):
+        await asyncio.Event().wait()
+
+
+@hung_after(0.2, grace=0.1)
+async def hang_ignoring_cancel(tag: int, monitor):
+    with run_with_child(tag, monitor.job_id):
+        while True:
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.05)
+
+
+@hung_after(0.2, grace=0.1)
+async def hang_blocking_loop(tag: int, monitor):
+    with run_with_child(tag, monitor.job_id):
+        while True:
+            time.sleep(0.01)
+
+
+@tasklet(isolated=True)
+@hung_after(0.2, grace=0.1)
+def hang_isolated(tag: int, monitor):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    hang(tag, monitor)
+
+
+@tasklet(isolated=True)
+def crash_isolated(tag: int, monitor):
+    with run_with_child(tag, monitor.job_id):
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def stage(tag: int, number: int) -> int:
