@@ -14,23 +14,26 @@ from .supervisor.supervisor import Supervisor
 from .tasks import spawn
 
 _log = logging.getLogger("container")
+#: A process can be killed before it has released its predecessor's claims, so the home remembers several.
+_LIVES_KEPT = 100
 
 
 def this_process(home: Home, lease: float, started_at: float) -> NodeProcess:
-    """Note the process in the home, and read who last held its lock. A copied home has another lock."""
-    machine, former = os.uname().nodename, None
+    """Note the process in the home, and read who held its lock before. A copied home has another lock."""
+    machine, former = os.uname().nodename, []
     name = f"{machine}:{os.getpid()}"
     with suppress(OSError), open(home.in_state("life"), "a+") as file:
         lock = os.stat(home.lock).st_ino
         file.seek(0)
-        with suppress(ValueError):
-            former_lock, former_start, former_name = file.read().split(" ", 2)
-            if int(former_lock) == lock and former_name.rpartition(":")[0] == machine:
-                former = former_name, float(former_start)
+        for line in file.read().splitlines()[-_LIVES_KEPT:]:
+            with suppress(ValueError):
+                former_lock, former_start, former_name = line.split(" ", 2)
+                if int(former_lock) == lock and former_name.rpartition(":")[0] == machine:
+                    former.append((former_name, float(former_start)))
         file.truncate(0)
-        file.write(f"{lock} {started_at!r} {name}")
+        file.writelines(f"{lock} {start!r} {process}\n" for process, start in [*former, (name, started_at)])
     # Others wait twice as long as this node does before it stops its own runs.
-    return NodeProcess(name, started_at, 2 * lease, former)
+    return NodeProcess(name, started_at, 2 * lease, tuple(former))
 
 
 class NodeLease:

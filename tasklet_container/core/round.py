@@ -35,8 +35,8 @@ class NodeProcess(Struct, frozen=True):
     started_at: float
     #: How long the node may stay silent.
     lease: float
-    #: The name and start of the process that last ran in this home, and so is dead.
-    former: tuple[str, float] | None = None
+    #: The name and start of each process that ran in this home before, and so is dead.
+    former: tuple[tuple[str, float], ...] = ()
 
 
 class Snapshot(Struct):
@@ -188,7 +188,7 @@ def _record(tx: Transaction, reports: Reports, log_limit: int) -> None:
 def _begin_life(tx: Transaction, node: NodeProcess) -> int:
     """Release the claims of this home's earlier lives, and become an owner of claims."""
     for owner, *process in owners.processes(tx.db):
-        if not tx.db.shared or tuple(process) in (node.former, (node.name, node.started_at)):
+        if not tx.db.shared or tuple(process) in (*node.former, (node.name, node.started_at)):
             owners.release(tx, owner, "its container was killed")
     return owners.add(tx, "node", node.name, node.lease, node.started_at)
 

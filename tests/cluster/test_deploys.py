@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from tasklet_container import Unavailable
+from tasklet_container.container.lease import this_process
+from tasklet_container.model.home import Home
 from tasklet_container.store import schema
 from tasklet_container.store.database import open_database
 from tests.cluster.nodes import marks, prepare, sql, start_together
@@ -51,6 +53,9 @@ def test_a_restarted_node_releases_its_former_claims_without_waiting_for_the_lea
     node.start()
     until(lambda: marks(node, "sole"))
     node.kill()
+    this_process(
+        Home(str(node.home)), 60, 1.0
+    )  # All that a start does which is killed before its first round.
     node.start()
     until(lambda: len(marks(node, "sole")) == 2)
     assert len(node.client.status()["nodes"]) == 1

@@ -103,6 +103,22 @@ def test_a_lost_nodes_work_moves_to_the_others(make_rig, database, proxy, fault)
     assert victim.client.tasklet("where").call() == "victim"
 
 
+def test_a_host_that_holds_the_gil_ends_with_the_lease_of_its_frozen_container(make_rig, database):
+    code = """
+    import ctypes
+
+    @tasklet
+    def seize():
+        mark("seized", os.getpid())
+        ctypes.PyDLL(None).sleep(3600)
+    """
+    node = prepare(make_rig(database, "a"), code, "2s")
+    node.start().tasklet("seize").submit()
+    host = int(until(lambda: marks(node, "seized"))[-1][0])
+    node.process.send_signal(signal.SIGSTOP)
+    until(lambda: is_gone(host))
+
+
 def test_a_job_whose_host_was_still_starting_does_not_run_on_the_node_that_lost_it(make_rig, database, proxy):
     slow_for_actors = """
     @run_on_start
