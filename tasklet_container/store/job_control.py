@@ -24,6 +24,11 @@ def cancel(tx: Transaction, jobs: Collection[int], why: str, force: bool = False
     return [job for job, _ in rows]
 
 
+def count_running(tx: Transaction, jobs: Collection[int]) -> int:
+    query = f"SELECT count(*) FROM jobs WHERE id IN [?] AND state + 0 = {RUNNING}"
+    return int(tx.db.value(query, tx.db.ids(jobs)))
+
+
 def cancel_requests(tx: Transaction, owner: int) -> dict[int, bool]:
     """This owner's runs that must stop, and whether by force."""
     rows = tx.db.run(

@@ -97,7 +97,8 @@ def test_watch_stacks_and_follow_show_a_live_run(demo):
         watch.expect("██████████░░░░░░░░░░  Rows 50% (5/10)")
         log.expect("at the gate")
         assert f"Job {job.id} (demo.gated)" in demo.tell("stacks").stdout
-        assert demo.tell("cancel", "gated").returncode == 0
+        demo.client.tasklet("gated").options(delay="1h").submit("later")
+        assert demo.tell("cancel", "gated").stdout.startswith("Cancelled 1 job\nAsked 1 running job to stop.")
         assert log.finish() == 0 and "cancelled" in log.text
         whole.expect("default/demo: ")
         watch.type("\x03")

@@ -42,18 +42,27 @@ def _exactly_one(choices: str, *given: object) -> None:
         raise InvalidInput(f"Give one of: {choices}")
 
 
+def _stopping(what: str, force: bool) -> str:
+    if force:
+        return f"Stopping {what}, by force once the grace is over"
+    return f"Asked {what} to stop. If that is ignored, add --force"
+
+
 def cancel(context: Context, target: str | None, all: bool, batch: int | None, force: bool) -> None:
     _exactly_one("a job's id, a tasklet, --batch ID or --all", target, batch, all or None)
     if target is None or not is_number(target) or target.startswith("-"):
         answer = context.ask("cancel", tasklet=target, batch=batch, all=all, force=force)
-        context.show(answer, [f"Cancelled {counted(answer['count'], 'job')}"])
+        running, ended = answer["running"], answer["count"] - answer["running"]
+        lines = [f"Cancelled {counted(ended, 'job')}"] if ended or not running else []
+        if running:
+            lines.append(_stopping(counted(running, "running job"), force))
+        context.show(answer, lines)
         return
-    before = find_job(context, int(target))
-    answer = context.request("cancel", ids=[before["id"]], force=force)
+    answer = context.request("cancel", ids=[find_job(context, int(target))["id"]], force=force)
     if not answer["count"]:
         said = f"Job {target} had already ended"
-    elif before["state"] == "running" and not force:
-        said = f"Asked job {target} to stop. If it goes on, add --force"
+    elif answer["running"]:
+        said = _stopping(f"job {target}", force)
     else:
         said = f"Cancelled job {target}"
     context.show(answer, [said])

@@ -140,10 +140,12 @@ async def _each(
     change: Callable[[Transaction, list[int]], list[int]],
     oldest_first: bool = False,
     refusal: Callable[[Transaction, int], str] | None = None,
+    counts_running: bool = False,
 ) -> dict[str, Any]:
     """Apply `change` to the named jobs, or else to those selected when the command first came.
 
-    Where one job is named and stays as it is, `refusal` says why.
+    Where one job is named and stays as it is, `refusal` says why. `counts_running` adds to the answer how
+    many of the changed jobs still run.
     """
     only = ids[0] if ids and len(ids) == 1 else None
     found = await select() if select and ids is None else ids or []
@@ -159,13 +161,16 @@ async def _each(
             views.attempts(tx.db, only)
             if refusal:
                 raise InvalidInput(refusal(tx, only))
+        if counts_running:
+            so_far = so_far | {"running": so_far["running"] + job_control.count_running(tx, changed)}
         listed = sorted(so_far["ids"] + changed)[:STEP]
         return so_far | {"last": part[-1], "count": so_far["count"] + len(changed), "ids": listed}
 
     done: dict[str, Any] = {"newest": max(found, default=0), "last": None, "count": 0, "ids": []}
+    done |= {"running": 0} if counts_running else {}
     for at in range(0, len(found) or 1, STEP):
         done = await call.advance(partial(step, found[at : at + STEP]), done)
-    return {"count": done["count"], "ids": done["ids"]}
+    return {key: done[key] for key in ("count", "ids", "running") if key in done}
 
 
 async def _selected(
@@ -205,7 +210,9 @@ async def cancel(
     selection = Selection(profile, tasklet, states, queue, None, batch, actor, pinned=bool(tasklet))
     select = partial(_selected, call, selection, all, text, before)
     why = f"cancelled by {call.asked_by}"
-    return await _each(call, ids, select, lambda tx, part: job_control.cancel(tx, part, why, force))
+    return await _each(
+        call, ids, select, lambda tx, part: job_control.cancel(tx, part, why, force), counts_running=True
+    )
 
 
 @command("retry", OPERATORS, names=ONLY_FILTERS)
