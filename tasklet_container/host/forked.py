@@ -1,6 +1,7 @@
 """Inside an isolated run's process: it parts from its host, runs the job, and tells how that went."""
 
 import _thread
+import atexit
 import codecs
 import faulthandler
 import os
@@ -22,6 +23,7 @@ from ..model.jobs import Ending, Outcome, Progress
 from ..system import inheritance
 from ..system.lifeline import tie_group_to
 from ..system.marks import mark_this_process, set_last_argument
+from . import libraries
 from .runner import Server, Stopped, exit_if_forked, set_forked
 from .runs import HostRun
 
@@ -145,8 +147,8 @@ def _part_from_host(mark: str, ends: Ends, hosts_own: list[int]) -> None:
     mark_this_process(mark)
     inheritance.adopt_orphans()
     inheritance.unshare_descriptors()
-    if numpy_random := sys.modules.get("numpy.random"):  # Or every run would draw the same numbers.
-        numpy_random.seed()
+    atexit._clear()  # Those functions clean up what the host and later runs still need.
+    libraries.renew_after_fork()
 
 
 def _run(server: Server, assignment: m.RunJobs, events: int, signal_mask: set[Any]) -> NoReturn:
@@ -169,6 +171,12 @@ def _run(server: Server, assignment: m.RunJobs, events: int, signal_mask: set[An
             run.saw_cancel = True
             raise Stopped
 
+    def reset_term() -> None:
+        """A process that the run forks, as `multiprocessing` does, ends on SIGTERM as usual."""
+        if signal.getsignal(signal.SIGTERM) is on_term:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    os.register_at_fork(after_in_child=reset_term)
     started, since = time(), monotonic()
     try:
         try:
@@ -176,12 +184,17 @@ def _run(server: Server, assignment: m.RunJobs, events: int, signal_mask: set[An
             signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
             value = (runnable.call_with_first if is_payload else runnable.call)(claimed.arguments, run)
             value = run.wait_for(value) if runnable.is_async else value
+            exit_if_forked()
+            if assignment.is_isolated:  # As a program does, it waits for the threads that are no daemons.
+                threading._shutdown()  # type: ignore[attr-defined]
         finally:
             is_in_body = False
             exit_if_forked()
         ending = run.returned(value, started, started + monotonic() - since)
     except BaseException as error:
         ending = run.raised(error, started, started + monotonic() - since)
+    if assignment.is_isolated:
+        atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()

@@ -32,15 +32,19 @@ FORKLESS_DELAY = 1.0
 WEIGH_EVERY = 0.02
 #: Finding its descendants means reading every process, so they count only every so many times.
 _DESCENDANTS_EVERY = 20
+_HOLDINGS_NOTE = (
+    "NOTE The plugin's import or start-up left connections, threads or an event loop, which do not work "
+    "in an isolated run. If the run used one, such as a session or an executor, let it make its own.\n"
+)
 _read_event = msgspec.msgpack.Decoder(forked.Event).decode
 
 
 class Forks:
     """The host's side of all its forked runs. Only its main thread uses this."""
 
-    def __init__(self, poller: select.poll, private: list[int]) -> None:
+    def __init__(self, poller: select.poll, private: list[int], has_holdings: Callable[[], bool]) -> None:
         """`private` are the host's descriptors that a run must not have."""
-        self._poller, self._private = poller, private
+        self._poller, self._private, self.has_holdings = poller, private, has_holdings
         self.on_readable: dict[int, Callable[[], object]] = {}
         self.running: set[ForkRunner] = set()
         bell, self._clapper = os.pipe()
@@ -236,6 +240,8 @@ class ForkRunner(Runner):
             ending.error = Error(Outcome.CRASHED, None, f"its process {how}", stack and run.clean(stack))
             ending.own_fault, ending.suspicion = True, FULL_SUSPICION
             run.write(f"The run's process {how}" + (f", at:\n{stack}" if stack else "\n"))
+        if (ending.raised or ending.outcome is Outcome.HUNG) and self._forks.has_holdings():
+            run.write(_HOLDINGS_NOTE)
         return ending
 
     def _finish(self, ending: Ending) -> None:

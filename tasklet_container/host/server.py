@@ -148,7 +148,7 @@ class HostServer:
             case m.ShowStacks():
                 self._show_stacks()
             case m.ShowHoldings():
-                self._show_holdings()
+                self.send(m.Holdings(self._has_holdings()))
             case m.Exit():
                 atexit._run_exitfuncs()
                 os._exit(0)  # Waits for no thread that the plugin left running.
@@ -194,7 +194,7 @@ class HostServer:
                 return CoroutineRunner(self, page, self._with_event_loop())
             from .forks import ForkRunner, Forks
 
-            self._forks = self._forks or Forks(self._poller, [self._channel.fileno()])
+            self._forks = self._forks or Forks(self._poller, [self._channel.fileno()], self._has_holdings)
             return ForkRunner(self, page, self._forks)
         except (RuntimeError, OSError) as error:
             print(
@@ -303,10 +303,10 @@ class HostServer:
         runners = [*self._idle["thread"], *list(self._busy.values())]
         return [runner.thread for runner in runners if isinstance(runner, ThreadRunner)]
 
-    def _show_holdings(self) -> None:
+    def _has_holdings(self) -> bool:
         from .forked import has_holdings
 
-        self.send(m.Holdings(has_holdings(self._own_threads(), [self._channel.fileno()])))
+        return has_holdings(self._own_threads(), [self._channel.fileno()])
 
     def _show_stacks(self) -> None:
         shown = [

@@ -178,7 +178,7 @@ def _as_recorded(ending: Ending, policy: Policy, verdict: Verdict) -> Ending:
             outcome, None, f"{error.message}; not run again, as it is at_most_once", error.traceback
         )
     elif error and verdict.crashes >= MOST_CRASHES:
-        error = structs.replace(error, message=f"{error.message}; it has crashed {verdict.crashes} hosts")
+        error = structs.replace(error, message=f"{error.message}; it has crashed {verdict.crashes} times")
     return structs.replace(ending, outcome=outcome, error=error)
 
 

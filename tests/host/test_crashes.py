@@ -95,7 +95,7 @@ def test_a_job_that_kills_its_host_fails_alone(bare_rig, stop):
     assert [job.result(60) for job in good] == list(range(5))
     # The first crash, among others, is not known to be its own.
     assert outcomes(bad) == ["crashed"] * 4 and marks(rig).count("bad") == 4
-    assert "SIGKILL" in bad.error.message and "3 hosts" in bad.error.message
+    assert "SIGKILL" in bad.error.message and "3 times" in bad.error.message
     assert call(rig, "pid")
 
 

@@ -83,6 +83,30 @@ def test_a_stalled_host_gives_back_its_slots_and_its_jobs(bare_rig, how):
     assert sorted(map(int, marks(rig))) == list(range(12))
 
 
+def test_a_host_whose_gil_is_held_without_a_limit_takes_one_slot(bare_rig):
+    rig = bare_rig
+    plugin(
+        rig,
+        """
+        import ctypes
+
+        @tasklet
+        def seize():
+            ctypes.PyDLL(None).system(b"echo begun >> marks; until [ -e gate ]; do sleep 0.05; done")
+        """,
+    )
+    rig.plugin("other", "@tasklet\ndef free(): ...")
+    rig.start()
+    first = submit(rig, "seize")
+    marked(rig, "begun")
+    jobs = [submit(rig, "pid") for _ in range(11)]
+    assert outcomes(submit(rig, "free")) == ["succeeded"]
+    waits_for(jobs[0], "which does not answer")
+    until(lambda: sum(pool["busy"] for pool in rig.status()["pools"]) == 1)
+    release(rig)
+    assert [outcomes(job) for job in (first, *jobs)] == [["succeeded"]] * 12
+
+
 def test_a_crash_keeps_the_last_lines_also_past_the_limit_and_of_earlier_jobs(bare_rig):
     rig = bare_rig
     rig.settings("limits: {log: 20KB}")

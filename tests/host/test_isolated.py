@@ -12,13 +12,17 @@ from tests.support.rig import Rig, is_gone, until
 from tests.support.sandboxes import sandbox_of  # noqa: F401
 
 PLUGIN = """
-    import asyncio, ctypes, resource, signal, socket, sqlite3, subprocess, threading
-    import numpy.random
+    import asyncio, atexit, ctypes, multiprocessing, resource, signal, socket, sqlite3, subprocess, threading
+    import numpy.random, sqlalchemy
 
     mark("imported")
     DB, STATE = sqlite3.connect(":memory:"), []
     SERVER = socket.create_server(("127.0.0.1", 0))
     LINE = socket.create_connection(SERVER.getsockname())
+
+    POOL = sqlalchemy.QueuePool(lambda: socket.create_connection(SERVER.getsockname()), reset_on_return=None)
+    POOL.connect().close()
+    atexit.register(mark, "the host ends")
 
     @run_on_start
     def begin():
@@ -77,6 +81,23 @@ PLUGIN = """
             mark("cleaned up")
 
     @tasklet(isolated=True)
+    def like_a_program():
+        atexit.register(mark, "the run ends")
+        threading.Timer(0.05, mark, ["its thread ends"]).start()
+        child = multiprocessing.get_context("fork").Process(target=lambda: (mark("child"), hold("never")))
+        child.start()
+        while "child" not in Path("marks").read_text():
+            time.sleep(0.005)
+        child.terminate(), child.join()
+        return child.exitcode
+
+    @tasklet(isolated=True)
+    def talks():
+        POOL.connect().sendall(b"hello")
+        print("the pool's connection works")
+        LINE.sendall(b"hello")
+
+    @tasklet(isolated=True)
     def reactor_run():
         from twisted.internet import reactor
         reactor.callLater(0.01, reactor.stop)
@@ -91,7 +112,7 @@ def rig(tmp_path_factory):
     rig.start()
     yield rig
     rig.close()
-    assert "Traceback" not in rig.log
+    assert "Traceback" not in "".join(line for line in rig.log.splitlines() if "[talks" not in line)
 
 
 def left_behind(rig):
@@ -108,6 +129,13 @@ def test_a_run_has_a_process_with_the_plugin_loaded_and_leaves_nothing_behind(ri
     assert marks(rig).count("imported") == 2
     assert call(rig, "waits") == call(rig, "pid")
     assert [outcomes(submit(rig, "reactor_run")) for _ in range(2)] == [["succeeded"]] * 2
+
+
+def test_a_run_ends_as_a_program_does_and_a_lost_connection_is_explained(rig):
+    assert call(rig, "like_a_program") == -signal.SIGTERM
+    assert [line for line in marks(rig) if line.endswith("ends")] == ["its thread ends", "the run ends"]
+    log = submit(rig, "talks").wait(30).log()
+    assert log.startswith("the pool's connection works") and "do not work in an isolated run" in log
 
 
 def test_a_crash_a_hang_and_too_much_memory_touch_no_other_run(rig):
@@ -141,11 +169,23 @@ def test_a_plain_cancel_really_stops_it_and_its_finally_runs(rig):
     [
         ("@tasklet(max_memory='1GB')", "max_memory needs isolated"),
         ("@service\n@tasklet(isolated=True)", "cannot be"),
+        ("@run_on_stop\ndef save(): ...\n@tasklet(isolated=True)", "need a second host"),
     ],
 )
 def test_what_cannot_be_isolated_is_refused_at_load(sandbox_of, decorators, message):  # noqa: F811
     with pytest.raises(InvalidInput, match=message):
         sandbox_of(f"{decorators}\ndef work(): ...")
+
+
+def test_a_forking_host_that_cannot_start_is_a_problem_until_it_can(bare_rig):
+    rig = bare_rig
+    plugin(rig, "Path('port').touch(exist_ok=False)\n@tasklet(isolated=True)\ndef work(): ...")
+    client = rig.start()
+    submit(rig, "work")
+    [problem] = until(lambda: client.request("problems"))
+    assert "isolated runs need a second host" in problem["message"] and "FileExists" in problem["message"]
+    (rig.home / "port").unlink()
+    assert outcomes(submit(rig, "work")) == ["succeeded"] and not rig.plugin_status("demo")["error"]
 
 
 SUSPECTS = """

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ..output import Line
     from .words import Answer
 
+_ROLE_NOTES = {"forking": "forks a process for each run", "alone": "runs one job"}
+
 
 def spaced(lines: Iterable[Line]) -> list[Line]:
     """After an empty line, if there are any."""
@@ -122,7 +124,8 @@ def _hosts(profile: Answer) -> Iterator[tuple[object, ...]]:
             state = (
                 _plugin_state(plugin) if plugin and host["state"] == "serving" else words.state(host["state"])
             )
-            note = f"actor {host['actor']}" if host["actor"] else plugin and plugin["note"]
+            role = f"actor {host['actor']}" if host["actor"] else _ROLE_NOTES.get(host["role"])
+            note = role or (plugin and plugin["note"])
             yield name, state, host["pid"], *words.usage(host), duration(host["seconds"]), note
 
 

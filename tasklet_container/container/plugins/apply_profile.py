@@ -24,6 +24,7 @@ def apply_profile(
 ) -> Schedules:
     """Each tasklet with its schedules. A `LoadError` points at the override or the decorator at fault."""
     applied: Schedules = {}
+    has_stop_tasklet = any(tasklet.on_stop for tasklet in declared)
     for tasklet in declared:
         override = override_for(settings, tasklet)
         tasklet = apply_override(tasklet, override) if override else tasklet
@@ -37,6 +38,11 @@ def apply_profile(
             if tasklet.program and override and "max_memory" in override.options:
                 raise InvalidInput("a command's max_memory can be set only in its commands file")
             _check(tasklet, settings)
+            if tasklet.isolated and has_stop_tasklet:
+                raise InvalidInput(
+                    "isolated runs need a second host, which a plugin with @run_on_stop cannot have; "
+                    "move this tasklet to another plugin, or clean up with atexit"
+                )
         except InvalidInput as error:
             place = (
                 (override.file, override.line)

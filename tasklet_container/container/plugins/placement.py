@@ -39,6 +39,8 @@ class Placement:
         self._forking: HostHandle | None = None
         self._starting, self._emptying = asyncio.Lock(), asyncio.Lock()
         self._suspects: set[Assignment] = set()
+        #: Why the latest host for a job that runs apart did not start.
+        self._start_error: LoadError | None = None
 
     @property
     def offer(self) -> Offer | None:
@@ -117,7 +119,10 @@ class Placement:
     async def _run_apart(self, assignment: Assignment) -> None:
         version = self._group.version
         if assignment.way == "process":
-            await self._assign_late(await self._forking_host(), assignment)
+            host = await self._forking_host()
+            if host is None and self._start_error and version is self._group.version:
+                self._group.error = self._start_error  # Isolated jobs have no other way to run.
+            await self._assign_late(host, assignment)
         elif version and version.is_exclusive:
             await self._run_in_emptied_host(assignment)
         elif version and version.can_be_forked is False:
@@ -138,11 +143,17 @@ class Placement:
         if group.version is None or group.is_closed or group.is_swapping:
             return None
         try:
-            return await group.start_host(group.version, role)
+            host = await group.start_host(group.version, role)
         except LoadError as error:
+            cause = f"isolated runs need a second host, which did not start: {error.cause}"
+            self._start_error = LoadError(cause, error.file, error.line)
             if not group.is_closed:
                 group.log.warning("No host could be started for a job that runs apart: %s", error)
             return None
+        if group.error is self._start_error:
+            group.error = None
+        self._start_error = None
+        return host
 
     def _current_forking_host(self) -> HostHandle | None:
         host = self._forking
