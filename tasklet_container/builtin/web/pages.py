@@ -1,6 +1,5 @@
 """The pages. Each asks the container a few questions, and fills a template."""
 
-import glob
 from asyncio import gather
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -73,7 +72,7 @@ async def tasklet(request: Request) -> Response:
     found = await read("info", profile=profile, tasklet=request.path_params["name"], recent=40)
     latest, timeline = await gather(
         read("jobs", profile=profile, tasklet=found["name"], limit=10),
-        read("timeline", profile=profile, pattern=glob.escape(found["name"]), days=days_of(request)),
+        read("timeline", profile=profile, tasklet=found["name"], days=days_of(request)),
     )
     key = request.query_params.get("edit", "new")
     # A schedule that has gone keeps its key, so that the form is refused, and does not add another.

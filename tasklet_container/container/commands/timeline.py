@@ -31,6 +31,7 @@ _MOST_SCHEDULES, _MOST_UNFINISHED = 50, 200
 async def timeline(
     call: Call,
     profile: str | None = None,
+    tasklet: str | None = None,
     pattern: str | None = None,
     days: Annotated[int, Meta(ge=1, le=7)] = 1,
     skip: Id = 0,
@@ -41,7 +42,7 @@ async def timeline(
     since, until, grain = now - span, now + span * _AHEAD, span / _PARTS
     known, in_force = await every_tasklet(call), call.parts.scheduler.in_force.entries.copy()
     controls, absent = call.store.switches.controls, why_not_loaded(call, known.values())
-    waiting = listing.Selection(profile, states=("queued", "running"), only_scheduled=True)
+    waiting = listing.Selection(profile, tasklet, states=("queued", "running"), only_scheduled=True)
     unfinished = await explained(
         call, lambda db: views.jobs(db, listing.find(db, waiting, _MOST_UNFINISHED), now)
     )
@@ -79,7 +80,9 @@ async def timeline(
 
     def read(db: Database) -> list[dict[str, Any]]:
         every = {*in_force, *filter(has_schedules, absent), *slots.tasklets_on_record(db, since)}
-        keys = sorted(key for key in every if is_named(call, key, profile, pattern))
+        keys = sorted(
+            key for key in every if tasklet in (None, key[1]) and is_named(call, key, profile, pattern)
+        )
         return [describe(db, key) for key in keys[skip : skip + limit]]
 
     return {"since": iso(since), "now": iso(now), "until": iso(until), "tasklets": await call.read(read)}

@@ -51,6 +51,8 @@ def test_a_log_and_its_progress_are_live_and_selected_text_stays_selected(page, 
     web.rig.write("live-1", "")
     page.get_by_role("button", name="Retry").click()
     expect(page.locator(f"#log-{job.id}-2")).to_have_text("before step 0\nbefore step 1")
+    page.get_by_role("link", name="Plain text").click()
+    expect(page.locator("body")).to_have_text("before step 0\nbefore step 1")
 
 
 def test_updates_keep_typed_text_focus_scroll_and_ticks(page, web):

@@ -7,13 +7,21 @@ from tasklet_container.model.jobs import iso
 from tests.builtin.web.support import Web, answering, visit
 from tests.support.rig import until
 
+TIMED = """
+    @run_cron("0 3 * * *", kwargs={"password": "kept-pw"})
+    def job(password): pass
+
+    @run_every("1d")
+    def job2(): pass
+"""
 TICKER = '@run_every("200ms")\ndef tick(): pass'
 
 
 def test_a_schedule_is_changed_by_keyboard_and_only_as_previewed(page, web):
-    web.rig.plugin("timed", '@run_cron("0 3 * * *", kwargs={"password": "kept-pw"})\ndef job(password): pass')
+    web.rig.plugin("timed", TIMED)
     web.container.request("reload", plugin="timed")
     visit(page, "/tasklets/default/timed.job")
+    expect(page.locator(".lane")).to_have_count(1)
     page.get_by_role("link", name="Change").press("Enter")
     (when := page.get_by_label("When")).fill("61 4 * * *")
     page.keyboard.press("Enter")
