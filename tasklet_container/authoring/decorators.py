@@ -13,13 +13,12 @@ from msgspec.structs import asdict
 
 from ..model.durations import Duration, to_seconds
 from ..model.errors import InvalidInput
-from ..model.tasklets import HangLimit, QueueBinding, Trigger
+from ..model.tasklets import HangLimit, QueueBinding, ScheduleOptions, Trigger
 from .declarations import F, declare
 from .options import (
     HangOptions,
     IntervalOptions,
     QueueOptions,
-    ScheduleOptions,
     ServiceOptions,
     TaskletOptions,
     TriggerOptions,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, timedelta
-from typing import Any, Literal, TypedDict
+from datetime import timedelta
+from typing import Any, TypedDict
 
 from ..model.durations import Duration, to_bytes, to_rate, to_seconds
 from ..model.errors import InvalidInput, did_you_mean
 from ..model.policy import full_name
-from ..model.tasklets import PRIORITIES
+from ..model.tasklets import PRIORITIES, ScheduleOptions
 
 
 class TaskletOptions(TypedDict, total=False):
@@ -55,19 +55,6 @@ class HangOptions(DurationKeywords, total=False):
     grace: Duration
     without_progress: bool
     warn_only: bool
-
-
-class ScheduleOptions(TypedDict, total=False):
-    tz: str | None
-    between: str | None
-    working_day: int | Literal["any"] | None
-    calendar: str | None
-    start: str | date | None
-    until: str | date | None
-    times: int | None
-    kwargs: Mapping[str, Any]
-    missed: Literal["latest", "all", "skip"]
-    overlap: Literal["skip", "queue", "allow"]
 
 
 class IntervalOptions(ScheduleOptions, DurationKeywords, total=False):

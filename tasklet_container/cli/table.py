@@ -1,5 +1,6 @@
 """Every command of both programs. Parsing, help, suggestions, the console and completion all read this."""
 
+from ..model.schedule_options import SCHEDULE_OPTIONS, SLOT_OPTIONS
 from .grammar import Argument, Command, Flag, Option, OptionalArgument
 from .tools.commands import COMMANDS as _TOOLS
 
@@ -40,15 +41,16 @@ _JOB_OPTIONS = (
     Option("--unique-for D", "and also if one with the key finished within this duration"),
     Option("--lock L", "jobs with one lock run one at a time, in order"),
 )
-_SLOT_OPTIONS = (
-    Option("--tz ZONE", "such as Europe/Berlin; by default the home's", completes="zone"),
-    Option("--between HH:MM-HH:MM", "only in this daily window, which may cross midnight"),
-    Option("--working-day N", "only on working days: any, 3 for the month's third, -1 for its last"),
-    Option("--calendar NAME", "the calendar in tasklets.yaml that says which days are working days"),
-    Option("--start TIME", "no slot before this"),
-    Option("--until TIME", "no slot after this"),
-    Option("--times N", "end after this many runs", number=_POSITIVE),
-)
+_SCHEDULE_OPTIONS = {
+    name: Option(
+        f"--{name.replace('_', '-')} {option.placeholder}",
+        option.help,
+        number=_POSITIVE if option.kind == "count" else None,
+        choices=option.choices,
+        completes="zone" if option.kind == "zone" else None,
+    )
+    for name, option in SCHEDULE_OPTIONS.items()
+}
 #: Both programs take this, and `tell` needs no profile for it.
 COMPLETION = Command(
     "completion",
@@ -162,10 +164,7 @@ TELL = (
         _SCHEDULE,
         OptionalArgument("ARG", "NAME=VALUE, for each run", completes="parameter", many=True),
         Flag("--add", "keep the schedules that are in force"),
-        *_SLOT_OPTIONS,
-        Option("--kwargs JSON", "each run's arguments, as a JSON object"),
-        Option("--missed WHICH", "what to catch up after downtime", choices=("latest", "all", "skip")),
-        Option("--overlap HOW", "if the last run is still going", choices=("skip", "queue", "allow")),
+        *_SCHEDULE_OPTIONS.values(),
     ),
     Command(
         "unschedule",
@@ -254,7 +253,7 @@ TASKLETS = (
         _SCHEDULE,
         Option("--from TIME", "count from here; by default now"),
         Option("--count N", "how many slots", number=_COUNT, default=5),
-        *_SLOT_OPTIONS,
+        *(_SCHEDULE_OPTIONS[name] for name in SLOT_OPTIONS),
     ),
     Command(
         "trigger",

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from ..model.errors import LoadError
+from ..model.schedule_options import SCHEDULE_OPTIONS
 from ..model.tasklets import PRIORITIES, HangLimit, ScheduleSpec, Tasklet
 from . import readers as read
 from .elements import Element
@@ -74,17 +75,17 @@ HANG_KEYS: dict[str, read.Reader[Any]] = {
     "without_progress": read.flag,
     "warn_only": read.flag,
 }
-SCHEDULE_KEYS: dict[str, read.Reader[Any]] = {
-    "tz": read.or_off(read.zone),
-    "between": read.or_off(read.text),
+_SCHEDULE_READERS: dict[str, read.Reader[Any]] = {
+    "text": read.or_off(read.text),
+    "zone": read.or_off(read.zone),
+    "moment": read.or_off(read.text),
+    "count": read.or_off(read.whole(1)),
     "working_day": read.or_off(_working_day),
-    "calendar": read.or_off(read.text),
-    "start": read.or_off(read.text),
-    "until": read.or_off(read.text),
-    "times": read.or_off(read.whole(1)),
-    "kwargs": read.mapping_of(read.as_argument),
-    "missed": read.choice("latest", "all", "skip"),
-    "overlap": read.choice("skip", "queue", "allow"),
+    "arguments": read.mapping_of(read.as_argument),
+}
+SCHEDULE_KEYS: dict[str, read.Reader[Any]] = {
+    name: read.choice(*option.choices) if option.choices else _SCHEDULE_READERS[option.kind]
+    for name, option in SCHEDULE_OPTIONS.items()
 }
 _BINDINGS: dict[str, read.Reader[Any]] = {"sync": read.flag, "topic": read.or_off(read.text)}
 _WHEN = dict.fromkeys(("when", "every", "cron", "at"), read.text)

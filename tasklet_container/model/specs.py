@@ -8,6 +8,7 @@ from typing import Any
 from .durations import to_seconds
 from .encoding import decode_exactly, encode
 from .errors import InvalidInput, did_you_mean
+from .schedule_options import SCHEDULE_OPTIONS
 from .tasklets import ScheduleSpec
 
 
@@ -15,14 +16,11 @@ def make_spec(when: str | float | timedelta | datetime, **options: Any) -> Sched
     """An option that is None is left at its default. What the text means is checked by `Schedule`."""
     plain = {}
     for name, value in options.items():
-        if name not in _READERS:
-            hint = did_you_mean(name, _READERS) or f"; there are {', '.join(_READERS)}"
+        if name not in SCHEDULE_OPTIONS:
+            hint = did_you_mean(name, SCHEDULE_OPTIONS) or f"; there are {', '.join(SCHEDULE_OPTIONS)}"
             raise InvalidInput(f"unknown schedule option {name!r}{hint}")
         if value is not None:
-            read, expected = _READERS[name]
-            plain[name] = read(value)
-            if plain[name] is None:
-                raise InvalidInput(f"{name} must be {expected}, got {value!r:.100}")
+            plain[name] = _read(name, value)
     if isinstance(when, datetime) and (zone := _zone(when.tzinfo)):
         plain.setdefault("tz", zone)
     spec = ScheduleSpec(_when(when), **plain)
@@ -74,23 +72,19 @@ def _kwargs(value: object) -> Any:
     return decode_exactly(encode(value, "kwargs"))
 
 
-def _one_of(*choices: str) -> tuple[Callable[[object], object], str]:
-    return lambda value: value if value in choices else None, "one of " + ", ".join(map(repr, choices))
-
-
-_MOMENT = _moment, "a date, a datetime or text such as '2027-03-01 09:00'"
-_READERS: dict[str, tuple[Callable[[object], Any], str]] = {
-    "tz": (_zone, "a ZoneInfo or a zone's name such as 'Europe/Berlin'"),
-    "between": (_text, "text such as '08:00-18:00'"),
-    "working_day": (
-        lambda value: value if value == "any" else _whole(value),
-        "'any' or a number such as 3 or -1",
-    ),
-    "calendar": (_text, "the name of a calendar in tasklets.yaml"),
-    "start": _MOMENT,
-    "until": _MOMENT,
-    "times": (_whole, "a whole number"),
-    "kwargs": (_kwargs, "a mapping of parameter names to values"),
-    "missed": _one_of("latest", "all", "skip"),
-    "overlap": _one_of("skip", "queue", "allow"),
+_READERS: dict[str, Callable[[object], Any]] = {
+    "text": _text,
+    "zone": _zone,
+    "moment": _moment,
+    "count": _whole,
+    "working_day": lambda value: value if value == "any" else _whole(value),
+    "arguments": _kwargs,
 }
+
+
+def _read(name: str, value: object) -> Any:
+    option = SCHEDULE_OPTIONS[name]
+    plain = (value if value in option.choices else None) if option.choices else _READERS[option.kind](value)
+    if plain is None:
+        raise InvalidInput(f"{name} must be {option.expected}, got {value!r:.100}")
+    return plain

@@ -1,6 +1,8 @@
 """Plain descriptions of tasklets. Hosts report them, because the container never imports a plugin."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from datetime import date
+from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
 
@@ -34,6 +36,21 @@ class ScheduleSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     kwargs: dict[str, Any] = {}
     missed: Literal["latest", "all", "skip"] = "latest"
     overlap: Literal["skip", "queue", "allow"] = "skip"
+
+
+class ScheduleOptions(TypedDict, total=False):
+    """The same options in Python's types."""
+
+    tz: str | None
+    between: str | None
+    working_day: int | Literal["any"] | None
+    calendar: str | None
+    start: str | date | None
+    until: str | date | None
+    times: int | None
+    kwargs: Mapping[str, Any]
+    missed: Literal["latest", "all", "skip"]
+    overlap: Literal["skip", "queue", "allow"]
 
 
 class HangLimit(Struct, frozen=True):

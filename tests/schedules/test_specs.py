@@ -1,12 +1,14 @@
 from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
+from typing import get_args
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from tasklet_container.model.errors import InvalidInput
+from tasklet_container.model.schedule_options import SCHEDULE_OPTIONS
 from tasklet_container.model.specs import make_spec
-from tasklet_container.model.tasklets import ScheduleSpec
+from tasklet_container.model.tasklets import ScheduleOptions, ScheduleSpec
 
 
 def test_python_values_become_plain():
@@ -54,3 +56,12 @@ def test_a_one_off_keeps_its_zone():
 def test_a_bad_option_is_named(when, options, reason):
     with pytest.raises(InvalidInput, match=reason):
         make_spec(when, **options)
+
+
+def test_the_table_of_options_and_their_types_agree():
+    assert list(SCHEDULE_OPTIONS) == list(ScheduleOptions.__annotations__)
+    assert ("when", *SCHEDULE_OPTIONS) == ScheduleSpec.__struct_fields__
+    for name, option in SCHEDULE_OPTIONS.items():
+        if option.choices:
+            assert get_args(ScheduleSpec.__annotations__[name]) == option.choices
+            assert get_args(ScheduleOptions.__annotations__[name]) == option.choices
