@@ -52,6 +52,10 @@ async def create_token(
     """Make a token. Its text is in this answer, and nowhere else."""
     if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
         raise InvalidInput(f"A token's name is up to 64 letters, digits and . _ - @; got {name[:100]!r}")
+    if expires is not None and not to_seconds(expires):
+        raise InvalidInput(
+            "expires must be more than 0; leave it out for a token that lasts until it is revoked"
+        )
     for profile in profiles or ():
         await profile_named(call, profile)
     now = call.store.now()

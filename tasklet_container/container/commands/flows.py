@@ -97,6 +97,8 @@ async def start(
         children = await asyncio.to_thread(jobs_of, maker, items)
     else:
         children = [maker.job(args, kwargs) for args, kwargs in decode_list(items, list[tuple[Any, Any]])]
+        if len(children) != 1:
+            raise InvalidInput(f"A step that is not a map has one item, not {len(children)}")
 
     def add(tx: Transaction) -> Step:
         maker.admit(tx, len(children))
