@@ -19,7 +19,6 @@ from tasklet_container.client.remote import Nodes
 from tasklet_container.container.certificate import _make
 from tasklet_container.container.control.server import MOST_STRANGERS
 from tests.cli.terminal import Terminal
-from tests.conftest import need
 from tests.support.rig import Rig, until
 from tests.support.wire import line
 
@@ -82,8 +81,8 @@ def test_the_whole_client_works_over_tls(node):
         connect(node.home, token="anything")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 def test_a_user_with_no_access_to_the_home_uses_the_client_and_tell(node, tmp_path):
-    need(os.geteuid() == 0, "Root, which alone can act as another user,")
     made = node.run("tasklets", "token", "create", "colleague", "--role", "operator", "--expires", "90d")
     env = node.env | {"TASKLETS_URL": node.url, "TASKLETS_TOKEN": made.stdout, "SUDO_USER": ""}
     # The interpreter may lie out of that user's reach, so the program gives up root once it has loaded.
