@@ -30,6 +30,7 @@ WORKLOADS = {
     "flows-sqlite": Workload("speed", partial(flows.many, False)),
     "flows-postgres": Workload("speed", partial(flows.many, True)),
     "flows-step": Workload("speed", flows.in_a_row),
+    "isolated": Workload("speed", ways_to_run.isolated),
     "processes": Workload("scaling", rates.processes),
     "cluster": Workload("scaling", rates.cluster),
     "growth-queued": Workload("growth", partial(growth.queued, False)),

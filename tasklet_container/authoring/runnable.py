@@ -125,9 +125,13 @@ class AsyncRunnable(Runnable):
 
     async def call(self, arguments: bytes, run: Run) -> Any:
         given = self._convert(arguments, run)
-        if self._hook is None:
+        if self._hook is not None:
+            return await _await_hook(self._hook.get_hookimpls(), self._hook_arguments(given, run))
+        if self._supplies:
             return await self._invoke(given, run)
-        return await _await_hook(self._hook.get_hookimpls(), self._hook_arguments(given, run))
+        value = self._function(**given)
+        value = await value if type(value) is CoroutineType else await _settled(value)
+        return await _settled(value) if type(value) in _UNFINISHED else value
 
     async def _invoke(self, given: dict[str, Any], run: Run) -> Any:
         async with AsyncExitStack() as stack:

@@ -1,6 +1,7 @@
 """Running `async def` tasklets: each slot has a task on the host's event loop, and no thread."""
 
 import asyncio
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from .runs import HostRun
 
 #: A task that is still going this long after a forced stop gets no more turns.
 PARK_AFTER = 0.5
+#: About how many objects a waiting run keeps alive.
+_OBJECTS_OF_A_RUN = 20
 #: Parked tasks. If they were collected, their code would run again.
 _parked: list[object] = []
 
@@ -31,6 +34,7 @@ class Coroutines:
         self._done: deque[CoroutineRunner] = deque()
         self._will_start = self._will_report = False
         self._own_context = Context()
+        self._at_work, self._usual_threshold = 0, gc.get_threshold()[0]
 
     def start(self, runner: "CoroutineRunner") -> None:
         self._given.append(runner)
@@ -40,12 +44,21 @@ class Coroutines:
 
     def _start_given(self) -> None:
         self._will_start, ids = False, (threading.get_ident(), threading.get_native_id())
+        self._pace_collector()
         for _ in range(len(self._given)):
             runner = self._given.popleft()
+            self._at_work += 1
             runner.page.open(runner.assignment.id, *ids)
             runner.go_on()
 
+    def _pace_collector(self) -> None:
+        """Or Python would spend half its time looking for garbage among runs that are merely waiting."""
+        if self._usual_threshold:
+            runs = self._at_work + len(self._given)
+            gc.set_threshold(max(self._usual_threshold, runs * _OBJECTS_OF_A_RUN))
+
     def finish(self, runner: "CoroutineRunner") -> None:
+        self._at_work -= 1
         self._done.append(runner)
         if not self._will_report:
             self._will_report = True

@@ -170,7 +170,9 @@ TRAPPED = """
     @tasklet
     def script(monitor):
         if monitor.attempt == 1:
-            trap = "trap 'sleep 1.2; echo trapped >> marks; exit' TERM; echo $$ >> marks; sleep 9000 & wait"
+            # `timeout` passes its own signal on, which must not begin the clean-up a second time.
+            clean_up = 'trap "" TERM; sleep 1.2; echo trapped >> marks; exit'
+            trap = f"trap '{clean_up}' TERM; echo $$ >> marks; sleep 9000 & wait"
             subprocess.run(["timeout", "2h", "sh", "-c", trap])
         return Path("marks").read_text().split()[1:]
 """
