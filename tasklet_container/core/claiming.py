@@ -28,6 +28,9 @@ Accepts = Literal["all", "scheduled", "awaited"]
 #: A lane that has ready jobs, and a tasklet that could run them.
 Candidate = tuple[int, LoadedTasklet]
 
+#: A large pool is filled over several rounds, so that hosts begin while the rest is being claimed.
+_MOST_AT_ONCE = 500
+
 
 class Offer(Struct, frozen=True):
     """What one plugin's hosts can take."""
@@ -77,11 +80,12 @@ def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
     pools = list(by_pool.items())
     shuffle(pools)  # Where pools share a rate group, none always has the first pick.
     for pool, candidates in pools:
-        free = slots.free[pool]
+        free = min(slots.free[pool], _MOST_AT_ONCE)
         for key, lent in slots.lent.items():
             share = min(lent, free)
             free -= share - claimer.fill(pool, share, [each for each in candidates if each[1].key == key])
-        claimer.fill(pool, free, candidates)
+        if not claimer.fill(pool, free, candidates) and slots.free[pool] > _MOST_AT_ONCE:
+            claimer.limits.again_at = tx.now
     if for_actors:
         claimer.serve_actors(for_actors)
     return Claims(claimer.assignments, claimer.limits.again_at)

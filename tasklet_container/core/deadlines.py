@@ -24,20 +24,25 @@ _BEAT_DELAY = 0.2
 class Deadline(NamedTuple):
     at: float
     action: Literal["stop", "warn", "flag"]
-    reason: str
+    words: str
+    limit: float
+
+    @property
+    def reason(self) -> str:
+        return f"{self.words} {format_duration(self.limit)}"
 
 
 def deadline(tasklet: Tasklet, since: float, beat: float | None, suspect_after: float) -> Deadline:
     """`since` is the run's start and `beat` its last progress. `suspect_after` is the default limit."""
     quiet_since = max(since, beat or since) + _BEAT_DELAY
     if (limit := tasklet.hung_after) is None:
-        reason = f"possibly hung: no progress for {format_duration(suspect_after)}"
-        return Deadline(inf if tasklet.service else quiet_since + suspect_after, "flag", reason)
+        at = inf if tasklet.service else quiet_since + suspect_after
+        return Deadline(at, "flag", "possibly hung: no progress for", suspect_after)
     start, words = (
         (quiet_since, "no progress for") if limit.without_progress else (since, "still running after")
     )
     action: Literal["stop", "warn"] = "warn" if limit.warn_only else "stop"
-    return Deadline(start + limit.after, action, f"{words} {format_duration(limit.after)}")
+    return Deadline(start + limit.after, action, words, limit.after)
 
 
 def grace_of(tasklet: Tasklet) -> float:

@@ -9,8 +9,9 @@ import os
 from ..model.environment import JOB_VARIABLE, RUN_VARIABLE
 
 _home_codes: dict[str, str] = {}
-#: Where `arg_end` and `env_start` are in /proc/self/stat, counting from the field after the program's name.
-_ARGUMENTS_END, _ENVIRONMENT_START = 46, 47
+_known_addresses: list[int] = []
+#: `arg_end`, `env_start` and `env_end` in /proc/self/stat, counting from the field after the program's name.
+_ADDRESS_FIELDS = slice(46, 49)
 #: The length of a fork server's last argument, in whose place each of its forks puts its own label.
 LABEL_LENGTH = 64
 
@@ -41,10 +42,7 @@ def marked_run(home: str, mark: str) -> tuple[int, int] | None:
 def mark_this_process(mark: str) -> None:
     """For a process that was forked, and so was given no environment of its own."""
     os.environ.update(variables_of(mark))
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        _show_to_other_processes(f"{RUN_VARIABLE}={mark}\0".encode())
-    except OSError:
-        pass  # Without Linux's /proc, a forked process is found only through its parent.
+    _show_to_other_processes(f"{RUN_VARIABLE}={mark}\0".encode())
 
 
 def _show_to_other_processes(entry: bytes) -> None:
@@ -52,41 +50,45 @@ def _show_to_other_processes(entry: bytes) -> None:
 
     So the entry is written over the last variables there, once `putenv` has copied them elsewhere.
     """
-    with open("/proc/self/environ", "rb", buffering=0) as environ:
-        address, block = _address(_ENVIRONMENT_START), environ.read()
-    if not address or len(block) < len(entry):
+    import ctypes
+
+    _, address, end = _addresses()
+    if end - address < len(entry):
         return
+    block = ctypes.string_at(address, end - address)
     start = block.rfind(b"\0", 0, len(block) - len(entry)) + 1
     for overwritten in block[start:].split(b"\0"):
-        if (name := overwritten.partition(b"=")[0]) in os.environb:
+        if overwritten and (name := overwritten.partition(b"=")[0]) in os.environb:
             os.putenv(name, os.environb[name])
-    _overwrite(address + start, entry.ljust(len(block) - start, b"\0"))
+    ctypes.memmove(address + start, entry.ljust(len(block) - start, b"\0"), len(block) - start)
 
 
 def set_last_argument(label: str) -> None:
     """For a fork of the fork server, so that `ps` tells it from the others."""
-    try:
-        if end := _address(_ARGUMENTS_END):
-            _overwrite(end - 1 - LABEL_LENGTH, os.fsencode(label)[:LABEL_LENGTH].ljust(LABEL_LENGTH, b"\0"))
-    except OSError:
-        pass  # There is no /proc.
+    import ctypes
+
+    if end := _addresses()[0]:
+        ctypes.memmove(end - 1 - LABEL_LENGTH, os.fsencode(label).ljust(LABEL_LENGTH, b"\0"), LABEL_LENGTH)
 
 
-def _address(field: int) -> int:
-    with open("/proc/self/stat", "rb", buffering=0) as stat:
-        return int(stat.read().rpartition(b")")[2].split()[field])
+def _addresses() -> list[int]:
+    """Where the program's arguments end, and where its environment starts and ends. A fork has the same.
 
-
-def _overwrite(address: int, data: bytes) -> None:
-    with open("/proc/self/mem", "wb", buffering=0) as memory:
-        memory.seek(address)
-        memory.write(data)
+    Without Linux's /proc they are zero, and a forked process is found only through its parent.
+    """
+    if not _known_addresses:
+        try:
+            with open("/proc/self/stat", "rb") as stat:
+                _known_addresses.extend(map(int, stat.read().rpartition(b")")[2].split()[_ADDRESS_FIELDS]))
+        except OSError:
+            _known_addresses.extend([0, 0, 0])
+    return _known_addresses
 
 
 def _home_code(home: str) -> str:
     """A checksum stands for the path, so that a mark is short enough to fit in any forked process."""
-    from zlib import crc32
-
     if home not in _home_codes:
+        from zlib import crc32
+
         _home_codes[home] = f"{crc32(os.fsencode(os.path.realpath(home))):08x}"
     return _home_codes[home]
