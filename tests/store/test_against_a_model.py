@@ -9,7 +9,7 @@ TRIALS = int(os.environ.get("TASKLETS_TRIALS", 0))
 STEPS = 150
 SITUATIONS = {
     "succeeded", "failed", "hung", "cancelled", "crashed", "interrupted", "deferred", "unstarted", "backoff",
-    "duplicate", "doomed", "retried", "ahead", "shared hand-over", "held by a limit", "outside claim",
+    "duplicate", "doomed", "retried", "ahead", "shared assignment", "held by a limit", "outside claim",
     "actor's run",
 }  # fmt: skip
 

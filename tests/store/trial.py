@@ -175,7 +175,7 @@ class Trial:
         )
         tx.owner = 0  # The trial kills owners, which must not cost their writers the store.
         for assignment in claims.assignments:
-            self.seen["shared hand-over"] += len(assignment.runs) > 1
+            self.seen["shared assignment"] += len(assignment.runs) > 1
             for _, job_id, lane, claim, attempt, arguments, *_ in map(
                 msgspec.structs.astuple, assignment.runs
             ):

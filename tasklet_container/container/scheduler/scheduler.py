@@ -14,7 +14,7 @@ from ...store.transaction import Transaction
 from ..store_driver import StoreDriver
 from ..tasks import Alarm
 
-# Slots of short tasklets that lie close together share one transaction and one hand-over. That is made
+# Slots of short tasklets that lie close together share one transaction and one assignment. That is made
 # just early enough to be done by the first of them, and the host starts each job at its own instant.
 WINDOW = 0.05
 #: So many slots in one window would be late one by one, so tasklets that have yet to run count as short.
