@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Annotated, Any, get_args
+from typing import Any, get_args
 
 from ..model.annotations import secret_paths
 from ..model.checks import Misfit, apply_at
@@ -13,8 +13,8 @@ from .declarations import declaration_of
 from .hooks import hookimpl
 from .monitor import Monitor
 
-#: Annotates a parameter that is the caller's whatever its name, and takes any value unconverted.
-AS_GIVEN: Any = Annotated[Any, "as given"]
+#: In `Annotated`, it marks a parameter that is the caller's whatever its name.
+NOT_SUPPLIED = object()
 #: A `Secret` is masked in every run for as long as it exists, so these are kept.
 _secrets_in_settings: set[Secret] = set()
 
@@ -26,9 +26,9 @@ def tasklet_collect(members: list[object]) -> list[object]:
 
 @hookimpl(trylast=True)
 def tasklet_supply(name: str, annotation: Any, settings: dict[str, Any]) -> Callable[..., Any] | None:
-    if annotation == AS_GIVEN:
+    bare, metadata = strip_annotation(annotation)
+    if any(each is NOT_SUPPLIED for each in metadata):
         return None
-    bare, _ = strip_annotation(annotation)
     if name == "monitor" or bare is Monitor or (is_union(bare) and Monitor in get_args(bare)):
         return lambda monitor: monitor
     if name == "settings":

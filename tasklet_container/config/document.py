@@ -1,6 +1,7 @@
 """Opening a settings file."""
 
 import os
+from collections.abc import Callable
 
 from ..model.errors import LoadError
 from ..model.home import Home
@@ -8,7 +9,9 @@ from .elements import Element
 from .files import read_file
 
 
-def load_document(home: Home, path: str, limit: int) -> Element:
+def load_document(
+    home: Home, path: str, limit: int, is_verbatim: Callable[[list[str]], bool] | None = None
+) -> Element:
     """An absent file reads as an empty one."""
     file = home.shown(path)
     if not os.path.lexists(path):
@@ -21,4 +24,4 @@ def load_document(home: Home, path: str, limit: int) -> Element:
         raise LoadError(f"cannot read this settings file: {error.strerror}", file) from None
     from .composer import compose  # Spares a home without settings the import of PyYAML.
 
-    return compose(data, file, home.root, limit)
+    return compose(data, file, home.root, limit, is_verbatim)

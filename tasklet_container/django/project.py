@@ -105,7 +105,7 @@ def _profile_file(home: Home, profile: str) -> str:
     return os.path.join(home.profile(profile), "profile.yaml")
 
 
-def make_home(home: Home, profile: str) -> Home:
+def make_home(home: Home, profile: str) -> None:
     """Adds what is missing, and changes no file that is there."""
     os.makedirs(home.profile(profile), exist_ok=True)
     for path, text in (
@@ -114,7 +114,6 @@ def make_home(home: Home, profile: str) -> Home:
     ):
         with suppress(FileExistsError), open(path, "x", encoding="utf-8") as file:
             file.write(text)
-    return home
 
 
 def _profile_text(home: Home) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from inspect import Parameter, Signature, iscoroutinefunction
 from traceback import format_exception
-from typing import Any
+from typing import Annotated, Any
 
 from django.tasks import TaskContext, TaskResultStatus
 from django.tasks.base import TaskError
@@ -15,7 +15,7 @@ from django.utils.json import normalize_json
 from msgspec import convert
 
 from ..authoring.declarations import declaration_of, declare, place_of
-from ..authoring.defaults import AS_GIVEN
+from ..authoring.defaults import NOT_SUPPLIED
 from ..authoring.monitor import Monitor
 from ..client.jobs import Job, Record
 from ..model.annotations import resolve_annotation, secret_paths
@@ -78,10 +78,11 @@ def as_tasklet(task: AnyTask) -> Callable[..., Any]:
 
 def _tasklets_signature(task: AnyTask) -> Signature:
     """Django passes arguments as they are, whatever the annotations say. Only secrets stay marked."""
-    parameters = [Parameter(ENVELOPE, Parameter.KEYWORD_ONLY, default=None, annotation=AS_GIVEN)]
+    envelope = Annotated[Any, "Leave this to Django's enqueue."]
+    parameters = [Parameter(ENVELOPE, Parameter.KEYWORD_ONLY, default=None, annotation=envelope)]
     for parameter in callers_signature(task.func, task.takes_context).parameters.values():
-        is_secret = () in secret_paths(_annotation(task, parameter))
-        parameters.insert(-1, parameter.replace(annotation=Secret | None if is_secret else AS_GIVEN))
+        kind = Secret | None if () in secret_paths(_annotation(task, parameter)) else Any
+        parameters.insert(-1, parameter.replace(annotation=Annotated[kind, NOT_SUPPLIED]))
     return Signature(sorted(parameters, key=lambda each: each.kind))
 
 

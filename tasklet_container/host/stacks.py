@@ -9,8 +9,14 @@ from traceback import StackSummary, TracebackException, extract_stack
 from types import FrameType
 from typing import Any
 
+import pluggy
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_MACHINERY = (os.path.join(_PACKAGE, "host"), os.path.join(_PACKAGE, "authoring"), threading.__file__)
+_MACHINERY = (
+    *(os.path.join(_PACKAGE, folder) for folder in ("host", "authoring", "django")),
+    os.path.dirname(pluggy.__file__),
+    threading.__file__,
+)
 
 
 def _without_machinery(stack: StackSummary) -> StackSummary:

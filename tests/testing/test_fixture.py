@@ -66,7 +66,8 @@ def test_an_applications_jobs_stay_in_its_tests(local_rig):
     rig.write("src/api/tasks.py", TASKS)
     rig.write("tests/test_api.py", TESTS)
     deployed = "apps: {api: {path: /srv/api, modules: api.tasks, venv: /srv/venv}}"
-    rig.profile(f"{deployed}\npools: {{pricing: 1}}\nsettings: {{api: {{real: 1, ones: 2}}}}", "shop")
+    real_settings = "settings: {api: {currency: EUR, key: '${A_SECRET_THAT_IS_UNSET}'}}"
+    rig.profile("\n".join([deployed, "pools: {pricing: 1}", real_settings]), "shop")
     done = rig.run("pytest", "-q", "--strict-markers", "--tb=short", "-o", "pythonpath=src")
     assert "3 passed" in done.stdout, done.stdout
     assert not (rig.home / ".tasklets").exists()

@@ -20,6 +20,7 @@ from ...config.container import load_container_settings
 from ...container.commands.names import full_name, no_such_tasklet
 from ...container.discovery.scan import Found, discover
 from ...container.supervisor.lifecycle import holds_start
+from ...core.tasklets import LoadedTasklet
 from ...host import importer, loading
 from ...host.runs import HostRun
 from ...model import messages as m
@@ -82,7 +83,8 @@ def debug(context: Context, tasklet: str, arg: list[str], profile: str, pdb: boo
     with redirect_stdout(stdout), redirect_stderr(stderr), asyncio.Runner() as runner:
         runnables = _load(code, settings, pdb)
         logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
-        if (chosen := runnables.get(f"{plugin.name}.{tasklet.rpartition('.')[2]}")) is None:
+        known = {name: LoadedTasklet(profile, each.description) for name, each in runnables.items()}
+        if (chosen := runnables.get(full_name(tasklet, known) or "")) is None:
             raise no_such_tasklet(profile, tasklet, runnables)
         binder = Binder(chosen.description)
         arguments = encode(binder.bind(*binder.split_words(arg), cwd), "the arguments")

@@ -59,7 +59,11 @@ def test_a_project_from_its_first_job_on(database, tmp_path):
     assert (started := manage("start", "--detach")).returncode == 0, started.stderr
     container = default_task_backend.container
     assert value_of(early) == ["a"] and len(container.jobs(profile="default")) == 1
-    assert "first.month_of" in manage("tell", "default", "list").stdout
+    assert manage("tell", "default", "run", "month_of", "2027-06-01").stdout == "6\n"
+    assert manage("debug", "month_of", "2027-08-01").stdout.endswith("8\n")
+    with pytest.raises(JobFailed) as failure:
+        container.tasklet("flaky").call(9)
+    assert "first/tasks.py" in failure.value.job.error.traceback.splitlines()[1]
 
     waiting = unknown_to_the_container.get_result(unknown_to_the_container.enqueue("x", token="hunter2").id)
     assert (waiting.status, waiting.args) == ("READY", ["x"]) and waiting.kwargs["token"] != "hunter2"

@@ -31,10 +31,13 @@ class Command(BaseCommand):
         if options.url and not is_start:
             os.environ.update({"TASKLETS_URL": options.url, "TASKLETS_TOKEN": options.token or ""})
         else:
+            home = project.home_of(options)
             try:
-                home = project.make_home(project.home_of(options), options.profile)
                 if is_start:
+                    project.make_home(home, options.profile)
                     project.require_app(home, options.profile)
+                else:
+                    project.destination(options)
             except (ContainerError, OSError) as error:
                 raise CommandError(error) from None
             os.environ["TASKLETS_HOME"] = home.root
