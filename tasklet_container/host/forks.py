@@ -218,6 +218,9 @@ class ForkRunner(Runner):
             self._read_events()
             if (stop := self._run.stop) or self._ending is None:
                 self._end_tree(stop.grace if stop else forked.STRAYS_GRACE)
+            else:  # Nothing ties the run's group to the container any longer.
+                with suppress(OSError):
+                    os.killpg(self._pid, signal.SIGKILL)
         if not self._stoppers:
             self._read_output()
             self._finish(self._ending_of(self._run, self._exit_code))

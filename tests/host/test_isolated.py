@@ -89,7 +89,7 @@ PLUGIN = """
         while "child" not in Path("marks").read_text():
             time.sleep(0.005)
         child.terminate(), child.join()
-        return child.exitcode
+        return child.exitcode, subprocess.Popen(["sleep", "60"]).pid
 
     @tasklet(isolated=True)
     def talks():
@@ -132,7 +132,8 @@ def test_a_run_has_a_process_with_the_plugin_loaded_and_leaves_nothing_behind(ri
 
 
 def test_a_run_ends_as_a_program_does_and_a_lost_connection_is_explained(rig):
-    assert call(rig, "like_a_program") == -signal.SIGTERM
+    exit_code, left = call(rig, "like_a_program")
+    assert exit_code == -signal.SIGTERM and until(lambda: is_gone(left))
     assert [line for line in marks(rig) if line.endswith("ends")] == ["its thread ends", "the run ends"]
     log = submit(rig, "talks").wait(30).log()
     assert log.startswith("the pool's connection works") and "do not work in an isolated run" in log
