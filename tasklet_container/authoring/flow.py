@@ -21,6 +21,7 @@ from ..model.encoding import check_name, decode
 from ..model.errors import InvalidInput
 from ..model.flows import Step, StepKind, StepReport
 from ..model.home import working_folder
+from ..model.secrets import secrets_in
 from ..model.signals import Abort
 from .monitor import Monitor
 from .replay import Replay, current_step
@@ -79,10 +80,19 @@ class Flow:
             raise InvalidInput(
                 f"A step is a function with a name, and then its arguments; got {function!r:.100}"
             )
-        result_converter(function)  # An annotation that no result can fit is refused before the step acts.
+        # The converter is cached by function, and must not keep a method's object alive.
+        annotated = (
+            getattr(function, "__func__", function)
+            if inspect.isroutine(function)
+            else type(function).__call__
+        )
+        try:
+            result_converter(annotated)
+        except InvalidInput as error:
+            raise InvalidInput(f"{name} cannot be a step, as its result would be stored: {error}") from None
         work = partial(self._run_step, _Call(self._run, function, args, kwargs))
         arguments = fingerprint([args, kwargs]) if args or kwargs else b""
-        return _typed(function, (yield from self._replay.perform("step", name, arguments, work)))
+        return _typed(annotated, (yield from self._replay.perform("step", name, arguments, work)))
 
     def _run_step(self, call: _Call, step: Step) -> Steps[Step]:
         run, warned = self._run, len(self._run.warnings)
@@ -123,7 +133,8 @@ class Flow:
         """The data of the oldest signal of that name which has not been received. Raises `TimeoutError`."""
         work = partial(self._wait, seconds=None if timeout is None else to_seconds(timeout))
         data = yield from self._replay.perform("receive", check_name(name, "a signal's name"), b"", work)
-        return _typed(None, data)
+        self._run.secrets += tuple(secrets_in(value := _typed(None, data)))
+        return value
 
     receive, areceive = blocking(_receive), awaitable(_receive)
 

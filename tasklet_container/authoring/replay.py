@@ -32,7 +32,7 @@ _QUIET_TURNS = 10
 
 class Replay:
     def __init__(self, run: Run) -> None:
-        self.run, self.history = run, run.history or History()
+        self.run, self.history = run, run.history or History(run.now())
         steps = self.history.steps
         self._unreached = {(step.kind, step.name, step.number): step for step in steps}
         self._numbers: dict[tuple[str, str], count[int]] = defaultdict(lambda: count(1))

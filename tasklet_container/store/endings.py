@@ -252,7 +252,7 @@ def conclude(tx: Transaction, finished: Sequence[Finished], batches: Collection[
     blocking.shift(tx, ((job, -n) for job, n in unblocked.items()))
     steps.wake(tx, flows)
     cancelled = [it.job for it in finished if it.awaited and it.state == CANCELLED]
-    children = steps.unfinished_children(tx.db, cancelled)
+    children = steps.needed_children(tx.db, cancelled, steps.UNFINISHED)
     ask_to_stop(tx, children, ASKED)
     return dict.fromkeys(children, "its flow was cancelled") | doomed
 

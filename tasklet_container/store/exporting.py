@@ -1,10 +1,10 @@
-"""Jobs with all their runs and logs, for the archive."""
+"""Jobs with all their runs, logs and steps, for the archive."""
 
 from typing import Any
 
 from msgspec import structs
 
-from . import logs, views
+from . import logs, steps, views
 from .database import Database
 from .retention import SIZE
 
@@ -26,4 +26,6 @@ def export(db: Database, ids: list[int]) -> list[dict[str, Any]]:
         for run in runs[view.id]:
             run["log"] = texts.get((view.id, run["attempt"]), "")
         found[view.id] = structs.asdict(view) | {"runs": runs[view.id]}
+    for flow in db.column("SELECT DISTINCT job FROM steps WHERE job IN [?]", db.ids(chosen)):
+        found[flow]["steps"] = steps.listed(db, flow, views.secrets_given(db, flow))
     return [found[job] for job in chosen]

@@ -40,7 +40,9 @@ def wait(tx: Transaction, job: int, claim: int, asked: Step, seconds: float | No
         _retry_children(tx, step.child)
     if step.state != "waiting":
         due_at = None if seconds is None else tx.now + seconds
-        step = replace(asked, state="waiting", started_at=tx.now, due_at=due_at)
+        step = replace(
+            asked, state="waiting", started_at=tx.now, finished_at=None, due_at=due_at, report=None
+        )
     if step.child:
         answer = _with_children(tx, job, step, step.child)
     elif step.kind == "receive":
@@ -197,5 +199,5 @@ def forget_from(tx: Transaction, job: int, label: str) -> None:
     )
     children = [child for child in forgotten if child]
     db.run("DELETE FROM waits WHERE job = ? AND cause IN [?]", job, db.ids(children))
-    unfinished = steps.children_in(db, children, f"state + 0 < {SUCCEEDED}")
+    unfinished = steps.children_in(db, children, steps.UNFINISHED)
     job_control.cancel(tx, unfinished, f"job {job} was retried from an earlier step")

@@ -17,7 +17,7 @@ def cancel(tx: Transaction, jobs: Collection[int], why: str, force: bool = False
     """Queued jobs end now; running ones are asked to. Returns those that were unfinished."""
     db, level = tx.db, endings.FORCED if force else endings.ASKED
     rows = db.run(f"SELECT id, state FROM jobs WHERE id IN [?] AND state + 0 < {SUCCEEDED}", db.ids(jobs))
-    if force and (children := steps.unfinished_children(db, [job for job, _ in rows])):
+    if force and (children := steps.needed_children(db, [job for job, _ in rows], steps.UNFINISHED)):
         cancel(tx, children, "its flow was cancelled", force)
     endings.ask_to_stop(tx, [job for job, state in rows if state == RUNNING], level)
     endings.cancel_queued(tx, {job: why for job, state in rows if state != RUNNING})
@@ -153,7 +153,7 @@ def _queue_again(tx: Transaction, jobs: Collection[int], quiet: bool) -> list[in
     endings.cancel_queued(tx, doomed)
     tx.moved += again
     queued = sorted(views.unfinished(db, again)) if doomed else again
-    if children := steps.children_to_retry(db, queued):
+    if children := steps.needed_children(db, queued, steps.UNSUCCESSFUL):
         retry(tx, children, quiet)
     return queued
 

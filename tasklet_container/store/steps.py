@@ -11,16 +11,18 @@ from typing import Any
 from msgspec import Raw, json
 from msgspec.structs import astuple
 
-from ..model.flows import History, Step, StepReport, StepWrite, read_report
+from ..model.flows import MOST_BYTES, MOST_STEPS, History, Step, StepReport, StepWrite, read_report
 from ..model.jobs import NULL, ClaimedRun, iso
 from ..model.secrets import Masker
 from ..model.text import format_duration
 from . import blocking
 from .claims import NEXT_ATTEMPT
 from .database import Database
-from .schema import BLOCKED, BY_FLOW, FAILED, PENDING, RUNNING
+from .schema import BLOCKED, FAILED, PENDING, RUNNING
 from .transaction import Transaction
 
+#: Conditions on a child.
+UNFINISHED, UNSUCCESSFUL = f"state + 0 <= {RUNNING}", f"state + 0 >= {FAILED}"
 _NAMES = ", ".join(Step.__struct_fields__)
 _COLUMNS = (
     "job INT, claim INT, position INT, kind TEXT, name TEXT, number INT, fingerprint BLOB, state TEXT,"
@@ -116,23 +118,15 @@ def children_in(db: Database, jobs_and_batches: Collection[int], condition: str)
     )  # fmt: skip
 
 
-def unfinished_children(db: Database, flows: Collection[int]) -> list[int]:
+def needed_children(db: Database, flows: Collection[int], condition: str) -> list[int]:
+    """The children that meet a condition, of the steps that these flows have yet to get past."""
     if not flows:
         return []
-    awaited = db.column(
-        f"SELECT cause FROM waits WHERE job IN [?] AND outcome = {PENDING} AND waiter = {BY_FLOW}",
-        db.ids(flows),
-    )
-    return children_in(db, awaited, f"state + 0 <= {RUNNING}")
-
-
-def children_to_retry(db: Database, flows: Collection[int]) -> list[int]:
-    """Those that failed or were cancelled, unless their flow has dealt with that."""
     needed = db.column(
         "SELECT child FROM steps WHERE job IN [?] AND state IN ('waiting', 'failed') AND child IS NOT NULL",
         db.ids(flows),
     )
-    return children_in(db, needed, f"state + 0 >= {FAILED}")
+    return children_in(db, needed, condition)
 
 
 def awaited_words(db: Database, job: int, now: float) -> str:
@@ -155,7 +149,12 @@ def awaited_words(db: Database, job: int, now: float) -> str:
 
 
 def listed(
-    db: Database, job: int, secrets: Collection[str], after: int, limit: int, largest: int
+    db: Database,
+    job: int,
+    secrets: Collection[str],
+    after: int = 0,
+    limit: int = MOST_STEPS,
+    largest: int = MOST_BYTES,
 ) -> list[dict[str, Any]]:
     """Steps as clients see them, with secrets masked. Results above the `largest` size are left out."""
     columns = _NAMES.replace("result", "CASE WHEN octet_length(result) <= ? THEN result END")

@@ -12,6 +12,7 @@ from .runs import FakeTimeRun
 
 #: A wait with no timeout gives up after this much fake time, since schedules would keep it going for ever.
 LONGEST_WAIT = 7 * 86400.0
+_LONGEST_WAIT_FOR_A_FLOW = 400 * 86400.0
 
 
 class DriverTransport:
@@ -49,12 +50,14 @@ class DriverTransport:
     def _let_time_pass(self, future: Future[Any], parameters: dict[str, Any]) -> None:
         if self._driver().run_until(future.done, LONGEST_WAIT + (parameters.get("timeout") or 0)):
             return
+        waited, queued = LONGEST_WAIT, self.request("jobs", {"states": ["queued"], "limit": 100})["jobs"]
+        if any(job["started_at"] and job["estimate"] for job in queued):  # A flow will wake by itself.
+            if self._driver().run_until(future.done, _LONGEST_WAIT_FOR_A_FLOW - waited):
+                return
+            waited = _LONGEST_WAIT_FOR_A_FLOW
         future.cancel()
-        queued = self.request("jobs", {"states": ["queued"], "limit": 5})["jobs"]
-        causes = "".join(f"; job {job['id']} waits for {job['waiting_for']}" for job in queued)
-        raise TimeoutError(
-            f"The wait has not ended after {format_duration(LONGEST_WAIT)} of fake time{causes}"
-        )
+        causes = "".join(f"; job {job['id']} waits for {job['waiting_for']}" for job in queued[:5])
+        raise TimeoutError(f"The wait has not ended after {format_duration(waited)} of fake time{causes}")
 
     def session(self) -> Session:
         """It needs no renewing, since a sandbox releases no silent owner."""

@@ -1,5 +1,6 @@
 """What a flow's author can count on, in a sandbox."""
 
+import re
 from datetime import date
 from decimal import Decimal
 
@@ -65,7 +66,6 @@ def test_a_flow_waits_in_one_attempt_and_repeats_no_step_or_line(sandbox_of):
     box.advance("1h")
     job.signal("approved", {"by": "finance"})
     assert job.waiting_for == "its sleep to end, in 7d"
-    box.advance("1w")
 
     assert job.result() == [{"by": "finance"}, ["label 7", "label 2"], 1]
     assert job.log() == "begun\ncharging\napproved\ndone\n"
@@ -156,6 +156,7 @@ def test_a_retry_resumes_at_the_failed_step_and_caught_errors_take_the_same_path
     assert job.waiting_for.startswith("its retry")
     with pytest.raises(JobFailed, match="no van"):
         job.result()
+    assert re.findall(r"in (\w+)\n", job.error.traceback) == ["order", "ship"]
     *charges, first_key, second_key = module.calls
     assert charges == ["own", "file", "model", "run"] and first_key == second_key
     assert module.caught[:4] == module.caught[4:] and module.caught[0] == (51, "visa was declined")
@@ -373,14 +374,16 @@ def test_secrets_and_warnings_of_steps_outlive_a_wait(sandbox_of):
         def use(flow: Flow, monitor):
             session = flow.step(log_in, monitor)["session"]
             flow.step(echo, session)
-            flow.sleep(1)
-            print(session)
+            flow.sleep("30d")
+            print(session, flow.receive("pin")["password"])
             return session == "hunter2-hunter2"
     """)
     job = box.submit("use")
+    job.signal("pin", {"password": "swordfish"})
     assert job.result() and job.warnings == ["the key is old"]
-    assert job.log() == "WARNING the key is old\n********\n"
-    assert [step.result for step in job.steps()] == [{"session": "********"}, "<********>", None]
+    assert job.log() == "WARNING the key is old\n******** ********\n"
+    shown = [{"session": "********"}, "<********>", None, {"password": "********"}]
+    assert [step.result for step in job.steps()] == shown
 
 
 def test_a_flow_is_supplied_by_its_annotation_alone_and_can_be_called_loose(sandbox_of):
@@ -393,3 +396,18 @@ def test_a_flow_is_supplied_by_its_annotation_alone_and_can_be_called_loose(sand
     assert box.call("pump", -3) == box.module.pump(-3, box.module.Flow()) == 3
     with pytest.raises(LoadError, match="cannot be a flow"):
         sandbox_of("@service\ndef serve(flow: Flow): ...")
+
+
+def test_a_prune_spares_a_flows_children_and_then_takes_its_steps_along(sandbox_of):
+    box = sandbox_of(ORDER)
+    job = box.submit("order", 7)
+    job.signal("approved")
+    job.signal("never received")
+    children = [child.id for child in box.jobs(tasklet="pack")]
+    box.advance("1d")
+    assert box.request("prune", ids=children) == 0
+    job.result()
+    [archived] = box.request("export", ids=[job.id])
+    assert len(archived["steps"]) == 5
+    assert box.request("prune", ids=[*children, job.id]) == 3
+    assert not box._db.run("SELECT job FROM steps UNION SELECT job FROM signals")

@@ -9,7 +9,7 @@ from ...core.new_jobs import NO_OPTIONS, JobMaker
 from ...model.durations import LONGEST
 from ...model.encoding import check_name, encode
 from ...model.errors import ClaimLost, InvalidInput
-from ...model.flows import Step, StepWrite
+from ...model.flows import MOST_BYTES, Step, StepWrite
 from ...model.job_options import JobOptions
 from ...model.names import matching
 from ...store import flows, steps, views
@@ -30,7 +30,7 @@ async def list_steps(
 
     def read(db: Database) -> list[dict[str, Any]]:
         views.attempts(db, id)
-        largest = 1 << 30 if whole else views.LARGEST_LISTED
+        largest = MOST_BYTES if whole else views.LARGEST_LISTED
         return steps.listed(db, id, views.secrets_given(db, id), after, limit, largest)
 
     return await call.read(read)
