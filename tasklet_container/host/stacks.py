@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from itertools import dropwhile
-from traceback import StackSummary, TracebackException, extract_stack
+from traceback import FrameSummary, StackSummary, TracebackException, extract_stack
 from types import FrameType
 from typing import Any
 
@@ -17,12 +17,20 @@ _MACHINERY = (
     os.path.dirname(pluggy.__file__),
     threading.__file__,
 )
+#: A flow calls its steps through these.
+_BETWEEN_STEPS = tuple(
+    os.path.join(_PACKAGE, file) for file in ("authoring/flow.py", "authoring/replay.py", "client/steps.py")
+)
 
 
 def _without_machinery(stack: StackSummary) -> StackSummary:
     """Drop the frames that lead up to the tasklet."""
     kept = list(dropwhile(lambda frame: frame.filename.startswith(_MACHINERY), stack))
-    return StackSummary.from_list(kept) if kept else stack
+    return _without_plumbing(kept) if kept else stack
+
+
+def _without_plumbing(frames: list[FrameSummary]) -> StackSummary:
+    return StackSummary.from_list([frame for frame in frames if frame.filename not in _BETWEEN_STEPS])
 
 
 def of_error(error: BaseException) -> Iterator[str]:
@@ -30,7 +38,9 @@ def of_error(error: BaseException) -> Iterator[str]:
     own = error.__traceback__
     while own and own.tb_frame.f_code.co_filename.startswith(_MACHINERY):
         own = own.tb_next
-    return TracebackException(type(error), error, own or error.__traceback__).format()
+    described = TracebackException(type(error), error, own or error.__traceback__)
+    described.stack = _without_plumbing(described.stack)
+    return described.format()
 
 
 def of_thread(thread: int | None) -> str:
