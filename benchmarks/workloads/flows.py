@@ -16,8 +16,8 @@ FLOWS, STEPS = 5_000, 5
 #: The peers are slow enough for fewer flows to give their rate.
 PEER_FLOWS = 500
 IN_A_ROW, WAITING = 1_000, 100_000
-#: The tasklet, and the size of its pool.
-WAYS = {"`def`": ("flows.on_thread", 64), "`async def`": ("flows.on_loop", 500)}
+#: The tasklet, and the size of its pool on SQLite and on PostgreSQL.
+WAYS = {"`def`": ("flows.on_thread", (64, 100)), "`async def`": ("flows.on_loop", (500, 500))}
 
 
 def _plugins() -> dict[str, str]:
@@ -25,7 +25,7 @@ def _plugins() -> dict[str, str]:
 
 
 def _rate(way: str, on_postgres: bool, bench: Bench) -> Figures:
-    count, (name, pool) = bench.count(FLOWS), WAYS[way]
+    count, (name, pools) = bench.count(FLOWS), WAYS[way]
     with running(_plugins(), bench.new_database() if on_postgres else None) as product:
         flow = product.client.tasklet(name)
         flow.call(0)
@@ -33,7 +33,7 @@ def _rate(way: str, on_postgres: bool, bench: Bench) -> Figures:
         batch = flow.submit_many(numbered(count))
         require(batch.progress["queued"] == count, "flows started before the clock did")
         began = product.release()
-        product.client.request("resize", pool="on_demand", size=pool)
+        product.client.request("resize", pool="on_demand", size=pools[on_postgres])
         batch.wait(PATIENCE)
         seconds = time.perf_counter() - began
         require_results(batch.results(), count)
