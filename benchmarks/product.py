@@ -143,3 +143,18 @@ def run_rate(product: Product, count: int, tasklet: str = "basic.noop") -> float
     product.hold()
     require_results(batch.results(), count)
     return count / seconds
+
+
+def run_rate_in_pool(product: Product, count: int, tasklet: str, pool: int) -> float:
+    """As `run_rate`. The pool grows only as the clock starts, because each held slot takes a thread."""
+    handle = product.client.tasklet(tasklet)
+    handle.call(0)
+    product.hold()
+    batch = handle.submit_many(numbered(count))
+    require(batch.progress["queued"] == count, "jobs started before the clock did")
+    began = product.release()
+    product.client.request("resize", pool="on_demand", size=pool)
+    batch.wait(PATIENCE)
+    seconds = time.perf_counter() - began
+    require_results(batch.results(), count)
+    return count / seconds

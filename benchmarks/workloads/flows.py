@@ -1,13 +1,11 @@
 """Flows: many at once, one step after another, and a store full of waiting ones."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
-from ..bench import Bench, Figures, Side, require, require_results
+from ..bench import Bench, Figures, Side, require
 from ..peers import durable
-from ..processes import PATIENCE
-from ..product import Product, numbered, running, source
+from ..product import Product, numbered, run_rate_in_pool, running, source
 from ..rows import Row, at_least, at_most
 from ..timing import seconds_of
 from .growth import beside_an_empty_store
@@ -27,18 +25,9 @@ def _plugins() -> dict[str, str]:
 def _rate(way: str, on_postgres: bool, bench: Bench) -> Figures:
     count, (name, pools) = bench.count(FLOWS), WAYS[way]
     with running(_plugins(), bench.new_database() if on_postgres else None) as product:
-        flow = product.client.tasklet(name)
-        flow.call(0)
-        product.hold()
-        batch = flow.submit_many(numbered(count))
-        require(batch.progress["queued"] == count, "flows started before the clock did")
-        began = product.release()
-        product.client.request("resize", pool="on_demand", size=pools[on_postgres])
-        batch.wait(PATIENCE)
-        seconds = time.perf_counter() - began
-        require_results(batch.results(), count)
-        require(len(batch.jobs()[-1].steps()) == STEPS, "the steps are not on record")
-    return {"rate": count / seconds}
+        rate = run_rate_in_pool(product, count, name, pools[on_postgres])
+        require(len(product.client.jobs(limit=1)[0].steps()) == STEPS, "the steps are not on record")
+    return {"rate": rate}
 
 
 def many(on_postgres: bool, bench: Bench) -> Iterator[Row]:

@@ -1,13 +1,11 @@
 """Jobs that do not run on a plain thread: coroutines, and isolated runs."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
-from ..bench import Bench, Figures, Side, require, require_results
+from ..bench import Bench, Figures, Side, require
 from ..peers import pgqueuer, rq
-from ..processes import PATIENCE
-from ..product import numbered, run_rate, running, source
+from ..product import run_rate, run_rate_in_pool, running, source
 from ..rows import Row, at_least
 
 COROUTINES, POOL = 20_000, 5_000
@@ -19,18 +17,7 @@ RQ_JOBS = 500
 def _coroutines(on_postgres: bool, bench: Bench) -> Figures:
     count, store = bench.count(COROUTINES), bench.new_database() if on_postgres else None
     with running({name: source(name) for name in ("basic", "waiting")}, store) as product:
-        wait = product.client.tasklet("waiting.wait")
-        wait.call(0)
-        # The pool is small while it is held, because each slot is held by a thread.
-        product.hold()
-        batch = wait.submit_many(numbered(count))
-        require(batch.progress["queued"] == count, "jobs started before the clock did")
-        began = product.release()
-        product.client.request("resize", pool="on_demand", size=POOL)
-        batch.wait(PATIENCE)
-        seconds = time.perf_counter() - began
-        require_results(batch.results(), count)
-    return {"rate": count / seconds}
+        return {"rate": run_rate_in_pool(product, count, "waiting.wait", POOL)}
 
 
 def coroutines(on_postgres: bool, bench: Bench) -> Iterator[Row]:
