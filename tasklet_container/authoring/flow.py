@@ -24,9 +24,9 @@ from ..model.home import working_folder
 from ..model.secrets import secrets_in
 from ..model.signals import Abort
 from .monitor import Monitor
-from .replay import Replay, current_step
+from .replay import Branches, Replay, current_step
 from .run import Run
-from .step_values import digest, fingerprint
+from .step_values import fingerprint
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,9 +48,7 @@ class Flow:
         """Inside a step: a text that is the same on each attempt at it, and that no other step has."""
         if (current := current_step.get()) is None:
             raise InvalidInput("flow.key belongs to a step; read it inside the step's function")
-        run, step = current
-        # The time tells apart the jobs of two stores, which have the same ids.
-        return digest(f"{self._replay.history.submitted_at} {run.job_id} {step.label}".encode()).hex()
+        return self._replay.key_of(current[1])
 
     # Steps
 
@@ -237,6 +235,7 @@ def flow_of_run() -> Iterator[Flow]:
 @asynccontextmanager
 async def flow_of_async_run() -> AsyncIterator[Flow]:
     flow = Flow(current_run.get())
+    flow._replay.branches = Branches(flow._replay.history.steps)
     try:
         yield flow
     except BaseException as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from itertools import count
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 #: The step whose function the calling code is in, and that step's run.
 current_step: ContextVar[tuple[Run, Step] | None] = ContextVar("current_step", default=None)
+#: In a task that a flow has started: the position of that task's latest step.
+_previous_step: ContextVar[int] = ContextVar("previous_step", default=0)
 #: After this many turns of the event loop with no step under way, no task of the flow is about to begin one.
 _QUIET_TURNS = 10
 
@@ -43,6 +45,9 @@ class Replay:
         #: Once it is set, every further step raises it, and so does the run's end, whoever catches it.
         self._end: BaseException | None = None
         self._under_way = _UnderWay()
+        #: Only an `async def` flow has them.
+        self.branches: Branches | None = None
+        self._out_of_turn: set[tuple[str, str, int]] = set()
         #: What the run has logged since the last recorded step. An earlier run may have logged it too.
         self._held_log: list[str] | None = None
         run.beat = monotonic()
@@ -54,7 +59,10 @@ class Replay:
         self, kind: StepKind, name: str, fingerprint: bytes, work: Callable[[Step], Steps[Step]]
     ) -> Steps[bytes | None]:
         """The step's result: from its record, or else from `work`, which saves and returns the new record."""
-        step = self._reach(kind, name, fingerprint)
+        if self.branches and self.branches.has_current_task():
+            step = yield from self._reach_in_branch(self.branches, kind, name, fingerprint)
+        else:
+            step = self._reach(kind, name, fingerprint)
         if step.state not in ("succeeded", "caught"):
             with self._under_way:
                 yield from self._save_failures("caught")
@@ -66,7 +74,34 @@ class Replay:
             self._heed(read_report(step.report))
         return step.result
 
-    def _reach(self, kind: StepKind, name: str, fingerprint: bytes) -> Step:
+    def key_of(self, step: Step) -> str:
+        identity = (self.branches and self.branches.identities.get(step.position)) or step.label
+        # The time tells apart the jobs of two stores, which have the same ids.
+        return step_values.digest(f"{self.history.submitted_at} {self.run.job_id} {identity}".encode()).hex()
+
+    def _reach_in_branch(
+        self, branches: Branches, kind: StepKind, name: str, fingerprint: bytes
+    ) -> Steps[Step]:
+        """Tasks come to their steps in another order on each run, so here the arguments tell them apart."""
+        if not fingerprint and (previous := _previous_step.get()):
+            fingerprint = b"after %d" % previous
+        call = kind, name, fingerprint
+        branches.calls[call] += 1
+        identity, recorded = f"{call} {branches.calls[call]}", branches.recorded[call]
+        while recorded and (kind, name, recorded[-1]) not in self._unreached:
+            recorded.pop()
+        if number := recorded.pop() if recorded else 0:
+            self._out_of_turn.add((kind, name, number))
+        elif self._unreached:
+            # The step is new if other tasks take what is on record. Otherwise its arguments have changed.
+            with self._under_way:
+                yield branches
+        step = self._reach(kind, name, fingerprint, number)
+        branches.identities[step.position] = identity
+        _previous_step.set(step.position)
+        return step
+
+    def _reach(self, kind: StepKind, name: str, fingerprint: bytes, number: int = 0) -> Step:
         if self._end:
             raise self._end
         if (outer := current_step.get()) and outer[0] is self.run:
@@ -75,7 +110,10 @@ class Replay:
             )
         if self.run.cancelled:
             raise Cancelled
-        self.run.beat, number = monotonic(), next(self._numbers[kind, name])
+        self.run.beat = monotonic()
+        if not number:
+            while (kind, name, number := next(self._numbers[kind, name])) in self._out_of_turn:
+                pass
         step = self._unreached.pop((kind, name, number), None)
         if self._held_log is not None:
             if step:
@@ -157,6 +195,33 @@ class Replay:
             yield from self._save_failures("caught" if went_on else "failed")
         if end and end is not error:
             raise end
+
+
+class Branches:
+    """The tasks that a flow starts, as with `asyncio.gather`. Awaiting it lets them replay their steps."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        import asyncio
+
+        self._asyncio, self._main_task = asyncio, asyncio.current_task()
+        #: For each kind, name and fingerprint: the numbers on record, highest first, and this run's calls.
+        self.recorded: dict[tuple[str, str, bytes], list[int]] = defaultdict(list)
+        self.calls: Counter[tuple[str, str, bytes]] = Counter()
+        for step in sorted(steps, key=lambda step: -step.number):
+            self.recorded[step.kind, step.name, step.fingerprint].append(step.number)
+        #: By position: what stands for a step in its key, since its number can differ between attempts.
+        self.identities: dict[int, str] = {}
+
+    def has_current_task(self) -> bool:
+        loop = self._asyncio._get_running_loop()
+        return loop is not None and self._asyncio.current_task(loop) is not self._main_task
+
+    def block(self) -> None:
+        pass
+
+    async def wait(self) -> None:
+        for _ in range(_QUIET_TURNS):
+            await self._asyncio.sleep(0)
 
 
 class _UnderWay:

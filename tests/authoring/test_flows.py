@@ -361,6 +361,42 @@ def test_an_async_flow_can_gather_steps_and_waits(sandbox_of):
     assert box.module.calls == [5, 9]
 
 
+def test_tasks_that_overtake_each_other_keep_their_own_steps_and_keys(sandbox_of):
+    box = sandbox_of("""
+        keys, ended, edit = {}, [], [0]
+
+        async def work(n: int, stage: int, flow: Flow) -> int:
+            keys[n, stage] = flow.key
+            await asyncio.sleep(10 - n)
+            ended.append((n, stage))
+            return n
+
+        async def chain(n, flow):
+            got = [await flow.astep(work, n, 1, flow), await flow.astep(work, n, 2 + edit[0], flow)]
+            await flow.asleep(minutes=10 - n)
+            return [*got, await flow.astep(work, n, 3, flow)]
+
+        @tasklet
+        async def all_three(flow: Flow):
+            return await asyncio.gather(*(chain(n, flow) for n in (1, 2, 3)))
+    """)
+    job = box.submit("all_three")
+    box.advance(12)
+    keys, ended = box.module.keys, box.module.ended
+    box.kill()
+    box.start()
+    assert job.result() == [[1] * 3, [2] * 3, [3] * 3]
+    assert [box.module.keys[n, 2] for n in (1, 2, 3)] == [keys[n, 2] for n in (1, 2, 3)]
+    assert sorted(ended + box.module.ended) == [(n, stage) for n in (1, 2, 3) for stage in (1, 2, 3)]
+    assert box.module.ended[-3:] == [(3, 3), (2, 3), (1, 3)]
+
+    job = box.submit("all_three")
+    box.advance("1m")
+    box.module.edit[0] = 5
+    with pytest.raises(JobFailed, match="has other arguments than those on record"):
+        job.result()
+
+
 def test_secrets_and_warnings_of_steps_outlive_a_wait(sandbox_of):
     box = sandbox_of("""
         def log_in(monitor):
