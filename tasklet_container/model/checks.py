@@ -13,7 +13,7 @@ import msgspec
 from .encoding import Digits, exact_decoder, restore, to_json
 from .errors import did_you_mean
 from .reserved import BYTES_KEY, PATH_KEY, SECRET_KEY, path_as_json
-from .secrets import is_secret, mask_text
+from .secrets import Secret, is_secret, mask_text
 from .tasklets import Shape
 from .text import format_place
 
@@ -87,6 +87,8 @@ def make_check(shape: Shape) -> Check:
     def check(value: Any, cwd: str | None) -> Any:
         if type(value) in unchanged:
             return value
+        if type(value) is Secret:  # It keeps its mark wherever text is wanted.
+            return value if shape.kind in ("any", "str") else check(str(value), cwd)
         if blank_is_none and type(value) is str and value.lower() in _NOTHING and value not in shape.choices:
             return None
         if type(value) is dict and len(value) == 1 and SECRET_KEY in value:
