@@ -8,6 +8,8 @@ _CHUNK = 8192
 _LONGEST_HELD, _LONGEST_WITH_SECRET = 1000, 100_000
 #: Past the limit only the end of the log is kept, so it is sent seldom.
 _TAIL_EVERY = 5.0
+#: With this many characters not yet drained, a run that writes more has to wait.
+MOST_UNDRAINED = 4 << 20
 
 
 class LogBuffer:
@@ -15,6 +17,8 @@ class LogBuffer:
 
     def __init__(self, limit: int, position: int = 0) -> None:
         self.written: deque[str] = deque()
+        #: Roughly how many characters are in `written`, as threads do not take turns to count.
+        self.undrained = 0
         self._limit = limit
         self._position = position
         self._held = ""
@@ -28,6 +32,7 @@ class LogBuffer:
 
     def drain(self, masker: Masker, now: float, last: bool) -> list[tuple[int, bytes]]:
         """Chunks to store, each with its position. A gap between positions is what was left out."""
+        self.undrained = 0
         fresh = "".join([self.written.popleft() for _ in range(len(self.written))])
         text, self._held = self._held + fresh, ""
         # A line that is still being written waits one turn, so that no secret is cut in two.

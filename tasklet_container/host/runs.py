@@ -21,7 +21,7 @@ from ..model.signals import Abort, Cancelled, CommandFailed, Defer, Waiting
 from ..model.text import text_of_error
 from . import stacks
 from .hints import with_isolation_hint
-from .output import LogBuffer
+from .output import MOST_UNDRAINED, LogBuffer
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -44,6 +44,8 @@ class HostRun(Run):
     shared_loop: ClassVar[Callable[[], EventLoop] | None] = None
     #: A run with a process of its own, or in a sandbox, has none, and saves its steps by a request.
     step_channel: ClassVar[StepChannel | None] = None
+    #: Returns once a log that has grown too long is drained. Only a host has one.
+    hold_back: ClassVar[Callable[[LogBuffer], None] | None] = None
     _container: ClassVar[Container | None] = None
 
     #: Once it is over, what its leftover threads write goes to the plugin's log.
@@ -93,11 +95,15 @@ class HostRun(Run):
         if self.over:
             os.write(2, self.clean(text).encode())
             return
-        (self.log or self.__dict__.setdefault("log", LogBuffer(self.setup.log_limit))).written.append(text)
+        log = self.log or self.__dict__.setdefault("log", LogBuffer(self.setup.log_limit))
+        log.written.append(text)
+        log.undrained += len(text)
         if self.page:  # The container masks the profile's secrets in what it reads there, but not the run's.
             self.page.note(
                 (self.clean(text) if self.secrets or Secret.outside_runs else text).encode(errors="replace")
             )
+        if log.undrained > MOST_UNDRAINED and HostRun.hold_back:
+            HostRun.hold_back(log)
 
     def flag(self, flag: Flag, stack: str | None) -> None:
         self.write(f"WARNING {flag.reason}" + (f", at:\n{stack}" if stack else "\n"))

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from contextvars import Context
 from heapq import heappop, heappush
 from itertools import count
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
@@ -27,6 +27,7 @@ from ..model.journal import Journal, Page
 from ..model.secrets import mask_text
 from ..model.tasklets import Way
 from . import capture, loading, stacks
+from .output import MOST_UNDRAINED, LogBuffer
 from .runner import Runner, unstarted
 from .runs import HostRun
 from .step_channel import StepChannel
@@ -44,6 +45,8 @@ TURNED_SLOW = 0.01
 #: How long jobs wait when the host has no room for them.
 ROOMLESS_DELAY = 1.0
 
+#: A run waits this long at most for its log to be drained, since it may hold a lock that the drain needs.
+_LONGEST_HOLD = 1.0
 _READ = 1 << 16
 _decode = msgspec.msgpack.Decoder(m.ToHost).decode
 
@@ -80,9 +83,12 @@ class HostServer:
         self._in_batches: set[Runner] = set()
         self._spare_pages: list[Page] = []
         self._reported_at = 0.0
+        #: Until then the main thread looks around often, since a run's output is waiting for it.
+        self._hurry_until = 0.0
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
         self._timer_numbers = count()
         self._steps = HostRun.step_channel = StepChannel(self.send)
+        HostRun.hold_back = self._hold_back
         # Each of these is made when it is first needed.
         self._coroutines: Coroutines | None = None
         self._forks: Forks | None = None
@@ -91,7 +97,8 @@ class HostServer:
         buffer, channel = bytearray(), self._channel.fileno()
         self._poller.register(channel, select.POLLIN)
         while True:
-            wait = TURNED_SLOW if self._in_batches or self._timers else REPORT_EVERY if self._busy else None
+            is_in_a_hurry = self._in_batches or self._timers or monotonic() < self._hurry_until
+            wait = TURNED_SLOW if is_in_a_hurry else REPORT_EVERY if self._busy else None
             for descriptor, _ in self._poller.poll(wait and wait * 1000):
                 if descriptor == channel:
                     self._receive(buffer)
@@ -272,6 +279,15 @@ class HostServer:
                     runner.collect_progress(run, news)
             if news.logs or news.beats:
                 self.send(news)
+
+    def _hold_back(self, log: LogBuffer) -> None:
+        """Only the main thread drains, as a forced stop could hit another in the middle of a send."""
+        if threading.current_thread() is threading.main_thread():
+            return self._report_progress(list(self._busy.values()))
+        self._hurry_until = deadline = monotonic() + _LONGEST_HOLD
+        self._reported_at = 0.0
+        while log.undrained > MOST_UNDRAINED and monotonic() < deadline:
+            sleep(TURNED_SLOW / 10)
 
     # Stopping and showing runs
 
