@@ -93,15 +93,13 @@ class ProblemWatch:
         return max(self._started_at + _NEW_FOR - self._parts.clock.monotonic(), 0)
 
     async def look(self) -> bool:
-        """False where the store did not allow it."""
+        """False where the store did not allow it, or the node is starting or stopping."""
         store = self._store
         async with self._looking:
-            if (
-                self.outage().is_open
-                or self._parts.is_stopping
-                or not (self._profiles.scanned and store.owner)
-            ):
+            if self.outage().is_open:
                 return True
+            if self._parts.is_stopping or not (self._profiles.scanned and store.owner):
+                return False
             node, now, before = self._view(), store.now(), self._review.after if self._review else {}
             with suppress(ContainerError):
                 review = await store.read(lambda db: Review(db, node, now))

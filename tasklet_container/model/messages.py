@@ -10,6 +10,7 @@ from msgspec import Struct
 from .flows import StepWrite
 from .jobs import ClaimedRun, Ending, Outcome, Progress
 from .plugins import Snapshot
+from .policy import known_exceptions
 from .tasklets import Tasklet, Way
 
 #: Makes a host write every thread's stack to its stderr, even while the GIL is held.
@@ -99,10 +100,12 @@ class Exit(Message):
 class Loaded(Message):
     #: The tasklets as JSON, since MessagePack cannot hold a default or a choice such as `2**64`.
     described: bytes
+    #: The exception classes that the import has left in the host, which an override's `retry_on` may name.
+    exceptions: list[str]
 
     @classmethod
     def of(cls, tasklets: Iterable[Tasklet]) -> "Loaded":
-        return cls(msgspec.json.encode(list(tasklets)))
+        return cls(msgspec.json.encode(list(tasklets)), known_exceptions())
 
     @property
     def tasklets(self) -> list[Tasklet]:

@@ -59,12 +59,21 @@ def full_name(exception_class: type) -> str:
     return f"{exception_class.__module__}.{exception_class.__name__}"
 
 
+def known_exceptions() -> list[str]:
+    """The full names of all exception classes that this process has."""
+    found, fresh = set[type](), {BaseException}
+    while fresh:
+        found |= fresh
+        fresh = {child for parent in fresh for child in type.__subclasses__(parent)} - found
+    return list(map(full_name, found))
+
+
 def _is_retried(raised: tuple[str, ...], retry_on: tuple[str, ...]) -> bool:
     """A run that raised nothing, such as a hung one, is retried whatever `retry_on` names."""
-    return not (raised and retry_on) or any(_stands_for(given, name) for given in retry_on for name in raised)
+    return not (raised and retry_on) or any(stands_for(given, name) for given in retry_on for name in raised)
 
 
-def _stands_for(given: str, name: str) -> bool:
+def stands_for(given: str, name: str) -> bool:
     """`Timeout` and `requests.Timeout` both stand for `requests.exceptions.Timeout`."""
     package, _, given_class = given.rpartition(".")
     return name.endswith(f".{given_class}") and (not package or name.startswith(f"{package}."))

@@ -30,6 +30,8 @@ def test_a_drain_starts_nothing_and_waits_until_a_plain_stop_follows(bare_rig):
     with ThreadPoolExecutor() as pool:
         draining = pool.submit(rig.run, "tasklets", "stop", "--drain")
         until(lambda: client.status()["stopping"])
+        unknown = rig.run("tasklets", "problems")  # It no longer looks, so it must not say that all is well.
+        assert unknown.returncode == 12 and "the problems are not known" in unknown.stderr
         rig.write("draining", "")
         client.tasklet("wait_for").submit("draining")
         until((rig.home / "outlasted").exists)

@@ -103,6 +103,18 @@ def test_check_reports_every_problem_with_its_place_and_runs_nothing(local_rig):
     assert not (rig.home / "ran").exists() and not (rig.home / ".tasklets/store.db").exists()
 
 
+def test_check_refuses_a_receiver_or_an_exception_that_is_misspelt(local_rig):
+    rig = local_rig
+    rig.settings("alerts: {notify: ['json://127.0.0.1/', 'slakc://hunter2/b/c']}")
+    rig.profile("alerts: {notify: ['slack://']}\ntasklets: {fetch: {retry_on: IOError}}")
+    rig.plugin("demo", "@tasklet\ndef fetch(): ...")
+    checked = rig.run("tasklets", "check")
+    assert checked.returncode == 16 and "hunter2" not in checked.stdout + checked.stderr
+    assert "tasklets.yaml: receiver 2 (slakc) of alerts.notify: Apprise does not" in checked.stdout
+    assert "profile.yaml: receiver 1 (slack)" in checked.stdout and "3 problems" in checked.stdout
+    assert "profile.yaml:2: demo.fetch: retry_on names 'IOError'" in checked.stdout
+
+
 def test_check_gives_up_on_an_import_that_stalls(local_rig):
     local_rig.settings("limits: {import: 3s}")
     local_rig.plugin("stalls", "time.sleep(600)")

@@ -27,7 +27,7 @@ RAISES = """
     [
         ({}, {"os", "hang"}),
         ({"retry_on": "ValueError"}, {"value", "json", "hang"}),
-        ({"retry_on": ["json.JSONDecodeError", "other.OSError"]}, {"json", "hang"}),
+        ({"retry_on": ["json.JSONDecodeError"]}, {"json", "hang"}),
         ({"retry_on": "off"}, {"os", "value", "json", "hang"}),
     ],
 )
@@ -37,6 +37,19 @@ def test_retry_on_fails_any_other_exception_at_once(sandbox_of, override, retrie
     box.advance("1h")
     assert {job.refresh().state for job in jobs.values()} == {"failed"}
     assert {error for error, job in jobs.items() if job.attempts == 2} == retried
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("ValueErorr", "did you mean 'ValueError'"),
+        ("jsno.JSONDecodeError", "did you mean 'json.decoder.JSONDecodeError'"),
+        ("Zzyzx", "import its module at the top"),
+    ],
+)
+def test_a_retry_on_name_that_could_never_match_is_refused(sandbox_of, name, advice):
+    with pytest.raises(LoadError, match=f"retry_on names '{name}'.*{advice}"):
+        sandbox_of(RAISES, overrides={"fetch": {"retry_on": ["OSError", name]}})
 
 
 def test_a_rate_group_shares_its_starts_in_the_order_of_the_jobs(sandbox_of):

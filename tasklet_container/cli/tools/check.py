@@ -1,6 +1,7 @@
 """`tasklets check`."""
 
 import asyncio
+import logging
 from typing import Any
 
 from msgspec import structs
@@ -30,6 +31,12 @@ class _Report:
         place = {"profile": profile, "plugin": plugin, "file": error.file, "line": error.line}
         self.problems.append(place | {"message": str(error)})
 
+    def check_receivers(self, urls: list[str], file: str, profile: str | None = None) -> None:
+        for number, url in enumerate(urls, 1):
+            if not _is_understood(url):
+                receiver = f"receiver {number} ({url.partition(':')[0]}) of alerts.notify"
+                self.refuse(LoadError(f"{receiver}: Apprise does not understand the URL", file), profile)
+
     def accept(self, profile: str, plugin: str, tasklets: list[Tasklet]) -> None:
         self.plugins.append({"profile": profile, "plugin": plugin, "tasklets": [t.name for t in tasklets]})
         for tasklet in tasklets:
@@ -42,6 +49,13 @@ class _Report:
                     )
 
 
+def _is_understood(url: str) -> bool:
+    import apprise
+
+    logging.getLogger("apprise").disabled = True  # Its complaints quote the URL, which is a secret.
+    return bool(apprise.Apprise().add(url))
+
+
 @keeps_owner
 def check(context: Context, profile: str | None) -> int:
     report, container = _Report(home := context.home), ContainerSettings()
@@ -49,6 +63,7 @@ def check(context: Context, profile: str | None) -> int:
         container = load_container_settings(home)
     except LoadError as error:
         report.refuse(error)
+    report.check_receivers(container.alerts.notify, "tasklets.yaml")
     for name in [profile] if profile else profile_names(home):
         try:
             _check_profile(Inspection(home, container, name), report)
@@ -75,6 +90,7 @@ def check(context: Context, profile: str | None) -> int:
 
 def _check_profile(inspection: Inspection, report: _Report) -> None:
     profile, settings = inspection.profile, inspection.settings
+    report.check_receivers(settings.notify, f"profiles/{profile}/profile.yaml", profile)
     found = discover(inspection.home, profile, settings)
     plugins, broken = dict(found.plugins), dict(found.broken)
     if profile == builtins.PROFILE:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
+from typing import cast
 
 import msgspec
 
@@ -26,7 +27,6 @@ from ...model.errors import LoadError, NotFound, did_you_mean
 from ...model.home import Home
 from ...model.plugins import Snapshot
 from ...model.secrets import mask_text
-from ...model.tasklets import Tasklet
 
 
 def require_profile(home: Home, name: str) -> None:
@@ -49,9 +49,11 @@ class Inspection:
         """Installs its requirements where a container will find them again."""
         return m.Code(plugin, extensions, await requirements.install(self.home, [plugin, *extensions]))
 
-    def fitted(self, declared: list[Tasklet]) -> Schedules:
+    def _fitted(self, loaded: m.Loaded) -> Schedules:
         in_force = SchedulesInForce(self.container, time)
-        return apply_profile(self.home, self.profile, self.settings, declared, in_force)
+        return apply_profile(
+            self.home, self.profile, self.settings, loaded.tasklets, in_force, loaded.exceptions
+        )
 
     async def load_all(
         self, plugins: list[Snapshot], extensions: list[Snapshot]
@@ -62,14 +64,14 @@ class Inspection:
         async def load(plugin: Snapshot) -> Schedules | LoadError:
             try:
                 async with turns:
-                    return self.fitted(await self._probe(await self.code_of(plugin, extensions)))
+                    return self._fitted(await self._probe(await self.code_of(plugin, extensions)))
             except LoadError as error:
                 cause = mask_text(error.cause, self.secrets)[:4000]
                 return LoadError(cause, self.home.shown(error.file or plugin.origin), error.line)
 
         return await asyncio.gather(*map(load, plugins))
 
-    async def _probe(self, code: m.Code) -> list[Tasklet]:
+    async def _probe(self, code: m.Code) -> m.Loaded:
         limit = self.container.limits.import_time
         with TemporaryDirectory(prefix="tasklets-probe-") as name:
             folder = Path(name)
@@ -92,7 +94,7 @@ class Inspection:
                 )
                 if isinstance(answer, m.LoadFailed):
                     raise LoadError(answer.cause, answer.file, answer.line)
-                return list(answer.tasklets)
+                return cast(m.Loaded, answer)
             stack = (folder / "stack").read_text() if (folder / "stack").exists() else ""
         if not stack:
             how = f"exited with code {status}" if status >= 0 else f"died ({signal.strsignal(-status)})"

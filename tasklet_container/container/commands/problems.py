@@ -26,9 +26,10 @@ async def problems(call: Call, profile: str | None = None) -> list[dict[str, Any
     """What needs a person, oldest first. It answers even when the store does not."""
     if profile:
         await profile_named(call, profile)
-    await call.parts.changed.until(lambda: call.node.profiles.scanned and call.store.owner, 1)
+    await call.parts.changed.until(lambda: call.node.profiles.scanned and call.store.owner, PATIENCE)
     if not await call.node.problems.refresh(2 * PATIENCE):
-        raise Unavailable("The problems cannot be read from the store. See: tasklets status")
+        why = "The container is stopping" if call.parts.is_stopping else "The store cannot be read yet"
+        raise Unavailable(f"{why}, so the problems are not known. See: tasklets status")
     return open_problems(call, profile)
 
 

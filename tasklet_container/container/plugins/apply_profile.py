@@ -8,6 +8,7 @@ from ...core.tasklets import LoadedTasklet
 from ...model.errors import InvalidInput, LoadError, did_you_mean
 from ...model.home import Home
 from ...model.names import short_names
+from ...model.policy import stands_for
 from ...model.tasklets import Tasklet
 from ..supervisor.lifecycle import holds_start
 
@@ -20,9 +21,17 @@ def override_for(settings: ProfileSettings, tasklet: Tasklet) -> Override | None
 
 
 def apply_profile(
-    home: Home, profile: str, settings: ProfileSettings, declared: list[Tasklet], in_force: SchedulesInForce
+    home: Home,
+    profile: str,
+    settings: ProfileSettings,
+    declared: list[Tasklet],
+    in_force: SchedulesInForce,
+    exceptions: Sequence[str],
 ) -> Schedules:
-    """Each tasklet with its schedules. A `LoadError` points at the override or the decorator at fault."""
+    """Each tasklet with its schedules. A `LoadError` points at the override or the decorator at fault.
+
+    `exceptions` names the exception classes that the plugin has imported.
+    """
     applied: Schedules = {}
     has_stop_tasklet = any(tasklet.on_stop for tasklet in declared)
     for tasklet in declared:
@@ -38,6 +47,8 @@ def apply_profile(
             if tasklet.program and override and "max_memory" in override.options:
                 raise InvalidInput("a command's max_memory can be set only in its commands file")
             _check(tasklet, settings)
+            if override and "retry_on" in override.options:
+                _check_exception_names(tasklet.retry_on, exceptions)
             if tasklet.isolated and has_stop_tasklet:
                 raise InvalidInput(
                     "isolated runs need a second host, which a plugin with @run_on_stop cannot have; "
@@ -73,6 +84,20 @@ def unused_settings(
             if name not in plugins
         ]
     return found
+
+
+def _check_exception_names(names: Sequence[str], exceptions: Sequence[str]) -> None:
+    for name in names:
+        if not any(stands_for(name, known) for known in exceptions):
+            bare = name.rpartition(".")[2]
+            same = [known for known in exceptions if stands_for(bare, known)]
+            hint = did_you_mean(name, same) or did_you_mean(
+                bare, {it.rpartition(".")[2] for it in exceptions}
+            )
+            raise InvalidInput(
+                f"retry_on names {name!r}, but the plugin has no exception class of that name"
+                + (hint or ". Give the class's own name, and import its module at the top of the plugin")
+            )
 
 
 def _check(tasklet: Tasklet, settings: ProfileSettings) -> None:

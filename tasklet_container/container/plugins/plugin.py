@@ -168,8 +168,8 @@ class Plugin:
         parts, settings = self._parts, self.settings
         arguments = parts.home, self.profile, settings, version.tasklets, parts.scheduler.in_force
         if settings.tasklets or any(tasklet.schedules for tasklet in version.tasklets):
-            return await asyncio.to_thread(apply_profile, *arguments)
-        return apply_profile(*arguments)
+            return await asyncio.to_thread(apply_profile, *arguments, version.exceptions)
+        return apply_profile(*arguments, version.exceptions)
 
     async def reapply_profile(self) -> None:
         """Apply changed overrides, pools or numbers of processes, which needs no new version."""

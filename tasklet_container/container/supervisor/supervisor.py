@@ -209,6 +209,7 @@ class Supervisor:
             case m.Stopping():
                 self._hear_stopping(host, message)
             case m.Loaded():
+                host.version.exceptions = message.exceptions
                 settle(host.loaded, message.tasklets)
             case m.LoadFailed():
                 settle(host.loaded, host.version.error(message.cause, message.file, message.line))

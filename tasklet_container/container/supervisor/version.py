@@ -22,6 +22,7 @@ class Version:
         self.label = f"{setup.profile}/{code.plugin.name}"
         #: As the plugin declares them, once a host has imported it.
         self.tasklets: list[Tasklet] = []
+        self.exceptions: list[str] = []
         #: Whether a fork of a host that has started lacks nothing. None until a forking host has said.
         self.can_be_forked: bool | None = None
         #: The file that holds its code.
