@@ -283,7 +283,8 @@ class HostServer:
     def _hold_back(self, log: LogBuffer) -> None:
         """Only the main thread drains, as a forced stop could hit another in the middle of a send."""
         if threading.current_thread() is threading.main_thread():
-            return self._report_progress(list(self._busy.values()))
+            self._report_progress(list(self._busy.values()))
+            return
         self._hurry_until = deadline = monotonic() + _LONGEST_HOLD
         self._reported_at = 0.0
         while log.undrained > MOST_UNDRAINED and monotonic() < deadline:
