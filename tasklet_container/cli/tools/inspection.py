@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
-from typing import cast
 
 import msgspec
 
@@ -94,7 +93,7 @@ class Inspection:
                 )
                 if isinstance(answer, m.LoadFailed):
                     raise LoadError(answer.cause, answer.file, answer.line)
-                return cast(m.Loaded, answer)
+                return answer
             stack = (folder / "stack").read_text() if (folder / "stack").exists() else ""
         if not stack:
             how = f"exited with code {status}" if status >= 0 else f"died ({signal.strsignal(-status)})"
