@@ -45,7 +45,8 @@ class Rounds:
         if parts.store.trouble:
             snapshot.held = runs.held_jobs()
         snapshot.renews_lease = self._lease.needs_renewal_in_round
-        if not parts.supervisor.lease_has_lapsed:
+        # A new life claims nothing until the store knows which versions of the plugins it has.
+        if snapshot.owner and not parts.supervisor.lease_has_lapsed:
             offers = {each.key: it for each in self._profiles.plugins() if (it := each.placement.offer)}
             snapshot.capacity = Capacity(
                 parts.process.name,
@@ -60,6 +61,9 @@ class Rounds:
 
     def apply(self, snapshot: Snapshot, effects: Effects) -> None:
         parts = self._parts
+        if not snapshot.owner:
+            for each in self._profiles.plugins():
+                each.store_descriptions()
         if snapshot.renews_lease:
             self._lease.extend(self._began_at)
         if snapshot.reports.steps:

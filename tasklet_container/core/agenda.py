@@ -49,6 +49,11 @@ class Entry:
         self.id = 0
         self.due: float | None = None
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """Names its cursor, within its profile."""
+        return self.loaded.tasklet.name, self.schedule.key
+
     def job(self, slot: float | None) -> intake.NewJob:
         spec, tasklet = self.schedule.spec, self.loaded.tasklet
         queues = spec.overlap == "queue" or (spec.missed == "all" and spec.overlap == "skip")
@@ -92,12 +97,11 @@ def entries_of(
 
 
 def install(
-    tx: Transaction, profile: str, plugin: str, entries: Sequence[Entry], spare: bool = False
+    tx: Transaction, profile: str, plugin: str, entries: Sequence[Entry]
 ) -> dict[Entry, float | None]:
-    """Give a plugin's entries their cursors, and drop or `spare` its others. Returns when each is due."""
-    keys = [(entry.loaded.tasklet.name, entry.schedule.key) for entry in entries]
-    fresh = dict.fromkeys(keys, start_cursor(tx.now))
-    stored = cursors.keep_only(tx, profile, plugin, fresh, spare)
+    """Give a plugin's entries their cursors. Returns when each is due."""
+    keys = [entry.key for entry in entries]
+    stored = cursors.find_or_add(tx, profile, plugin, dict.fromkeys(keys, start_cursor(tx.now)))
     absences = cursors.absences(tx.db, [which for which, _ in stored.values()])
     due, moved = {}, []
     for key, entry in zip(keys, entries, strict=True):

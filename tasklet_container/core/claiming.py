@@ -20,6 +20,7 @@ from ..store.catalog import Lane, TaskletKey
 from ..store.transaction import Transaction
 from .assignments import Assignment
 from .limits import Limits
+from .mixed_versions import VersionFilter
 from .run_times import batch_size
 from .tasklets import SCHEDULED_ORIGINS, LoadedTasklet, LoadedTasklets, PluginKey, PoolKey
 
@@ -137,11 +138,15 @@ def _able_to_run(tx: Transaction, tasklets: LoadedTasklets, lane: Lane) -> list[
 class _ReadyJobs:
     """The ready jobs of several lanes, in the order in which they should start, read a few at a time."""
 
-    def __init__(self, tx: Transaction, lanes: Collection[int], per_lane: int) -> None:
-        self._tx = tx
-        self._rows = claims.peek(tx, lanes, per_lane)
+    def __init__(
+        self, tx: Transaction, lanes: Collection[int], per_lane: int, filtered: dict[int, list[ClaimedRun]]
+    ) -> None:
+        """`filtered` has, for the lanes of which this node may take only some jobs, all that it may take."""
+        self._tx, self._filtered = tx, filtered
+        self._rows = claims.peek(tx, [lane for lane in lanes if lane not in filtered], per_lane)
         #: For each lane that may have more than has been read: how many were last asked for.
         self._asked = {lane: per_lane for lane, rows in self._rows.items() if len(rows) == per_lane}
+        self._rows |= {lane: rows for lane, rows in filtered.items() if rows}
         self._heads = [rows[0] for rows in self._rows.values()]
         heapify(self._heads)
         self.taken: dict[int, list[ClaimedRun]] = defaultdict(list)
@@ -170,7 +175,7 @@ class _ReadyJobs:
             heappush(heads, rows[0])
         elif lane in self._asked:
             heads.clear()  # The rest of this lane is unread, and may go before the other lanes' jobs.
-        else:
+        elif lane not in self._filtered:
             self._tx.memory.ready.discard(lane)
         return runs
 
@@ -204,7 +209,13 @@ class _Claimer:
         tx = self._tx
         sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in allowed}
         most = max(min(allowed[loaded], free * size) for loaded, size in sizes.items())
-        ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane), 2))
+        filtered = {
+            lane: versions.peek(lane, most)
+            for lane, loaded in by_lane.items()
+            if loaded.key in tx.catalog.versions
+            and (versions := VersionFilter(tx, loaded, self._capacity.node)).is_needed
+        }
+        ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane), 2), filtered)
         #: For each plugin and way: the assignment that short jobs join, and the part of it that is empty.
         open_batches: dict[tuple[PluginKey, Way], tuple[Assignment, float]] = {}
         while first := ready.pop_first():
@@ -247,10 +258,13 @@ class _Claimer:
         tx.memory.ready -= by_lane.keys() - {lane for _, lane, *_ in ready}
         for job, lane, actor, life, node in ready:
             if node in (None, tx.owner) and self.limits.allowance(loaded := by_lane[lane], lane):
+                run, _ = claims.in_full(tx, job)
+                if VersionFilter(tx, loaded, self._capacity.node).leaves(run):
+                    continue
                 assignment = Assignment(
                     loaded.plugin, None, tx.owner, loaded.way, actor=actor, actor_life=life
                 )
-                assignment.add(loaded, [claims.in_full(tx, job)[0]])
+                assignment.add(loaded, [run])
                 self.assignments.append(assignment)
                 actors.set_owner(tx, actor, tx.owner)
                 self._claim([(loaded, assignment.runs)])

@@ -121,7 +121,9 @@ class Intake:
                 names = " or ".join(each.tasklet.name for each in found)
                 raise InvalidInput(f"{request.tasklet!r} could be {names}; give the full name")
             options = _read_options(encode(request.options, "options")) if request.options else NO_OPTIONS
-            maker = JobMaker(loaded, self._settings, options, request.actor, request.cwd)
+            maker = JobMaker(
+                loaded, self._settings, options, request.actor, request.cwd, self._tx.catalog.versions
+            )
             job = maker.job(request.args, request.kwargs)
         except (ValueError, RecursionError) as error:
             # Only the code in force may refuse an entry: the application may be a deploy ahead of it.

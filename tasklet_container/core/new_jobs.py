@@ -1,11 +1,14 @@
 """From a caller's arguments and options to a job that can be stored."""
 
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import structs
 
 from ..config.container import ContainerSettings
+from ..model.arguments import Binder
 from ..model.durations import to_seconds
 from ..model.encoding import check_name, encode
 from ..model.errors import InvalidInput
@@ -14,10 +17,11 @@ from ..schedules.when import looks_like_an_instant, read_moment
 from ..schedules.zones import find_zone, to_instant
 from ..store import actors, intake
 from ..store.blocking import Ties
-from ..store.catalog import Lane, TaskletKey
+from ..store.catalog import Lane, TaskletKey, TaskletVersion
 from ..store.transaction import Transaction
 from .tasklets import LoadedTasklet
 
+T = TypeVar("T")
 NO_OPTIONS = JobOptions()
 
 
@@ -85,12 +89,15 @@ class JobMaker:
         options: JobOptions,
         actor: str | None,
         cwd: str | None,
+        versions: Mapping[TaskletKey, list[TaskletVersion]],
     ) -> None:
+        """`versions` are those of the tasklets that differ between nodes. Any of them may take a job."""
         tasklet = loaded.tasklet
         if tasklet.service or tasklet.on_stop:
             kind = "service" if tasklet.service else "stop tasklet"
             raise InvalidInput(f"{tasklet.name} is a {kind}, and cannot be run by hand")
         self._loaded, self._options, self._cwd = loaded, options, cwd
+        self._versions = versions.get(loaded.key, ())
         self._actor = None if actor is None else check_name(actor, "an actor's id")
         self._limits, self._what = settings.limits, f"{tasklet.name}'s arguments"
         self._template_with = partial(
@@ -99,11 +106,25 @@ class JobMaker:
         self.template = self._template_with(options)
 
     def job(self, args: Any, kwargs: dict[str, Any], options: JobOptions | None = None) -> intake.NewJob:
-        loaded = self._loaded
         made = self._template_with(options.over(self._options)) if options else self.template
-        bound = loaded.binder.bind(args, kwargs, self._cwd)
+        try:
+            bound = self._loaded.binder.bind(args, kwargs, self._cwd)
+        except InvalidInput as refusal:
+            bound = self._with_other_version(lambda binder: binder.bind(args, kwargs, self._cwd), refusal)
         arguments = encode(bound, self._what, self._limits.size, self._limits.depth, wrapped=True)
         return structs.replace(made, arguments=arguments)
+
+    def split_words(self, words: list[str]) -> tuple[list[str], dict[str, str]]:
+        try:
+            return self._loaded.binder.split_words(words)
+        except InvalidInput as refusal:
+            return self._with_other_version(lambda binder: binder.split_words(words), refusal)
+
+    def _with_other_version(self, read: Callable[[Binder], T], refusal: InvalidInput) -> T:
+        for version in self._versions:
+            with suppress(InvalidInput):
+                return read(Binder(version.tasklet))
+        raise refusal
 
     def admit(self, tx: Transaction, n: int) -> None:
         intake.check_room(tx, n)

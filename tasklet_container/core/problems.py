@@ -57,9 +57,12 @@ class Review:
         self.seen_since: dict[tuple[ProblemKey, int | None], float] = {}
         #: When the passing of time alone may next change something.
         self.again_at = inf
+        loaded_by = descriptions.loaded_by(db) if db.shared else {}
+        #: The tasklets that another node has, and of which this one has no newer version.
+        self._elsewhere = {key for key, owner in loaded_by.items() if owner != node.owner}
         backlogs = problems.backlogs(db)
         found = [*node.found, *self._of_outcomes(), *self._starved(backlogs), *self._stranded(backlogs)]
-        lasting = {problem.key: problem for problem in found if self._has_lasted(problem)}
+        lasting = {it.key: it for it in found if not self._is_for_another_node(it) and self._has_lasted(it)}
         nodes = {owner for owner, *_ in owners.processes(db)} - {node.owner}
         for key, problem in lasting.items():
             self._open(problem, self._before.get(key) or Problem(*key), nodes)
@@ -93,7 +96,16 @@ class Review:
             return replace(problem.closed(), mark=0.0)  # Its failure counts again if the tasklet comes back.
         return problem.closed()
 
+    def _is_for_another_node(self, problem: Problem) -> bool:
+        """Versions of a tasklet may expect different things of it, so one node alone finds it overdue."""
+        key = problem.profile, problem.subject
+        if problem.kind in ("failing", "missed"):
+            return key in self._elsewhere and key not in self._node.tasklets.by_key
+        return problem.kind == "overdue" and key in self._elsewhere
+
     def _can_close(self, problem: Problem, other_nodes: set[int]) -> bool:
+        if self._is_for_another_node(problem):
+            return False
         if problem.kind in _IN_THE_STORE and (problem.profile, problem.subject) in self._node.tasklets.by_key:
             return True
         if problem.owner in other_nodes or self._is_unknown(problem.profile, problem.subject):
@@ -181,8 +193,7 @@ class Review:
         for lane, queued, _ in backlogs:
             if lane[:2] not in self._node.tasklets.by_key and not self._is_unknown(*lane[:2]):
                 waiting[lane[:2]] += queued
-        elsewhere = descriptions.names(self._db) if waiting and self._db.shared else set()
-        for key in waiting.keys() - elsewhere:
+        for key in waiting.keys() - self._elsewhere:
             yield Problem(
                 "stranded", *key, f"It is not loaded, and has {counted(waiting[key], 'job')} queued"
             )

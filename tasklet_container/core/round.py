@@ -120,7 +120,12 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         outcomes=views.outcomes_by_commit(tx.db, done) if done else list,
         ready_queues={tx.catalog.lanes[lane].queue for lane in tx.memory.ready} if has_news else None,
         switches=Switches(
-            catalog.epoch, catalog.queues, catalog.controls, catalog.queue_readers, catalog.tokens
+            catalog.epoch,
+            catalog.queues,
+            catalog.controls,
+            catalog.queue_readers,
+            catalog.tokens,
+            catalog.versions,
         ),
         next_wake=min(tx.memory.next_wake, tx.memory.next_expiry),
         skew=tx.skew,

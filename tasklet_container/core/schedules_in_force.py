@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ..config.container import ContainerSettings
 from ..model.errors import InvalidInput
 from ..model.tasklets import ScheduleSpec
+from ..store import cursors
 from ..store.catalog import Control, TaskletKey
 from ..store.transaction import Transaction
 from . import agenda
@@ -43,6 +44,7 @@ def install(
 ) -> dict[Entry, float | None]:
     """Says when each entry is due. The tasklets named in `early` get their first run now."""
     entries = [entry for each in chosen.values() for entry in each]
+    cursors.drop_unused(tx, profile, plugin, [entry.key for entry in entries])
     due = agenda.install(tx, profile, plugin, entries)
     for loaded, each in chosen.items():
         if loaded.tasklet.name in early and each:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from ..model.tokens import Token
-from ..store.catalog import Control, TaskletKey
+from ..store.catalog import Control, TaskletKey, TaskletVersion
 
 
 class Switches(Struct, frozen=True):
@@ -18,6 +18,7 @@ class Switches(Struct, frozen=True):
     controls: Mapping[TaskletKey, Control] = {}
     queue_readers: Mapping[str, set[str]] = {}
     tokens: Mapping[str, Token] = {}
+    versions: Mapping[TaskletKey, list[TaskletVersion]] = {}
 
     def is_suspended(self, key: TaskletKey) -> bool:
         return key in self.controls and self.controls[key].suspended

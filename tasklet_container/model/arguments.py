@@ -52,6 +52,18 @@ class Binder:
                 raise InvalidInput(f"{self._name}: {', '.join(missing)} {verb} missing")
         return mark_secrets(bound, self._secrets) if self._secrets else bound
 
+    def accepts(self, bound: Mapping[str, Any]) -> bool:
+        """Whether an object that `bind` has made, maybe for another version of the tasklet, fits this one."""
+        checks = self._checks | dict(filter(None, (self._more_args, self._more_kwargs)))
+        if not set(self._required) <= bound.keys() <= checks.keys():
+            return False
+        try:
+            for name, value in bound.items():
+                checks[name](value, None)
+        except Misfit:
+            return False
+        return True
+
     def _bind_positional(self, args: Sequence[Any], bound: dict[str, Any], cwd: str | None) -> None:
         most = len(self._positional)
         if len(args) > most:

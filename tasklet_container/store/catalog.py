@@ -9,6 +9,7 @@ from ..model.encoding import exact_decoder
 from ..model.tasklets import ScheduleSpec, Tasklet
 from ..model.tokens import Token
 from .database import Database, Row
+from .schema import IN_FORCE
 
 #: `overlap` is a schedule that allows it; `pinned` is start-up, stop and service jobs.
 Origin = Literal["demand", "schedule", "overlap", "queue", "actor", "pinned"]
@@ -35,6 +36,12 @@ class Control(NamedTuple):
     restarts: int = 0
 
 
+class TaskletVersion(NamedTuple):
+    tasklet: Tasklet
+    #: The nodes that have it, or had it last.
+    owners: set[int]
+
+
 class Catalog:
     def __init__(self) -> None:
         self.epoch = -1
@@ -49,6 +56,8 @@ class Catalog:
         self.listeners: dict[str, list[tuple[str, Tasklet]]] = {}
         #: For each queue that tasklets read, the profiles of those tasklets.
         self.queue_readers: dict[str, set[str]] = {}
+        #: For each tasklet that has several versions in force, as during a deploy: those, newest first.
+        self.versions: dict[TaskletKey, list[TaskletVersion]] = {}
         #: By the hashes of their texts.
         self.tokens: dict[str, Token] = {}
         self.controls: dict[TaskletKey, Control] = {}
@@ -71,14 +80,25 @@ class Catalog:
             hash: msgspec.json.decode(stored, type=Token)
             for hash, stored in db.run("SELECT hash, description FROM tokens")
         }
-        self.listeners, self.queue_readers = {}, {}
-        for profile, stored in db.run("SELECT profile, description FROM tasklets WHERE listens = 1"):
-            tasklet = msgspec.json.decode(stored, type=Tasklet)
-            for event in set(tasklet.events):
-                self.listeners.setdefault(event, []).append((profile, tasklet))
-            for binding in tasklet.queues:
-                self.queue_readers.setdefault(binding.queue, set()).add(profile)
+        self._read_listeners(db)
+        self.versions = _mixed_versions(db) if db.shared else {}
         return were_freed
+
+    def _read_listeners(self, db: Database) -> None:
+        """An event makes one job for a tasklet, for the newest of its versions that handles the event."""
+        handlers: dict[str, dict[TaskletKey, tuple[str, Tasklet]]] = defaultdict(dict)
+        readers: dict[str, set[str]] = defaultdict(set)
+        for _, profile, name, stored in db.run(
+            "SELECT DISTINCT version, profile, name, description FROM tasklets"
+            f" WHERE listens = 1 AND {IN_FORCE} ORDER BY version"
+        ):
+            tasklet = msgspec.json.decode(stored, type=Tasklet)
+            for event in tasklet.events:
+                handlers[event][profile, name] = profile, tasklet
+            for binding in tasklet.queues:
+                readers[binding.queue].add(profile)
+        self.listeners = {event: [each[key] for key in sorted(each)] for event, each in handlers.items()}
+        self.queue_readers = dict(readers)
 
     def _replace_lanes(self, rows: list[Row]) -> None:
         """The tables are replaced and not edited, as the event loop may be reading them."""
@@ -98,3 +118,16 @@ class Catalog:
         self._newest_lane = lane_id
         if lane.topic and not lane.tasklet:
             self.topics[lane.queue] += 1
+
+
+def _mixed_versions(db: Database) -> dict[TaskletKey, list[TaskletVersion]]:
+    found: dict[TaskletKey, dict[int, TaskletVersion]] = defaultdict(dict)
+    for profile, name, version, owner, stored in db.run(
+        f"SELECT profile, name, version, owner, description FROM tasklets WHERE {IN_FORCE}"
+        f" AND (profile, name) IN (SELECT profile, name FROM tasklets WHERE {IN_FORCE}"
+        " GROUP BY profile, name HAVING min(version) < max(version)) ORDER BY version DESC"
+    ):
+        if version not in (versions := found[profile, name]):
+            versions[version] = TaskletVersion(msgspec.json.decode(stored, type=Tasklet), set())
+        versions[version].owners.add(owner)
+    return {key: list(versions.values()) for key, versions in found.items()}

@@ -27,6 +27,10 @@ _PEEK_ONE = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
     " ORDER BY rank, id LIMIT ? OFFSET ?"
 )
+_PEEK_AFTER = (
+    f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND (rank, id) > (?, ?)"
+    " ORDER BY rank, id LIMIT ?"
+)
 _PEEK_MANY = (
     f"SELECT {_PEEKED} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = {READY}"
     " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ?]"
@@ -63,6 +67,16 @@ def peek_on(
     tx: Transaction, lane: int, limit: int, skip: int, priorities: tuple[int, int] = ANY_PRIORITY
 ) -> list[ClaimedRun]:
     return list(starmap(ClaimedRun, tx.db.run(_PEEK_ONE, b"", lane, *priorities, limit, skip)))
+
+
+def peek_after(tx: Transaction, lane: int, after: tuple[int, int], limit: int) -> list[ClaimedRun]:
+    """Those that follow the job with this priority and id."""
+    return list(starmap(ClaimedRun, tx.db.run(_PEEK_AFTER, b"", lane, *after, limit)))
+
+
+def last_run_by(tx: Transaction, job: int) -> str | None:
+    node: str | None = tx.db.value("SELECT run_by FROM jobs WHERE id = ?", job)
+    return node
 
 
 def in_full(tx: Transaction, job: int) -> tuple[ClaimedRun, bool]:

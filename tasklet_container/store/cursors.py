@@ -1,12 +1,14 @@
 """How far each schedule has come, and the slots that made no job."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..model.jobs import iso
 from ..schedules.cursor import Absence
+from .catalog import Control
 from .database import Database, Row
-from .schema import SUCCEEDED
+from .schema import IN_FORCE, SUCCEEDED
 from .transaction import Transaction
 
 PASSES_KEPT = 50
@@ -14,26 +16,49 @@ PASSES_KEPT = 50
 Position = tuple[float, float, int]
 
 
-def keep_only(
-    tx: Transaction,
-    profile: str,
-    plugin: str,
-    wanted: Mapping[tuple[str, str], Position],
-    spare: bool = False,
-) -> dict[tuple[str, str], tuple[int, Position]]:
-    """Make a plugin's cursors match `wanted`, by tasklet and schedule. Existing ones keep their position.
-
-    With `spare`, none is dropped.
-    """
-    rows = tx.db.run(
+def _of_plugin(db: Database, profile: str, plugin: str) -> dict[tuple[str, str], tuple[int, Position]]:
+    rows = db.run(
         "SELECT tasklet, schedule, id, anchor, latest, fired FROM cursors WHERE profile = ?"
         " AND substr(tasklet, 1, CAST(? AS INTEGER)) = ?",
         profile, len(plugin) + 1, f"{plugin}.",
     )  # fmt: skip
-    found = {row[:2]: (row[2], row[3:]) for row in rows}
-    if not spare and (gone := [found.pop(key)[0] for key in found.keys() - wanted.keys()]):
+    return {row[:2]: (row[2], row[3:]) for row in rows}
+
+
+def drop_unused(
+    tx: Transaction, profile: str, plugin: str, own: Collection[tuple[str, str]] | None = None
+) -> None:
+    """Drop a plugin's cursors that no version in force uses. `own` are all those that this node uses."""
+    found = _of_plugin(tx.db, profile, plugin)
+    if not (in_doubt := found.keys() - (own or ())):
+        return
+    declared: dict[str, set[str]] = defaultdict(set)
+    loaded_here = set()
+    for name, keys, owner in tx.db.run(
+        f"SELECT name, schedules, owner FROM tasklets WHERE profile = ? AND plugin = ? AND {IN_FORCE}",
+        profile, plugin,
+    ):  # fmt: skip
+        if own is not None and owner == tx.owner:
+            loaded_here.add(name)
+        else:
+            declared[name].update(keys.split())
+
+    def is_used(tasklet: str, schedule: str) -> bool:
+        if tx.catalog.controls.get((profile, tasklet), Control()).schedules is None:
+            return schedule in declared.get(tasklet, ())
+        # Schedules that were set by command are the same on every node that has the tasklet.
+        return tasklet in declared and tasklet not in loaded_here
+
+    if gone := [found[key][0] for key in in_doubt if not is_used(*key)]:
         tx.db.run("DELETE FROM cursors WHERE id IN [?]", tx.db.ids(gone))
         tx.db.run("DELETE FROM passes WHERE cursor_id IN [?]", tx.db.ids(gone))
+
+
+def find_or_add(
+    tx: Transaction, profile: str, plugin: str, wanted: Mapping[tuple[str, str], Position]
+) -> dict[tuple[str, str], tuple[int, Position]]:
+    """The id and position of each cursor, by tasklet and schedule. Existing ones keep their position."""
+    found = _of_plugin(tx.db, profile, plugin) if wanted else {}
     if new := [key for key in wanted if key not in found]:
         found |= {key: (serial, wanted[key]) for key, serial in zip(new, tx.serials(len(new)), strict=True)}
         tx.db.each(
@@ -43,7 +68,7 @@ def keep_only(
             " SELECT r.*, ? FROM r",
             profile,
         )
-    return found
+    return {key: found[key] for key in wanted}
 
 
 def note_absence(tx: Transaction, profile: str, plugin: str | None, cause: str) -> None:

@@ -1,25 +1,57 @@
-"""Stored descriptions of tasklets, and what operators have set for them."""
+"""Stored descriptions of tasklets, and what operators have set for them.
 
-from collections.abc import Collection
+Each node stores its own descriptions, so during a deploy a plugin has several versions in force. A node
+that leaves takes its version away only if one at least as new is there. Otherwise it may just be restarting,
+and its version stays in force until any node loads that plugin.
+"""
+
+from collections.abc import Collection, Mapping
 
 from msgspec import json
 
 from ..model.tasklets import Tasklet
+from . import cursors
 from .catalog import Control, TaskletKey
 from .database import Database
+from .schema import IN_FORCE, LEFT, LOADED, SUPERSEDED
 from .transaction import Transaction
 
+_OF_PLUGIN = "profile = ? AND plugin = ?"
 
-def save(tx: Transaction, profile: str, plugin: str, tasklets: Collection[Tasklet]) -> None:
-    """Replace a plugin's descriptions, and create the queues that it reads."""
-    tx.db.run("DELETE FROM tasklets WHERE profile = ? AND plugin = ?", profile, plugin)
-    tx.db.each(
-        "name TEXT, listens INT, description BLOB",
-        [(each.name, int(bool(each.events or each.queues)), json.encode(each)) for each in tasklets],
-        "INSERT INTO tasklets (name, listens, description, profile, plugin) SELECT r.*, ?, ? FROM r",
-        profile, plugin,
+
+def save(
+    tx: Transaction,
+    profile: str,
+    plugin: str,
+    tasklets: Collection[Tasklet],
+    code: str = "",
+    home: str = "",
+    schedules: Mapping[str, Collection[str]] | None = None,
+) -> None:
+    """Replace this node's descriptions of a plugin, and create the queues that it reads.
+
+    `code` is the plugin's digest, and `schedules` has the keys of each tasklet's declared schedules.
+    """
+    db, keys = tx.db, schedules or {}
+    known: dict[str, int] = dict(
+        db.run(f"SELECT DISTINCT code, version FROM tasklets WHERE {_OF_PLUGIN}", profile, plugin)
+    )
+    version = known.get(code, max(known.values(), default=0) + 1)
+    db.run(
+        f"DELETE FROM tasklets WHERE {_OF_PLUGIN} AND (owner = ? OR state <> {LOADED})",
+        profile, plugin, tx.owner,
     )  # fmt: skip
-    tx.db.each(
+    db.each(
+        "name TEXT, listens INT, description BLOB, schedules TEXT",
+        [
+            (it.name, int(bool(it.events or it.queues)), json.encode(it), " ".join(keys.get(it.name, ())))
+            for it in tasklets
+        ],
+        "INSERT INTO tasklets (name, listens, description, schedules, profile, plugin, owner, home, code,"
+        f" version, state) SELECT r.*, ?, ?, ?, ?, ?, ?, {LOADED} FROM r",
+        profile, plugin, tx.owner, home, code, version,
+    )  # fmt: skip
+    db.each(
         "name TEXT",
         [(name,) for name in {binding.queue for tasklet in tasklets for binding in tasklet.queues}],
         "INSERT INTO queues SELECT name, 0 FROM r WHERE true ON CONFLICT DO NOTHING",
@@ -27,19 +59,49 @@ def save(tx: Transaction, profile: str, plugin: str, tasklets: Collection[Taskle
     tx.catalog_changed()
 
 
-def plugins(db: Database) -> list[tuple[str, str]]:
-    return db.run("SELECT DISTINCT profile, plugin FROM tasklets")
+def leave(tx: Transaction, owner: int, plugin: tuple[str, str] | None = None) -> None:
+    """A node no longer has that plugin of that profile loaded or, with None, any plugin."""
+    # Nodes with the same code may still differ in their schedules, which a profile's settings can replace.
+    is_outdated = (
+        "EXISTS (SELECT 1 FROM tasklets other WHERE other.profile = tasklets.profile"
+        f" AND other.plugin = tasklets.plugin AND other.owner <> tasklets.owner AND other.{IN_FORCE}"
+        " AND (other.version > tasklets.version OR other.version = tasklets.version"
+        " AND other.name = tasklets.name AND other.schedules = tasklets.schedules))"
+    )
+    rows = tx.db.run(
+        f"UPDATE tasklets SET state = CASE WHEN {is_outdated} THEN {SUPERSEDED} ELSE {LEFT} END"
+        f" WHERE owner = ? AND state = {LOADED} AND {_OF_PLUGIN if plugin else 'true'}"
+        " RETURNING profile, plugin, state",
+        owner, *plugin or (),
+    )  # fmt: skip
+    if superseded := {(profile, name) for profile, name, state in rows if state == SUPERSEDED}:
+        for profile, name in superseded:
+            cursors.drop_unused(tx, profile, name)
+        tx.catalog_changed()
 
 
-def names(db: Database) -> set[TaskletKey]:
-    return set(db.run("SELECT profile, name FROM tasklets"))
+def plugins(db: Database, home: str | None = None) -> list[tuple[str, str]]:
+    """With `home`, only those that were stored from there."""
+    return db.run(
+        f"SELECT DISTINCT profile, plugin FROM tasklets WHERE {IN_FORCE} AND home = coalesce(?, home)", home
+    )
+
+
+def loaded_by(db: Database) -> dict[TaskletKey, int]:
+    """For each tasklet that is loaded anywhere, one of the nodes that have its newest version."""
+    rows = db.run(f"SELECT profile, name, owner FROM tasklets WHERE state = {LOADED} ORDER BY version, owner")
+    return {(profile, name): owner for profile, name, owner in rows}
 
 
 def load(db: Database, profile: str | None = None) -> dict[TaskletKey, Tasklet]:
+    """The newest version of each tasklet."""
     rows = db.run(
-        "SELECT profile, name, description FROM tasklets WHERE profile = coalesce(?, profile)", profile
+        f"SELECT profile, name, description FROM tasklets WHERE {IN_FORCE} AND profile = coalesce(?, profile)"
+        " ORDER BY version",
+        profile,
     )
-    return {(profile, name): json.decode(stored, type=Tasklet) for profile, name, stored in rows}
+    newest = {(profile, name): stored for profile, name, stored in rows}
+    return {key: json.decode(stored, type=Tasklet) for key, stored in newest.items()}
 
 
 def control(tx: Transaction, key: TaskletKey) -> Control:

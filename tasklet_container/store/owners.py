@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ..model.jobs import iso
-from . import endings, schema
+from . import descriptions, endings, schema
 from .database import Database
 from .transaction import Transaction
 
@@ -40,6 +40,7 @@ def renew_node(db: Database, owner: int) -> bool:
 
 def release(tx: Transaction, owner: int, why: str) -> int:
     released = endings.interrupt(tx, owner, why)
+    descriptions.leave(tx, owner)
     tx.db.run("UPDATE actors SET owner = NULL WHERE owner = ?", owner)
     tx.db.run("DELETE FROM owners WHERE id = ?", owner)
     tx.newsworthy = True

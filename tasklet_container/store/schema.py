@@ -15,6 +15,10 @@ READY, BLOCKED, RUNNING, SUCCEEDED, FAILED, CANCELLED = range(6)
 PENDING, MET, UNMET, DOOMED = range(4)
 # Who waits: a job that follows its cause, a batch that shares it, or the flow whose child it is.
 BY_JOB, BY_BATCH, BY_FLOW = range(3)
+# A stored description of a tasklet. Its node has it LOADED, or has LEFT it behind, or has left it behind when
+# a version at least as new was there. The first two are in force. See descriptions.py.
+LOADED, LEFT, SUPERSEDED = range(3)
+IN_FORCE = f"state < {SUPERSEDED}"
 #: The `finished_at` of a batch of which a part has been pruned. It is earlier than any age.
 BEING_PRUNED = -1e18
 
@@ -86,9 +90,12 @@ TABLES = {
         PRIMARY KEY (tasklet, total)) CLUSTERED""",
     "owners": "(id KEY, kind TEXT NOT NULL, name TEXT NOT NULL, started_at REAL, seen_at REAL, lease REAL)",
     "receipts": "(sender TEXT NOT NULL PRIMARY KEY, number INT NOT NULL, at REAL, reply BLOB) CLUSTERED",
-    # listens marks those that handle an event or read a queue.
+    # Each node's description of each tasklet. listens marks those that handle an event or read a queue.
+    # version rises with each new code of the plugin. schedules has the keys of the declared ones, as words.
     "tasklets": """(profile TEXT NOT NULL, name TEXT NOT NULL, plugin TEXT NOT NULL, listens INT NOT NULL,
-        description BLOB NOT NULL, PRIMARY KEY (profile, name))""",
+        description BLOB NOT NULL, schedules TEXT NOT NULL, owner INT NOT NULL, home TEXT NOT NULL,
+        code TEXT NOT NULL, version INT NOT NULL, state INT NOT NULL,
+        PRIMARY KEY (profile, plugin, name, owner))""",
     # A digest of each plugin's code, by which a moved plugin is known.
     "plugin_code": """(profile TEXT NOT NULL, plugin TEXT NOT NULL, digest TEXT NOT NULL,
         PRIMARY KEY (profile, plugin))""",
@@ -141,6 +148,7 @@ _RETENTION_INDEXES = (
 )
 #: Written so that a planner can serve it only from `jobs_by_failure`.
 HAS_FAILED = f"state + 0 = {FAILED}"
+_LISTENERS_INDEX = "INDEX tasklets_listening ON tasklets (listens)"
 _INBOX_INDEX = "INDEX inbox_by_job ON inbox (job, id)"
 _FAILURES_INDEX = f"INDEX jobs_by_failure ON jobs (finished_at) WHERE {HAS_FAILED}"
 _EXPIRY_INDEX = f"INDEX jobs_by_expiry ON jobs (expires_at) WHERE {MAY_EXPIRE}"
@@ -152,7 +160,7 @@ INDEXES = (
     "INDEX jobs_by_wake ON jobs (wake_at) WHERE wake_at IS NOT NULL",
     "INDEX jobs_by_actor ON jobs (actor, id) WHERE actor IS NOT NULL",
     _INBOX_INDEX,
-    "INDEX tasklets_listening ON tasklets (listens)",
+    _LISTENERS_INDEX,
     "UNIQUE INDEX cursors_by_tasklet ON cursors (profile, tasklet, schedule)",
 )
 
@@ -214,8 +222,14 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         "ALTER TABLE batches ADD COLUMN asked_by TEXT",
         """UPDATE batches AS b SET queue = coalesce((SELECT min(l.queue) FROM jobs j JOIN lanes l
             ON l.id = j.lane WHERE j.id > b.id AND j.id <= b.last_job), '') WHERE profile = ''""",
+        "CREATE TABLE old_tasklets AS SELECT * FROM tasklets",
+        "DROP TABLE tasklets",
+        f"CREATE TABLE tasklets {TABLES['tasklets']}",
+        f"CREATE {_LISTENERS_INDEX}",
         # Format 1 does not mark the readers of queues. Each plugin's next load clears the mark of the others.
-        "UPDATE tasklets SET listens = 1",
+        "INSERT INTO tasklets"
+        f" SELECT profile, name, plugin, 1, description, '', 0, '', '', 0, {LEFT} FROM old_tasklets",
+        "DROP TABLE old_tasklets",
         *(
             f"CREATE TABLE {name} {TABLES[name]}"
             for name in ("tokens", "certificate", "audit", "steps", "signals")

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from .catalog import Catalog, Lane
+from .catalog import Catalog, Lane, TaskletKey
 from .database import Database, StoreError
 from .schema import LANE_HEAD, MAY_EXPIRE
 
@@ -27,6 +27,16 @@ class Runs(NamedTuple):
     lateness: float | None
 
 
+class PassedOver(Struct):
+    """The ready jobs at the head of a lane that this node leaves to another version of their tasklet."""
+
+    #: The priority and id of the last of them.
+    last: tuple[int, int] = (-(2**31), 0)
+    jobs: int = 0
+    #: When they are read again.
+    until: float = inf
+
+
 class Memory:
     """What the writer remembers between transactions. All of it can be rebuilt from the store."""
 
@@ -34,6 +44,7 @@ class Memory:
         self.catalog = Catalog()
         #: Holds every lane that has a ready job, and maybe some that no longer do.
         self.ready: set[int] = set()
+        self.passed_over: dict[tuple[int, TaskletKey], PassedOver] = {}
         self.next_wake = inf
         #: No job expires before this.
         self.next_expiry = inf
@@ -44,8 +55,11 @@ class Memory:
         self.bytes_added = bytes_added
 
     def refresh_catalog(self, db: Database, epoch: int) -> None:
+        versions = self.catalog.versions
         if self.catalog.refresh(db, epoch):
             self.ready &= self.catalog.lanes.keys()
+        if self.catalog.versions != versions:
+            self.passed_over.clear()
 
     def rebuild(self, db: Database) -> None:
         rows = db.run(

@@ -8,9 +8,12 @@ from typing import Annotated, Protocol, TypeVar
 from msgspec import Meta, Struct
 
 from ...core.assignments import Run
+from ...core.new_jobs import JobMaker
+from ...core.tasklets import LoadedTasklet
 from ...model import job_options
 from ...model.encoding import check_name
 from ...model.errors import InvalidInput, NotAllowed, NotFound
+from ...model.job_options import JobOptions
 from ...model.tokens import Token
 from ...store import audit, receipts
 from ...store.database import Database
@@ -126,6 +129,11 @@ class Call:
         readers = self.store.switches.queue_readers.items()
         hidden = frozenset(queue for queue, profiles in readers if not profiles.issubset(token.profiles))
         return Reach(token.profiles, hidden, only_by)
+
+    def job_maker(
+        self, loaded: LoadedTasklet, options: JobOptions, actor: str | None, cwd: str | None
+    ) -> JobMaker:
+        return JobMaker(loaded, self.settings, options, actor, cwd, self.store.switches.versions)
 
     def require_profile(self, name: str) -> None:
         if self.token and self.token.profiles is not None and name not in self.token.profiles:

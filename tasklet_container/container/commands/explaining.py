@@ -105,4 +105,6 @@ def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
             f"the {'run by hand' if job.origin == 'schedule' else 'scheduled run'} to end{before}",
             estimate,
         )
+    if key in call.store.switches.versions:
+        return f"its turn on a node whose version of {key[1]} can take it{before}", None
     return f"its turn{before}", estimate

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
-from ...core.new_jobs import NO_OPTIONS, JobMaker
+from ...core.new_jobs import NO_OPTIONS
 from ...model.durations import LONGEST
 from ...model.encoding import check_name, encode
 from ...model.errors import ClaimLost, InvalidInput
@@ -91,7 +91,7 @@ async def start(
         sibling = call.parts.tasklets.by_key.get((profile, f"{run.loaded.tasklet.plugin}.{step.name}"))
         if sibling and matching(tasklet, [sibling.tasklet]):
             tasklet = sibling.tasklet.name
-    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings, options, actor, cwd)
+    maker = call.job_maker(await tasklet_named(call, profile, tasklet), options, actor, cwd)
     if step.kind == "map":
         refuse_shared_key(options)
         children = await asyncio.to_thread(jobs_of, maker, items)

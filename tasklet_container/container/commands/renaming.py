@@ -2,8 +2,9 @@
 
 from ...model.encoding import check_name
 from ...model.errors import InvalidInput, NotFound
-from ...store import renaming
+from ...store import descriptions, renaming
 from ...store.transaction import Transaction
+from ..plugins.profile import forget_plugin
 from .call import Call
 from .names import loaded_profile, plugin_named, tasklet_named
 from .permissions import OPERATORS
@@ -31,9 +32,16 @@ async def rename(call: Call, old: str, new: str, profile: str = "default") -> re
         raise InvalidInput(f"{old} is still loaded. Rename it in the code first.")
 
     def move(tx: Transaction) -> renaming.Renamed:
+        if tx.has_company and any(
+            key[0] == profile and old in (key[1], key[1].partition(".")[0])
+            for key in descriptions.loaded_by(tx.db)
+        ):
+            raise InvalidInput(f"{old} is still loaded on another node. Finish the deploy first.")
         done = renaming.rename(tx, profile, old, new)
         if not (done.tasklets or done.values or done.values_left):
             raise NotFound(f"The store has nothing under the name {old[:100]!r} in profile {profile}")
+        if "." not in old:
+            forget_plugin(tx, (profile, old))
         return done
 
     return await call.write(move)

@@ -145,8 +145,8 @@ async def submit(
 ) -> Any:
     """Add a job. `words` are a command line's `ARG ... NAME=VALUE ...`. `wait` waits for it too."""
     loaded = await tasklet_named(call, profile, tasklet)
-    maker = JobMaker(loaded, call.settings, options, actor, cwd)
-    job = maker.job(args, kwargs or {}) if words is None else maker.job(*loaded.binder.split_words(words))
+    maker = call.job_maker(loaded, options, actor, cwd)
+    job = maker.job(args, kwargs or {}) if words is None else maker.job(*maker.split_words(words))
     return await _submit(call, maker, job, wait, timeout, entry)
 
 
@@ -162,7 +162,7 @@ async def submit_many(
 ) -> dict[str, int]:
     """Add a batch, whole or not at all."""
     refuse_shared_key(options)
-    maker = JobMaker(await tasklet_named(call, profile, tasklet), call.settings, options, actor, cwd)
+    maker = call.job_maker(await tasklet_named(call, profile, tasklet), options, actor, cwd)
     is_small = len(items) < _LARGE_BATCH
     jobs = jobs_of(maker, items) if is_small else await asyncio.to_thread(jobs_of, maker, items)
     if call.token:
@@ -233,7 +233,7 @@ async def trigger(
         if (name := given if given in exact else spellings.get(given.casefold(), given)) in kwargs:
             raise InvalidInput(f"{loaded.tasklet.name}: {name[:100]} is given twice")
         kwargs[name] = value
-    maker = JobMaker(loaded, call.settings, NO_OPTIONS, None, None)
+    maker = call.job_maker(loaded, NO_OPTIONS, None, None)
     is_sync = is_sync if sync is None else sync
     waits = is_sync and wait
     timeout = None if waits else linger if is_sync else 0

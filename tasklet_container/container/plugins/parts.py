@@ -1,5 +1,7 @@
 """The parts of a node that its profiles and plugins work with."""
 
+import os
+
 from msgspec import Struct, field
 
 from ...config.container import ContainerSettings
@@ -35,3 +37,8 @@ class Parts(Struct):
     #: A sandbox turns these off.
     runs_services: bool = True
     watches_files: bool = True
+
+    @property
+    def home_name(self) -> str:
+        """Tells this home from those of other nodes, and outlasts a restart."""
+        return ascii(f"{os.uname().nodename}:{self.home.root}")

@@ -52,6 +52,7 @@ class Plugin:
         #: How far the load has come. None once it has succeeded or failed.
         self.phase: str | None = None
         self._declared: Schedules = {}
+        self._declared_code: str | None = None
         self._load_error: LoadError | None = None
         self._loading: asyncio.Task[None] | None = None
         self._reapplying = asyncio.Lock()
@@ -138,7 +139,7 @@ class Plugin:
             version.tasklets = await lifecycle.imported(parts.supervisor, host)
             declared = await self._apply_profile(version)
             if old is None:
-                self._adopt(declared)  # Jobs can be submitted from now on, and wait for the start-up.
+                self._adopt(declared, self.code)  # Jobs can be submitted now, and wait for the start-up.
             self._set_phase("waiting for the old host to stop")
             if version.is_exclusive or (old and old.is_exclusive):
                 await hosts.make_way(host)
@@ -150,7 +151,7 @@ class Plugin:
             raise
         self.log.info("%s %s", "Reloaded" if old else "Loaded", counted(len(declared), "tasklet"))
         self.loaded_at, self.live_code, self._load_error = parts.store.now(), self.code, None
-        self._adopt(declared)
+        self._adopt(declared, self.code)
         hosts.put_in_force(host)
         hosts.resize(self.settings.processes.get(self.name, 1))
         await asyncio.shield(spawn(self.publish(is_new_code=True)))
@@ -186,20 +187,30 @@ class Plugin:
                 return
             if version is not self.hosts.version or self.hosts.is_closed:
                 return
-            self._adopt(declared)
+            self._adopt(declared, self.live_code)
         self.hosts.resize(self.settings.processes.get(self.name, 1))
         await self.publish()
 
-    def _adopt(self, declared: Schedules) -> None:
-        parts, key = self._parts, self.key
+    def _adopt(self, declared: Schedules, code: str) -> None:
+        parts, self._declared_code = self._parts, code
         parts.tasklets = parts.tasklets.replacing(self._declared, declared)
         self._declared, self.hosts.tasklets = declared, {loaded.tasklet.name: loaded for loaded in declared}
         for loaded in declared:
             if own_pool := loaded.own_pool:
                 parts.runs.resize(own_pool, loaded.tasklet.concurrency or RUNS_OF_A_COMMAND)
         parts.changed.fire()
-        tasklets = [loaded.tasklet for loaded in declared]
-        parts.store.write_until_stored(lambda tx: descriptions.save(tx, *key, tasklets))
+        self.store_descriptions()
+
+    def store_descriptions(self) -> None:
+        """Tell the store, and so the other nodes, which version this node has."""
+        if (code := self._declared_code) is None or self.hosts.is_closed:
+            return
+        declared, home = self._declared.items(), self._parts.home_name
+        tasklets = [loaded.tasklet for loaded, _ in declared]
+        schedules = {loaded.tasklet.name: [it.schedule.key for it in entries] for loaded, entries in declared}
+        self._parts.store.write_until_stored(
+            lambda tx: descriptions.save(tx, *self.key, tasklets, code, home, schedules)
+        )
 
     async def publish(self, is_new_code: bool = False) -> None:
         """Put its schedules, services and file triggers in force, as operators' controls now stand."""
@@ -223,6 +234,8 @@ class Plugin:
             self._cancel_load()
             parts.tasklets = parts.tasklets.replacing(self._declared, [])
             parts.scheduler.remove(self.key)
+            if parts.store.is_shared:
+                parts.store.write_until_stored(lambda tx: descriptions.leave(tx, tx.owner, self.key))
             self.followers.update()
             self._set_phase(None)
         await self.hosts.end_all(why, patience)

@@ -144,7 +144,7 @@ class Profile:
 
 
 def forget_plugin(tx: Transaction, key: PluginKey) -> None:
-    """Drop its stored descriptions and cursors. Its jobs stay, and wait."""
+    """Drop its stored descriptions and cursors, but for those of other nodes. Its jobs stay, and wait."""
     descriptions.save(tx, *key, ())
-    cursors.keep_only(tx, *key, {})
+    cursors.drop_unused(tx, *key)
     renaming.forget_code(tx, *key)

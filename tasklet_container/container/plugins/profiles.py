@@ -86,8 +86,7 @@ class Profiles:
     async def run(self) -> None:
         parts = self._parts
         await self.scan()
-        # A scan that failed says nothing of what is absent, and other nodes may have other plugins.
-        if self.scanned and not parts.store.is_shared:
+        if self.scanned:  # A scan that failed says nothing of what is absent.
             parts.store.write_until_stored(self._forget_absent())
         spawn(keep_going(self._follow_controls, "following operators' commands"))
         # The watcher's import would slow the first jobs down, and the scan after it covers the gap.
@@ -172,9 +171,11 @@ class Profiles:
 
     def _forget_absent(self) -> Callable[[Transaction], None]:
         present = {name: set(p.plugins) if p.loaded else None for name, p in self.by_name.items()}
+        # Other nodes may have other plugins, even while they are down.
+        home = self._parts.home_name if self._parts.store.is_shared else None
 
         def forget(tx: Transaction) -> None:
-            for profile, plugin in descriptions.plugins(tx.db):
+            for profile, plugin in descriptions.plugins(tx.db, home):
                 if (plugins := present.get(profile, set())) is not None and plugin not in plugins:
                     forget_plugin(tx, (profile, plugin))
 

@@ -130,8 +130,8 @@ class Scheduler:
         self._store.write_until_stored(work).add_done_callback(done)
 
     def _reinstate(self, entry: Entry) -> None:
-        """A node with other code has dropped its cursor. Dropping that node's in turn would silence both."""
-        self._apply([entry], lambda tx: agenda.install(tx, *entry.loaded.plugin, [entry], spare=True))
+        """Another node has dropped its cursor, say while it took this node for dead."""
+        self._apply([entry], lambda tx: agenda.install(tx, *entry.loaded.plugin, [entry]))
 
     def _clock_stepped_back(self) -> bool:
         offset = self._store.now() - self._store.clock.monotonic()
