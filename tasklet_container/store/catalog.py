@@ -81,7 +81,7 @@ class Catalog:
             for hash, stored in db.run("SELECT hash, description FROM tokens")
         }
         self._read_listeners(db)
-        self.versions = _mixed_versions(db) if db.shared else {}
+        self.versions = _mixed_versions(db)
         return were_freed
 
     def _read_listeners(self, db: Database) -> None:
@@ -121,6 +121,8 @@ class Catalog:
 
 
 def _mixed_versions(db: Database) -> dict[TaskletKey, list[TaskletVersion]]:
+    if not db.value("SELECT (SELECT min(owner) FROM tasklets) < (SELECT max(owner) FROM tasklets)"):
+        return {}  # One node has stored them all, which the index tells at once.
     found: dict[TaskletKey, dict[int, TaskletVersion]] = defaultdict(dict)
     for profile, name, version, owner, stored in db.run(
         f"SELECT profile, name, version, owner, description FROM tasklets WHERE {IN_FORCE}"

@@ -61,22 +61,30 @@ def save(
 
 def leave(tx: Transaction, owner: int, plugin: tuple[str, str] | None = None) -> None:
     """A node no longer has that plugin of that profile loaded or, with None, any plugin."""
-    # Nodes with the same code may still differ in their schedules, which a profile's settings can replace.
-    is_outdated = (
-        "EXISTS (SELECT 1 FROM tasklets other WHERE other.profile = tasklets.profile"
-        f" AND other.plugin = tasklets.plugin AND other.owner <> tasklets.owner AND other.{IN_FORCE}"
-        " AND (other.version > tasklets.version OR other.version = tasklets.version"
-        " AND other.name = tasklets.name AND other.schedules = tasklets.schedules))"
-    )
-    rows = tx.db.run(
-        f"UPDATE tasklets SET state = CASE WHEN {is_outdated} THEN {SUPERSEDED} ELSE {LEFT} END"
-        f" WHERE owner = ? AND state = {LOADED} AND {_OF_PLUGIN if plugin else 'true'}"
-        " RETURNING profile, plugin, state",
-        owner, *plugin or (),
+    db, chosen, names = tx.db, _OF_PLUGIN if plugin else "true", plugin or ()
+    columns = "profile, plugin, version, name, schedules"
+    left = db.run(
+        f"UPDATE tasklets SET state = {LEFT} WHERE owner = ? AND state = {LOADED} AND {chosen}"
+        f" RETURNING {columns}",
+        owner, *names,
     )  # fmt: skip
-    if superseded := {(profile, name) for profile, name, state in rows if state == SUPERSEDED}:
-        for profile, name in superseded:
-            cursors.drop_unused(tx, profile, name)
+    if not left:
+        return
+    others = set(
+        db.run(f"SELECT {columns} FROM tasklets WHERE owner <> ? AND {IN_FORCE} AND {chosen}", owner, *names)
+    )
+    newest = {row[:2]: row[2] for row in sorted(others)}
+    # Nodes with the same code may still differ in their schedules, which a profile's settings can replace.
+    if superseded := [row for row in left if row[2] < newest.get(row[:2], 0) or row in others]:
+        db.each(
+            "p TEXT, g TEXT, n TEXT",
+            [(profile, its_plugin, name) for profile, its_plugin, _, name, _ in superseded],
+            f"UPDATE tasklets SET state = {SUPERSEDED} FROM r"
+            " WHERE profile = r.p AND plugin = r.g AND name = r.n AND owner = ?",
+            owner,
+        )
+        for profile, its_plugin in {row[:2] for row in superseded}:
+            cursors.drop_unused(tx, profile, its_plugin)
         tx.catalog_changed()
 
 

@@ -148,7 +148,10 @@ _RETENTION_INDEXES = (
 )
 #: Written so that a planner can serve it only from `jobs_by_failure`.
 HAS_FAILED = f"state + 0 = {FAILED}"
-_LISTENERS_INDEX = "INDEX tasklets_listening ON tasklets (listens)"
+_TASKLET_INDEXES = (
+    "INDEX tasklets_listening ON tasklets (listens)",
+    "INDEX tasklets_by_owner ON tasklets (owner)",
+)
 _INBOX_INDEX = "INDEX inbox_by_job ON inbox (job, id)"
 _FAILURES_INDEX = f"INDEX jobs_by_failure ON jobs (finished_at) WHERE {HAS_FAILED}"
 _EXPIRY_INDEX = f"INDEX jobs_by_expiry ON jobs (expires_at) WHERE {MAY_EXPIRE}"
@@ -160,7 +163,7 @@ INDEXES = (
     "INDEX jobs_by_wake ON jobs (wake_at) WHERE wake_at IS NOT NULL",
     "INDEX jobs_by_actor ON jobs (actor, id) WHERE actor IS NOT NULL",
     _INBOX_INDEX,
-    _LISTENERS_INDEX,
+    *_TASKLET_INDEXES,
     "UNIQUE INDEX cursors_by_tasklet ON cursors (profile, tasklet, schedule)",
 )
 
@@ -225,7 +228,7 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         "CREATE TABLE old_tasklets AS SELECT * FROM tasklets",
         "DROP TABLE tasklets",
         f"CREATE TABLE tasklets {TABLES['tasklets']}",
-        f"CREATE {_LISTENERS_INDEX}",
+        *(f"CREATE {index}" for index in _TASKLET_INDEXES),
         # Format 1 does not mark the readers of queues. Each plugin's next load clears the mark of the others.
         "INSERT INTO tasklets"
         f" SELECT profile, name, plugin, 1, description, '', 0, '', '', 0, {LEFT} FROM old_tasklets",
