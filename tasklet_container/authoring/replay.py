@@ -16,6 +16,7 @@ from ..client.jobs import Job
 from ..client.steps import Steps
 from ..model.errors import InvalidInput, JobError
 from ..model.flows import MOST_BYTES, MOST_STEPS, History, Step, StepKind, StepReport, StepState, read_report
+from ..model.secrets import may_name_a_secret, secrets_in
 from ..model.signals import Abort, Cancelled, Defer, Waiting
 from ..model.text import format_size, text_of_error
 from . import step_values
@@ -72,6 +73,9 @@ class Replay:
                 raise self.end_with(Waiting())
         if step.report:
             self._heed(read_report(step.report))
+        if step.result and may_name_a_secret(step.result.decode()):
+            for secret in secrets_in(json.decode(step.result)):
+                self.run.note_secret(secret)
         return step.result
 
     def key_of(self, step: Step) -> str:

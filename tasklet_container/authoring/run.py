@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ..client.steps import Step as Waitable
     from ..model.flows import History, Step
 
+#: A run remembers this many of the secrets that it has made, as a service could make them for ever.
+_MOST_MADE = 1000
+
 
 class LooseValues(UserDict[str, Any]):
     """Kept values with no store. They are encoded all the same, so that they behave as in a container."""
@@ -65,6 +68,11 @@ class Run:
     def clean(self, text: str) -> str:
         """The text with the run's secrets masked."""
         return mask_text(text, self.secrets + self.made_secrets)
+
+    def note_secret(self, secret: str) -> None:
+        """Mask a secret that the run has made or come by, from now on."""
+        if secret not in self.made_secrets:
+            self.made_secrets = (*self.made_secrets[1 - _MOST_MADE :], secret)
 
     def encode(self, value: object, what: str) -> bytes:
         return encode(value, what)

@@ -39,6 +39,7 @@ class Event(Struct, array_like=True):
     """What the process tells its host."""
 
     secrets: tuple[str, ...] = ()
+    made_secret: str | None = None
     progress: Progress | None = None
     ending: Ending | None = None
 
@@ -83,6 +84,11 @@ class _Run(HostRun):
         if fresh := secrets[len(self._secrets) :]:
             self.tell(Event(secrets=fresh))
         self._secrets = secrets
+
+    def note_secret(self, secret: str) -> None:
+        if secret not in self.made_secrets:
+            self.tell(Event(made_secret=secret))
+            super().note_secret(secret)
 
     @property
     def beat(self) -> float:

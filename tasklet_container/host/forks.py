@@ -150,6 +150,8 @@ class ForkRunner(Runner):
             self._received += data
         for event in map(_read_event, m.unframe(self._received)):
             run.secrets += event.secrets
+            if event.made_secret:
+                run.note_secret(event.made_secret)
             self._ending = event.ending or self._ending
             if progress := event.progress:
                 run.activity, run.done, run.total, run.status = msgspec.structs.astuple(progress)

@@ -15,8 +15,6 @@ MASK = "********"
 _SHORTEST = 4
 #: Past this many texts to look for, one pass over the text is quicker than a search for each.
 _MOST_SEARCHES = 200
-#: A run remembers this many of the secrets that it has made, as a service could make them for ever.
-_MOST_MADE = 1000
 
 #: Every secret name holds one of these, so a text without any needs no closer look.
 _HINTS = ("token", "pass", "pwd", "secret", "key", "credential", "authorization")
@@ -40,8 +38,8 @@ class Secret(str):
         secret = super().__new__(cls, text)
         if (run := current_run.get()) is None:
             cls.outside_runs[id(secret)] = str(secret)
-        elif secret not in run.made_secrets:
-            run.made_secrets = (*run.made_secrets[1 - _MOST_MADE :], str(secret))
+        else:
+            run.note_secret(str(secret))
         return secret
 
     def __del__(self) -> None:

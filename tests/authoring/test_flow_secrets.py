@@ -44,3 +44,26 @@ def test_a_steps_annotated_result_can_hold_secrets(sandbox_of):
     assert job.steps()[-1].job and box.request("job", id=job.steps()[-1].job)["arguments"] == {
         "value": "********"
     }
+
+
+NAMED = """
+    from tasklet_container import Secret
+
+    def log_in(): return {"token": "of-a-step"}
+
+    @tasklet
+    def issue(): return {"api_key": "of-a-child"}
+
+    @tasklet(isolated=True)
+    def order(flow: Flow):
+        found = [flow.step(log_in)["token"], flow.call(issue)["api_key"], Secret("of-its-own")]
+        print(*found)
+        raise OSError(" ".join(found))
+"""
+
+
+def test_an_isolated_flow_masks_the_secrets_that_it_makes_or_is_handed(bare_rig):
+    bare_rig.plugin("shop", NAMED)
+    job = bare_rig.start().tasklet("order").submit().wait()
+    assert job.error.message == "******** ******** ********"
+    assert job.log().startswith("******** ******** ********\n") and "of-its" not in bare_rig.log
