@@ -1,10 +1,11 @@
 """Starting the container in the background."""
 
+from __future__ import annotations
+
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any
 
 from ..client.wire import NotRunning
 from ..model.errors import InvalidInput, Unavailable
@@ -12,6 +13,10 @@ from . import output
 from .context import Context, Silent
 from .views.status import profile_errors
 from .web_address import web_url
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model.replies import StatusWithUrl
 
 
 def start_detached(context: Context) -> None:
@@ -31,7 +36,7 @@ def start_detached(context: Context) -> None:
     output.note(*problems)
 
 
-def _launch(context: Context) -> dict[str, Any]:
+def _launch(context: Context) -> StatusWithUrl:
     """Its status once the plugins are imported. If it does not start, its stderr says why."""
     home = context.home
     home.make_state()
@@ -44,7 +49,7 @@ def _launch(context: Context) -> dict[str, Any]:
         while child.poll() is None:
             with suppress(NotRunning, Silent):
                 if context.request("ping", within=1)["pid"] == child.pid:  # Another may be running there.
-                    status: dict[str, Any] = context.request("ready")
+                    status: StatusWithUrl = context.request("ready")
                     return status
             time.sleep(0.02)
         stderr.seek(start)

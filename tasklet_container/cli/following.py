@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from ..model.jobs import JobView
     from .context import Context
     from .output import Line
     from .views.words import Answer
@@ -19,7 +20,7 @@ _LEVELS = {"WARNING": YELLOW, "ERROR": RED, "CRITICAL": RED}
 
 def follow_job(
     context: Context, id: int, attempt: int = 1, pace: float = 30, say: Callable[[Line], None] = note
-) -> Iterator[tuple[Answer, int, str]]:
+) -> Iterator[tuple[JobView, int, str]]:
     """The job, an attempt's number and its new whole lines: at each change, and every `pace` seconds."""
     place: Answer = {"attempt": attempt}
     held = ""

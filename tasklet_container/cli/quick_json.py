@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import _json
 
+from ..client.records import Record
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 
 class _Reading:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook, object_pairs_hook = Record, None
     parse_int, parse_float, parse_constant = int, float, float
 
 

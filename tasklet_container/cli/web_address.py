@@ -1,14 +1,19 @@
 """Where the running container's web admin listens."""
 
+from __future__ import annotations
+
 import time
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
 
 from ..model.errors import Unavailable
 from .context import Context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model.replies import Status
 
 _BINDS_WITHIN, _STORE_ANSWERS_WITHIN = 20, 5
 
@@ -17,7 +22,7 @@ def web_url(context: Context, patience: float = _BINDS_WITHIN) -> str:
     """Raises `Unavailable`, with the reason, where it is off or has failed."""
     deadline = time.monotonic() + patience
     while True:
-        status = context.request("status", profile="system")
+        status: Status = context.request("status", profile="system")
         if not status["web"]:
             raise Unavailable("The web admin is off. Put 'web: {port: 7656}' in tasklets.yaml, and restart")
         [profile] = status["profiles"]
@@ -43,12 +48,12 @@ def _listening(pids: list[int]) -> set[int]:
     return ports
 
 
-def _confirmed(context: Context, status: dict[str, Any], ports: set[int]) -> str | None:
+def _confirmed(context: Context, status: Status, ports: set[int]) -> str | None:
     """The published address may be an earlier life's or another node's, and the token must not go there."""
     if not ports:
         return None
-    if status["store"]["shared"]:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(status["web"]["host"], status["web"]["host"])
+    if status["store"]["shared"] and (web := status["web"]):
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(web["host"], web["host"])
         return f"http://{f'[{host}]' if ':' in host else host}:{min(ports)}"
     values = context.request(
         "values", within=_STORE_ANSWERS_WITHIN, name="url", profile="system", plugin="web"

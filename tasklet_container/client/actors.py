@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..model.errors import NotFound
 from .steps import Ask, Steps, awaitable, block_on, blocking
@@ -10,11 +10,12 @@ from .tasklets import TaskletHandle
 from .values import Values
 
 if TYPE_CHECKING:
+    from ..model.replies import ActorView
     from .container import Container
 
 
 class Actor:
-    def __init__(self, container: Container, fields: dict[str, Any]) -> None:
+    def __init__(self, container: Container, fields: ActorView) -> None:
         self._container = container
         self.id: str = fields["id"]
         self.profile: str = fields["profile"]

@@ -12,8 +12,9 @@ from ..model.names import name_of
 from .actors import Actor
 from .endpoint import endpoint_for
 from .entries import Entry
-from .jobs import Batch, Job, Record
+from .jobs import Batch, Job
 from .queues import Queue
+from .records import Record
 from .results import P, R
 from .steps import Ask, Steps, awaitable, blocking
 from .tasklets import TaskletHandle

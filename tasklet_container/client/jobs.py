@@ -7,32 +7,18 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from ..model.errors import ContainerError, InvalidInput, JobCancelled, JobFailed, NotFound, ResultUnavailable
 from ..model.jobs import FINISHED, JobState
+from .records import Record, with_records
 from .results import Function, R, as_returned_by
 from .steps import Ask, Steps, awaitable, block_on, blocking
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from ..model.replies import BatchView
     from .container import Container
 
 T = TypeVar("T")
 _STEPS_PAGE = 1000
-
-
-class Record(dict[str, Any]):
-    """A JSON object whose members can also be read as attributes, at any depth."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return _with_records(self[name])
-        except KeyError:
-            raise AttributeError(name) from None
-
-
-def _with_records(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_records(item) for item in value]
-    return Record(value) if isinstance(value, dict) else value
 
 
 class _Field(Generic[T]):
@@ -40,7 +26,7 @@ class _Field(Generic[T]):
         self._name = name
 
     def __get__(self, job: Job, owner: type) -> T:
-        return cast(T, self if job is None else _with_records(job.fields[self._name]))
+        return cast(T, self if job is None else with_records(job.fields[self._name]))
 
 
 class _Awaitable:
@@ -51,7 +37,7 @@ class _Awaitable:
     def _ending(self) -> tuple[str, dict[str, Any]]:
         raise NotImplementedError
 
-    def _take(self, answer: dict[str, Any]) -> bool:
+    def _take(self, answer: Any) -> bool:
         """Keep the answer, and say whether it is a finished one."""
         raise NotImplementedError
 
@@ -296,8 +282,8 @@ class Batch(_Awaitable, Generic[R]):
     def _ending(self) -> tuple[str, dict[str, Any]]:
         return "batch", {"id": self.id}
 
-    def _take(self, answer: dict[str, Any]) -> bool:
-        return bool(answer["done"] == answer["total"])
+    def _take(self, answer: BatchView) -> bool:
+        return answer["done"] == answer["total"]
 
     def _progress(self) -> Steps[Record]:
         """`total` and `done`, and the number of jobs in each state. Always fresh."""

@@ -12,7 +12,8 @@ from ..model.errors import ClaimLost
 from ..model.job_options import to_request
 from ..model.jobs import JobState
 from ..model.signals import Defer
-from .jobs import Batch, Job, Record
+from .jobs import Batch, Job
+from .records import Record
 from .steps import Ask, ResultOf, Steps, awaitable, block_on, blocking
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from ..model.inbox import new_id
 from ..model.job_options import JobKeywords, to_request
 from ..model.specs import make_spec
 from .entries import Entry
-from .jobs import Batch, Job, Record
+from .jobs import Batch, Job
+from .records import Record
 from .results import Function, P, R
 from .steps import Ask, Steps, awaitable, blocking
 

@@ -11,7 +11,8 @@ from django.utils import timezone
 from msgspec import convert
 
 from ..client.container import Container
-from ..client.jobs import Job, Record
+from ..client.jobs import Job
+from ..client.records import Record
 from ..model.errors import JobCancelled, JobFailed, NotFound, ResultUnavailable, Unavailable
 from ..model.inbox import time_of
 from ..model.policy import full_name

@@ -17,7 +17,8 @@ from msgspec import convert
 from ..authoring.declarations import declaration_of, declare, place_of
 from ..authoring.defaults import NOT_SUPPLIED
 from ..authoring.monitor import Monitor
-from ..client.jobs import Job, Record
+from ..client.jobs import Job
+from ..client.records import Record
 from ..model.annotations import resolve_annotation, secret_paths
 from ..model.checks import Misfit, apply_at
 from ..model.conversion import Unconvertible, converter_for

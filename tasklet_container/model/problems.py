@@ -1,10 +1,11 @@
 """A problem: something that needs a person."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, structs
 
 from .jobs import iso
+from .replies import ProblemView
 
 ProblemKind = Literal[
     "failing", "overdue", "not_loaded", "flapping", "missed", "starved", "stranded", "store"
@@ -41,7 +42,7 @@ class Problem(Struct, frozen=True):
     def closed(self) -> "Problem":
         return structs.replace(self, is_open=False, held_until=0.0)
 
-    def shown(self) -> dict[str, Any]:
+    def shown(self) -> ProblemView:
         """As clients and events give it."""
         return {
             "kind": self.kind, "profile": self.profile or None, "subject": self.subject,

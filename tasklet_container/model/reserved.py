@@ -30,7 +30,7 @@ def path_as_json(path: str) -> str | dict[str, str]:
 
 def bytes_of(value: object) -> bytes | None:
     """The bytes that a JSON value stands for, if it stands for any."""
-    if type(value) is not dict or len(value) != 1 or type(text := value.get(BYTES_KEY)) is not str:
+    if not isinstance(value, dict) or len(value) != 1 or type(text := value.get(BYTES_KEY)) is not str:
         return None
     try:
         return a2b_base64(text, strict_mode=True)

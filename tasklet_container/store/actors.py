@@ -1,9 +1,8 @@
 """Actors. Their order is a lock, so each has at most one job that is ready or running."""
 
-from typing import Any
-
 from ..model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ..model.jobs import iso
+from ..model.replies import ActorView
 from . import job_control, values
 from .database import Database
 from .schema import READY
@@ -16,7 +15,7 @@ def lock_of(actor: str) -> str:
     return f"actor {actor}"
 
 
-def describe(db: Database, actor: str | None = None) -> list[dict[str, Any]]:
+def describe(db: Database, actor: str | None = None) -> list[ActorView]:
     rows = db.run(
         "SELECT a.id, profile, plugin, idle, used_at, stopping, o.name,"
         " (SELECT count(*) FROM (SELECT 1 FROM locks WHERE name = 'actor ' || a.id LIMIT 10000) capped)"
@@ -25,7 +24,7 @@ def describe(db: Database, actor: str | None = None) -> list[dict[str, Any]]:
     )
     return [
         {"id": name, "profile": profile, "plugin": plugin, "idle": idle, "used_at": iso(used),
-         "stopping": bool(stopping), "node": node, "unfinished": unfinished}
+         "stopping": bool(stopping), "node": node, "unfinished": unfinished, "pid": None}
         for name, profile, plugin, idle, used, stopping, node, unfinished in rows
     ]  # fmt: skip
 
@@ -39,7 +38,7 @@ def require(db: Database, actor: str) -> tuple[str, str, bool]:
     raise NotFound(f"There is no actor {actor!r}{did_you_mean(actor, db.column('SELECT id FROM actors'))}")
 
 
-def matching(db: Database, actor: str, profile: str | None, plugin: str | None) -> dict[str, Any]:
+def matching(db: Database, actor: str, profile: str | None, plugin: str | None) -> ActorView:
     _check_plugin(actor, require(db, actor), profile, plugin)
     return describe(db, actor)[0]
 

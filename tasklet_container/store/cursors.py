@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from ..model.jobs import iso
+from ..model.replies import ScheduleHistory
 from ..schedules.cursor import Absence
 from .catalog import Control
 from .database import Database, Row
@@ -133,22 +133,19 @@ def record_passes(tx: Transaction, rows: Sequence[tuple[int, int, str, str, floa
         tx.db.each("which INT, s INT, m INT", counted, sql)
 
 
-def records(db: Database, ids: Collection[int], passes: int) -> dict[int, dict[str, Any]]:
-    """Each cursor's counts, last job and latest stretches of passed slots."""
+def histories(db: Database, ids: Collection[int], passes: int) -> dict[int, ScheduleHistory]:
+    """Each cursor's counts, last job and latest stretches of passed slots. All are empty for a new one."""
+    rows = db.run(
+        "SELECT c.id, fired, skipped, missed, last_job, coalesce(scheduled_for, submitted_at)"
+        " FROM cursors c LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
+        db.ids(ids),
+    )
+    blanks = [(which, 0, 0, 0, None, None) for which in ids]
     found = {
-        which: {
-            "fired": fired,
-            "skipped": skipped,
-            "missed": missed,
-            "last_job": job,
-            "last_run": iso(slot),
-            "passed": [],
-        }
-        for which, fired, skipped, missed, job, slot in db.run(
-            "SELECT c.id, fired, skipped, missed, last_job, coalesce(scheduled_for, submitted_at)"
-            " FROM cursors c LEFT JOIN jobs j ON j.id = last_job WHERE c.id IN [?]",
-            db.ids(ids),
+        which: ScheduleHistory(
+            fired=fired, skipped=skipped, missed=missed, last_job=job, last_run=iso(slot), passed=[]
         )
+        for which, fired, skipped, missed, job, slot in blanks + rows
     }
     for which, _, reason, kind, first, last, n in db.run(
         "SELECT * FROM passes WHERE cursor_id IN [?] ORDER BY last_slot DESC", db.ids(list(found))

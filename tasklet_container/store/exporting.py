@@ -23,9 +23,8 @@ def export(db: Database, ids: list[int]) -> list[dict[str, Any]]:
     texts = logs.whole_of(db, chosen)
     found = {}
     for view in views.jobs(db, chosen, 0, whole=True):
-        for run in runs[view.id]:
-            run["log"] = texts.get((view.id, run["attempt"]), "")
-        found[view.id] = structs.asdict(view) | {"runs": runs[view.id]}
+        logged = [{**run, "log": texts.get((view.id, run["attempt"]), "")} for run in runs[view.id]]
+        found[view.id] = structs.asdict(view) | {"runs": logged}
     for flow in db.column("SELECT DISTINCT job FROM steps WHERE job IN [?]", db.ids(chosen)):
         found[flow]["steps"] = steps.listed(db, flow, views.secrets_given(db, flow))
     return [found[job] for job in chosen]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..model.inbox import StoredEntry, time_of
 from ..model.jobs import iso
+from ..model.replies import WaitingEntries
 from .catalog import TaskletKey
 from .database import Database
 
@@ -24,8 +25,11 @@ class Waiting(NamedTuple):
     bytes: int
     oldest: str
 
-    def as_json(self) -> dict[str, object]:
-        return self._asdict() | {"oldest": iso(time_of(self.oldest))}
+    def as_json(self) -> WaitingEntries:
+        return {
+            "profile": self.profile, "tasklet": self.tasklet, "entries": self.entries, "bytes": self.bytes,
+            "oldest": iso(time_of(self.oldest)),
+        }  # fmt: skip
 
 
 class Fate(NamedTuple):

@@ -11,6 +11,7 @@ from msgspec import Struct
 from ..model.errors import InvalidInput, NotFound
 from ..model.jobs import STATES, JobState
 from ..model.names import short_names
+from ..model.replies import Counts
 from . import keys
 from .catalog import Lane
 from .claims import ANY_PRIORITY
@@ -69,8 +70,9 @@ def tallies(db: Database, queue: str | None = None) -> list[tuple[int, Lane, lis
     return [(row[0], Lane(*row[1:6]), list(row[6:])) for row in rows]
 
 
-def total(counts: Iterable[list[int]]) -> dict[str, int]:
-    return dict(zip(STATES, map(sum, zip([0] * 5, *counts, strict=True)), strict=True))
+def total(counts: Iterable[list[int]]) -> Counts:
+    queued, running, succeeded, failed, cancelled = map(sum, zip([0] * 5, *counts, strict=True))
+    return Counts(queued=queued, running=running, succeeded=succeeded, failed=failed, cancelled=cancelled)
 
 
 def find(db: Database, selection: Selection, limit: int, before: int = NEWEST) -> list[int]:

@@ -1,8 +1,9 @@
 """Owners of claims: each life of a node, and each client that claims from a queue."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from ..model.jobs import iso
+from ..model.replies import NodeView
 from . import descriptions, endings, schema
 from .database import Database
 from .transaction import Transaction
@@ -69,7 +70,7 @@ def processes(db: Database) -> list[tuple[int, str, float]]:
     return db.run("SELECT id, name, started_at FROM owners WHERE kind = 'node'")
 
 
-def nodes(db: Database, now: float) -> list[dict[str, Any]]:
+def nodes(db: Database, now: float) -> list[NodeView]:
     rows = db.run("SELECT id, name, started_at, seen_at, lease FROM owners WHERE kind = 'node' ORDER BY id")
     return [
         {

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from ..model.errors import InvalidInput, NotFound, did_you_mean
 from ..model.jobs import ClaimedRun
+from ..model.replies import QueueView
 from . import claims, expiry, intake, job_control, listing, measures
 from .catalog import Lane
 from .database import Database
@@ -98,7 +98,7 @@ def claim(
     return run
 
 
-def describe(db: Database, only: str | None = None, reach: Reach = EVERYTHING) -> list[dict[str, Any]]:
+def describe(db: Database, only: str | None = None, reach: Reach = EVERYTHING) -> list[QueueView]:
     """Each queue, or `only` the one, with its counts."""
     counts: dict[str, list[list[int]]] = defaultdict(list)
     for _, lane, tally in listing.tallies(db, only):
@@ -115,7 +115,7 @@ def describe(db: Database, only: str | None = None, reach: Reach = EVERYTHING) -
     ]
 
 
-def describe_one(db: Database, name: str, reach: Reach = EVERYTHING) -> dict[str, Any]:
+def describe_one(db: Database, name: str, reach: Reach = EVERYTHING) -> QueueView:
     for found in describe(db, name, reach):
         return found
     raise unknown(name, db.column("SELECT name FROM queues"))

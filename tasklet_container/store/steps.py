@@ -6,13 +6,13 @@ only queued job that has a `started_at`, as it is in the middle of an attempt.
 
 from collections.abc import Collection, Sequence
 from math import inf
-from typing import Any
 
 from msgspec import Raw, json
 from msgspec.structs import astuple
 
 from ..model.flows import MOST_BYTES, MOST_STEPS, History, Step, StepReport, StepWrite, read_report
 from ..model.jobs import NULL, ClaimedRun, iso
+from ..model.replies import StepView
 from ..model.secrets import Masker
 from ..model.text import format_duration
 from . import blocking
@@ -155,7 +155,7 @@ def listed(
     after: int = 0,
     limit: int = MOST_STEPS,
     largest: int = MOST_BYTES,
-) -> list[dict[str, Any]]:
+) -> list[StepView]:
     """Steps as clients see them, with secrets masked. Results above the `largest` size are left out."""
     columns = _NAMES.replace("result", "CASE WHEN octet_length(result) <= ? THEN result END")
     rows = db.run(
@@ -164,7 +164,7 @@ def listed(
         " WHERE job = ? AND position > ? ORDER BY position LIMIT ?",
         largest, job, after, limit,
     )  # fmt: skip
-    views = []
+    views: list[StepView] = []
     for *fields, size, is_of_latest_run, job_state in rows:
         step = Step(*fields)
         report = read_report(step.report) if step.report else StepReport()
@@ -179,7 +179,8 @@ def listed(
         views.append(
             {"position": step.position, "name": step.name, "number": step.number, "kind": step.kind,
              "state": state, "result": Raw(result) if result else NULL, "abridged": bool(size and not result),
-             "error": failure and {"type": failure.types[0].partition(":")[2], "message": failure.message},
+             "error": None if failure is None
+             else {"type": failure.types[0].partition(":")[2], "message": failure.message},
              "caught": step.state == "caught", "warnings": report.warnings,
              "job": step.child if step.kind == "call" else None,
              "batch": step.child if step.kind == "map" else None, "started_at": iso(step.started_at),

@@ -7,9 +7,10 @@ from msgspec import Raw, json
 
 from ..model.errors import NotFound
 from ..model.jobs import FINISHED, NULL, STATES, JobView, Outcome, Progress, Report, iso
+from ..model.replies import BatchView, RunView
 from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
-from . import blocking, causes, steps
+from . import blocking, causes, listing, steps
 from .database import Database, Row
 from .schema import BEING_PRUNED, BLOCKED, LANE_HEAD, MAY_EXPIRE, PENDING, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import TALLY
@@ -186,13 +187,13 @@ def jobs_ahead_in_locks(db: Database, job_id: int, most: int = 10_000) -> int:
     return 0
 
 
-def runs(db: Database, job_id: int) -> list[dict[str, Any]]:
+def runs(db: Database, job_id: int) -> list[RunView]:
     """The attempts at a job that are on record, oldest first."""
     attempts(db, job_id)
     return runs_of(db, [job_id])[job_id]
 
 
-def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[dict[str, Any]]]:
+def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[RunView]]:
     columns, listed = "started_at, finished_at, run_by, progress, report", db.ids(ids)
     latest = db.run(
         f"SELECT id, attempts, {columns} FROM jobs WHERE id IN [?]"
@@ -202,13 +203,13 @@ def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[dict[str, Any]
     earlier = db.run(f"SELECT job, attempt, {columns} FROM runs WHERE job IN [?]", listed)
     # A job that was cancelled while it waited for a retry has the same attempt in both, truly in `runs`.
     rows = {(job, attempt): fields for job, attempt, *fields in latest + earlier}
-    found: dict[int, list[dict[str, Any]]] = {job: [] for job in ids}
+    found: dict[int, list[RunView]] = {job: [] for job in ids}
     for job, attempt in sorted(rows):
         found[job].append(_run((attempt, *rows[job, attempt])))
     return found
 
 
-def _run(row: Row) -> dict[str, Any]:
+def _run(row: Row) -> RunView:
     attempt, started, finished, run_by, progress, stored = row
     report = _report(stored) if stored else _NO_REPORT
     outcome = report.outcome if finished or report.outcome is Outcome.WAITING else None
@@ -235,7 +236,7 @@ def batch_jobs(db: Database, batch: int) -> list[int]:
     return [job for job, _ in batch_items(db, batch)]
 
 
-def batch(db: Database, batch_id: int) -> dict[str, Any]:
+def batch(db: Database, batch_id: int) -> BatchView:
     for found in batches(db, [batch_id]):
         return found
     raise _no_such_batch(batch_id)
@@ -245,9 +246,9 @@ def _no_such_batch(batch_id: int) -> NotFound:
     return NotFound(f"There is no batch {batch_id}; it may have been pruned")
 
 
-def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
+def batches(db: Database, ids: Collection[int]) -> list[BatchView]:
     """A job that several items share counts once."""
-    found: list[dict[str, Any]] = []
+    found: list[BatchView] = []
     for batch, last_job, profile, tasklet, submitted, borrowed, *figures in db.run(
         "SELECT b.id, last_job, profile, tasklet, submitted_at, borrowed, queued, running, succeeded, failed,"
         " cancelled, deleted_succeeded, deleted_failed, deleted_cancelled"
@@ -263,8 +264,7 @@ def batches(db: Database, ids: Collection[int]) -> list[dict[str, Any]]:
             counts[TALLY[state]] += 1
         found.append(
             {"id": batch, "profile": profile, "tasklet": tasklet, "submitted_at": iso(submitted),
-             "total": sum(counts), "done": sum(counts[2:]), **dict(zip(STATES, counts, strict=True)),
-             "deleted": deleted}
+             "total": sum(counts), "done": sum(counts[2:]), **listing.total([counts]), "deleted": deleted}
         )  # fmt: skip
     return found
 

@@ -17,6 +17,7 @@ from ..model import messages as m
 from ..model.errors import LoadError
 from ..model.jobs import ClaimedRun, Outcome
 from ..model.journal import Journal, Page
+from ..model.replies import ProcessUsage
 from ..system.files import shared_file
 from .clock import FakeTime, NodeLoop
 from .event_loop import FakeTimeLoop
@@ -111,7 +112,7 @@ class _Host:
     async def dump_stacks(self) -> str:
         return ""
 
-    def usage(self) -> dict[str, Any]:
+    def usage(self) -> ProcessUsage:
         return {"memory": None, "cpu": None}
 
     def step(self) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..client.container import Container
-from ..client.jobs import Job, Record
+from ..client.jobs import Job
+from ..client.records import Record
 from ..client.values import Values
 from ..container.supervisor import version
 from ..model.durations import Duration, to_seconds

@@ -1,13 +1,19 @@
 """`tasklets actor`."""
 
+from __future__ import annotations
+
 from ...model.reporting import duration
 from ..context import Context
 from ..output import table
 from ..views import words
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.replies import ActorView
+
 
 def list_actors(context: Context) -> None:
-    found = context.request("actors")
+    found: list[ActorView] = context.request("actors")
     rows = [
         (each["id"], each["profile"], each["plugin"], words.state("stopping" if each["stopping"] else "open"),
          each["unfinished"], words.relative(each["used_at"]), duration(each["idle"]), each["pid"],

@@ -1,9 +1,10 @@
 """`tasklets stop`, `status` and `web`."""
 
+from __future__ import annotations
+
 import os
 import time
 from contextlib import suppress
-from typing import Any
 
 import psutil
 
@@ -15,6 +16,10 @@ from ..views import words
 from ..views.status import container_status
 from ..web_address import owner_token, web_url
 from .profiles import STATUS_WITHIN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.replies import Status, StatusWithUrl
 
 #: Seconds for a container to obey `stop --force` before it is killed, and for its process to end after that.
 _OBEYS_WITHIN, _ENDS_WITHIN = 5, 30
@@ -28,8 +33,8 @@ def stop(context: Context, force: bool, drain: bool) -> None:
             f"No token may stop the container {context.place}. On its machine, name it with --home"
         )
     if not force:
-        profiles = context.request("status", within=STATUS_WITHIN)["profiles"]
-        if busy := sum(not run["service"] for profile in profiles for run in profile["runs"]):
+        now: Status = context.request("status", within=STATUS_WITHIN)
+        if busy := sum(not run["service"] for profile in now["profiles"] for run in profile["runs"]):
             output.note(words.hint(f"Waiting for {counted(busy, 'run')}; --force does not wait"))
     process = _lock_holder(context)
     try:
@@ -68,8 +73,8 @@ def _await_end(process: psutil.Process) -> None:
 
 
 def status(context: Context, watch: bool) -> None:
-    def fetch() -> dict[str, Any]:
-        answer: dict[str, Any] = context.request("status", within=STATUS_WITHIN) | {"web_url": None}
+    def fetch() -> StatusWithUrl:
+        answer: StatusWithUrl = context.request("status", within=STATUS_WITHIN) | {"web_url": None}
         if answer["web"] and not (answer["store"]["trouble"] or context.url):
             with suppress(Unavailable):
                 answer["web_url"] = web_url(context, patience=0)

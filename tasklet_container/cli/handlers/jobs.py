@@ -9,14 +9,15 @@ from ..views import jobs as view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ...model.jobs import JobView
+    from ...model.replies import Changed, JobPage, StepView
     from ..context import Context
-    from ..views.words import Answer
 
 
-def find_job(context: Context, id: int) -> Answer:
+def find_job(context: Context, id: int) -> JobView:
     """Ids are the container's, so any profile finds any job; but a mistyped profile is still refused."""
-    found: Answer = context.request("job", id=id)
-    if found["profile"] != context.profile:
+    found: JobView = context.request("job", id=id)
+    if found.profile != context.profile:
         context.ask("plugins")
     return found
 
@@ -24,17 +25,17 @@ def find_job(context: Context, id: int) -> Answer:
 def jobs(
     context: Context, tasklet: str | None, state: list[str], search: str | None, **selection: int | None
 ) -> None:
-    page = context.ask("jobs", tasklet=tasklet, states=state or None, text=search, **selection)
+    page: JobPage = context.ask("jobs", tasklet=tasklet, states=state or None, text=search, **selection)
     context.show(page["jobs"], view.listing(page))
 
 
 def job(context: Context, id: int) -> None:
-    found: Answer = find_job(context, id) | {"runs": context.request("runs", id=id), "steps": []}
-    while page := context.request(
-        "steps", id=id, after=(found["steps"] and found["steps"][-1]["position"]) or 0
-    ):
-        found["steps"] += page
-    context.show(found, view.details(found))
+    found, runs = find_job(context, id), context.request("runs", id=id)
+    steps: list[StepView] = []
+    while page := context.request("steps", id=id, after=steps[-1]["position"] if steps else 0):
+        steps += page
+    answer = {**found, "runs": runs, "steps": steps}  # type: ignore[dict-item]  # It is a `Record`.
+    context.show(answer, view.details(found, runs, steps))
 
 
 def _exactly_one(choices: str, *given: object) -> None:
@@ -51,14 +52,14 @@ def _stopping(what: str, force: bool) -> str:
 def cancel(context: Context, target: str | None, all: bool, batch: int | None, force: bool) -> None:
     _exactly_one("a job's id, a tasklet, --batch ID or --all", target, batch, all or None)
     if target is None or not is_number(target) or target.startswith("-"):
-        answer = context.ask("cancel", tasklet=target, batch=batch, all=all, force=force)
+        answer: Changed = context.ask("cancel", tasklet=target, batch=batch, all=all, force=force)
         running, ended = answer["running"], answer["count"] - answer["running"]
         lines = [f"Cancelled {counted(ended, 'job')}"] if ended or not running else []
         if running:
             lines.append(_stopping(counted(running, "running job"), force))
         context.show(answer, lines)
         return
-    answer = context.request("cancel", ids=[find_job(context, int(target))["id"]], force=force)
+    answer = context.request("cancel", ids=[find_job(context, int(target)).id], force=force)
     if not answer["count"]:
         said = f"Job {target} had already ended"
     elif answer["running"]:
@@ -77,8 +78,8 @@ def retry(
     from_step: str | None,
 ) -> None:
     _exactly_one("a job's id, --tasklet PATTERN or --batch ID", id, tasklet, batch)
-    ids = None if id is None else [find_job(context, id)["id"]]
-    answer = context.ask(
+    ids = None if id is None else [find_job(context, id).id]
+    answer: Changed = context.ask(
         "retry", ids=ids, tasklet=tasklet, batch=batch, followers=followers, from_step=from_step
     )
     what = f"job {id}" if ids else counted(answer["count"], "job")
@@ -89,5 +90,5 @@ def retry(
 
 def signal(context: Context, id: int, name: str, data: str | None) -> None:
     value = None if data is None else json_value(data, "The signal's data")
-    context.request("signal", id=find_job(context, id)["id"], name=name, data=value)
+    context.request("signal", id=find_job(context, id).id, name=name, data=value)
     context.show({"id": id, "name": name}, [f"Gave job {id} the signal {name}"])

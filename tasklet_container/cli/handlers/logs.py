@@ -28,7 +28,7 @@ def log(context: Context, id: int | None, follow: bool, attempt: int | None, lim
 
 
 def _job_log(context: Context, id: int, follow: bool, attempt: int | None) -> None:
-    latest = max(find_job(context, id)["attempts"], 1)
+    latest = max(find_job(context, id).attempts, 1)
     if attempt is not None and attempt > latest:
         raise InvalidInput(f"Job {id} has no attempt {attempt}; its latest is {latest}")
 

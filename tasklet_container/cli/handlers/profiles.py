@@ -8,16 +8,16 @@ from ..views import status as view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ...model.replies import PluginView, Status
     from ..context import Context
-    from ..views.words import Answer
 
 #: `status` needs no store, so a longer silence means that the container is frozen.
 STATUS_WITHIN = 20
 
 
 def status(context: Context, watch: bool) -> None:
-    def fetch() -> Answer:
-        answer: Answer = context.ask("status", within=STATUS_WITHIN)
+    def fetch() -> Status:
+        answer: Status = context.ask("status", within=STATUS_WITHIN)
         return answer
 
     if watch:
@@ -36,7 +36,7 @@ def stacks(context: Context) -> None:
     context.show(hosts := context.ask("stacks"), view.stacks(hosts))
 
 
-def _loaded(context: Context, found: list[Answer]) -> int:
+def _loaded(context: Context, found: list[PluginView]) -> int:
     context.show(found, view.plugins(found))
     return Unavailable.code if any(each["error"] for each in found) else 0
 

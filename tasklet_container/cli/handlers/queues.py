@@ -1,5 +1,7 @@
 """`tasklets queue`."""
 
+from __future__ import annotations
+
 import sys
 from typing import Any
 
@@ -12,9 +14,13 @@ from ..views import words
 from ..views.jobs import listing
 from .running import add_job, show_added
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.replies import JobPage, QueueView
+
 
 def list_queues(context: Context) -> None:
-    found = context.request("queues")
+    found: list[QueueView] = context.request("queues")
     rows = [
         (each["name"], words.state("suspended" if each["suspended"] else "open"), *(each[n] for n in STATES))
         for each in found
@@ -43,7 +49,7 @@ def add(
 
 def jobs(context: Context, queue: str, state: list[str], **selection: Any) -> None:
     context.request("queue", name=queue)
-    page = context.request("jobs", queue=queue, states=state or ["queued", "running"], **selection)
+    page: JobPage = context.request("jobs", queue=queue, states=state or ["queued", "running"], **selection)
     context.show(page["jobs"], listing(page))
 
 

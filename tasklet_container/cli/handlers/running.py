@@ -20,6 +20,8 @@ from ..views import words
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ...model.jobs import JobView
+    from ...model.replies import Added, TaskletView
     from ..context import Context
     from ..views.words import Answer
 
@@ -48,7 +50,7 @@ def run(
     finally:
         signal.signal(signal.SIGINT, before)
         reporter.footer.draw("")
-    code = return_code(job["state"], bool(job["warnings"]))
+    code = return_code(job.state, bool(job.warnings))
     if code or reporter.footer.is_live:
         output.note(view.ending(job))
     show_result(context, job, job)
@@ -63,8 +65,8 @@ def _arguments(context: Context, tasklet: str, given: list[str]) -> Answer:
     from ...model.tasklets import Tasklet
     from ..views.tasklets import parameters_of
 
-    info = context.ask("info", tasklet=tasklet)
-    binder = Binder(Tasklet(info["name"], info["plugin"], parameters=parameters_of(info)))
+    info: TaskletView = context.ask("info", tasklet=tasklet)
+    binder = Binder(Tasklet(info.name, info.plugin, parameters=parameters_of(info)))
     args, kwargs = binder.split_words([word for word in given if not isinstance(word, Verbatim)])
     return {"args": args + [word for word in given if isinstance(word, Verbatim)], "kwargs": kwargs}
 
@@ -73,21 +75,22 @@ def add_job(context: Context, method: str, request: Answer) -> int:
     """Makes one job, even if the answer is lost and the request is sent again."""
     request = request | {"sender": os.urandom(12).hex(), "number": 1}
     try:
-        answer = context.request(method, **request)
+        answer: Added = context.request(method, **request)
     except HungUp:
         answer = context.insist(method, **request)
     if answer["duplicate"]:
         output.note(words.hint(f"Job {answer['id']} already has that unique key, so no job was added"))
-    return int(answer["id"])
+    return answer["id"]
 
 
 def show_added(context: Context, id: int) -> None:
     context.show(context.insist("job", id=id) if context.json else None, [str(id)])
 
 
-def show_result(context: Context, job: Answer, answer: object) -> None:
+def show_result(context: Context, job: JobView, answer: object) -> None:
     """Text comes as it is, anything else as JSON, and None not at all. `answer` is what `--json` prints."""
-    result, is_shown = job["result"], sys.stdout.isatty()
+    result: object = job.result
+    is_shown = sys.stdout.isatty()
     if context.json or result is None:
         context.show(answer, ())
         return
@@ -138,40 +141,38 @@ class _Reporter:
         self._attempt, self._state, self._is_cancelling = 1, "queued", False
         self._said, self._said_at = "", self._since
 
-    def update(self, job: Answer, attempt: int, text: str) -> None:
+    def update(self, job: JobView, attempt: int, text: str) -> None:
         if attempt != self._attempt:
             self._attempt = attempt
             self.footer.say(words.hint(f"Attempt {attempt}"))
         if text:
             self.footer.say(text.removesuffix("\n"))
-        if job["state"] != self._state:
-            self._state, self._since = job["state"], monotonic()
-        if job["cancel_requested"] and job["state"] == "running" and not self._is_cancelling:
+        if job.state != self._state:
+            self._state, self._since = job.state, monotonic()
+        if job.cancel_requested and job.state == "running" and not self._is_cancelling:
             self._is_cancelling = True
-            self.footer.say(
-                output.styled(f"Cancelling job {job['id']}; Ctrl-C again forces it", output.YELLOW)
-            )
-        if job["state"] == "running":
+            self.footer.say(output.styled(f"Cancelling job {job.id}; Ctrl-C again forces it", output.YELLOW))
+        if job.state == "running":
             self._running(job)
-        elif job["state"] == "queued" and monotonic() - self._since >= _PACE:  # Every job waits an instant.
+        elif job.state == "queued" and monotonic() - self._since >= _PACE:  # Every job waits an instant.
             self._queued(job)
 
-    def _queued(self, job: Answer) -> None:
-        line, reason = f"Job {job['id']} is {view.waiting(job)}", (job["waiting_for"] or "").partition(",")[0]
+    def _queued(self, job: JobView) -> None:
+        line, reason = f"Job {job.id} is {view.waiting(job)}", (job.waiting_for or "").partition(",")[0]
         self.footer.draw(output.styled(line, output.YELLOW))
         if not self.footer.is_live and reason != self._said:
             self._said = reason
             self.footer.say(line)
 
-    def _running(self, job: Answer) -> None:
-        progress, elapsed = words.progress_words(job["progress"]), monotonic() - self._since
+    def _running(self, job: JobView) -> None:
+        progress, elapsed = words.progress_words(job.progress), monotonic() - self._since
         if self.footer.is_live:
-            bar, share = words.bar(job["progress"]), words.share(job["progress"])
+            bar, share = words.bar(job.progress), words.share(job.progress)
             times = f"  {duration(int(elapsed))}" if elapsed >= 1 else ""
             if share and share < 1 and elapsed >= 2:
                 times += f", about {duration(int(elapsed * (1 - share) / share) + 1)} left"
             self.footer.draw(
-                (bar, " " * bool(bar), progress or f"Job {job['id']} is running", words.hint(times))
+                (bar, " " * bool(bar), progress or f"Job {job.id} is running", words.hint(times))
             )
         elif progress and progress != self._said and monotonic() - self._said_at >= _PIPE_PACE:
             self._said, self._said_at = progress, monotonic()

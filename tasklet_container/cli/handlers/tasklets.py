@@ -1,5 +1,7 @@
 """`tell` commands about tasklets and their schedules."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import msgspec
@@ -11,6 +13,10 @@ from ..context import Context
 from ..parsing import json_value, named_values
 from ..views import tasklets as view
 from ..views.status import profile_errors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.replies import TaskletView
 
 
 def list_tasklets(context: Context, pattern: str | None) -> None:
@@ -26,18 +32,18 @@ def info(context: Context, tasklet: str) -> None:
 
 
 def suspend(context: Context, tasklet: str) -> None:
-    found = context.ask("suspend", tasklet=tasklet)
-    context.show(found, [f"Suspended {found['name']}; it can still be run by hand"])
+    found: TaskletView = context.ask("suspend", tasklet=tasklet)
+    context.show(found, [f"Suspended {found.name}; it can still be run by hand"])
 
 
 def resume(context: Context, tasklet: str) -> None:
-    found = context.ask("resume", tasklet=tasklet)
-    context.show(found, [f"Resumed {found['name']}", *view.schedules(found)])
+    found: TaskletView = context.ask("resume", tasklet=tasklet)
+    context.show(found, [f"Resumed {found.name}", *view.schedules(found)])
 
 
 def restart(context: Context, service: str) -> None:
-    found = context.ask("restart", tasklet=service)
-    context.show(found, [f"Restarted {found['name']}"])
+    found: TaskletView = context.ask("restart", tasklet=service)
+    context.show(found, [f"Restarted {found.name}"])
 
 
 def schedule(
@@ -54,11 +60,11 @@ def schedule(
         raise InvalidInput("--kwargs must be a JSON object, such as '{\"days\": 7}'")
     given |= {name.replace("-", "_"): value for name, value in named_values(arg).items()}
     spec = msgspec.structs.asdict(make_spec(schedule, kwargs=given, **options))
-    found = context.ask("schedule", tasklet=tasklet, schedules=[spec], add=add)
-    context.show(found, [f"Scheduled {found['name']}", *view.schedules(found)])
+    found: TaskletView = context.ask("schedule", tasklet=tasklet, schedules=[spec], add=add)
+    context.show(found, [f"Scheduled {found.name}", *view.schedules(found)])
 
 
 def unschedule(context: Context, tasklet: str, reset: bool) -> None:
-    found = context.ask("unschedule", tasklet=tasklet, reset=reset)
-    outcome = "is back on its declared schedules" if found["schedules"] else "has no schedule"
-    context.show(found, [f"{found['name']} {outcome}", *view.schedules(found)])
+    found: TaskletView = context.ask("unschedule", tasklet=tasklet, reset=reset)
+    outcome = "is back on its declared schedules" if found.schedules else "has no schedule"
+    context.show(found, [f"{found.name} {outcome}", *view.schedules(found)])

@@ -1,11 +1,14 @@
 """`tasklets trigger`. `http.client` uses no proxy and follows no redirect, so the token goes to one place."""
 
+from __future__ import annotations
+
 import json
 import os
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from ...client.records import Record
 from ...model.errors import InvalidInput, Unavailable
 from ...model.remote import remote_url
 from .. import output
@@ -13,6 +16,10 @@ from ..context import Context
 from ..parsing import named_values
 from ..views.jobs import ending
 from .running import show_result
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.jobs import JobView
 
 _CONNECTS_WITHIN = 15
 
@@ -33,14 +40,14 @@ def trigger(
         )
         path = f"/trigger/{quote(os.fsencode(id), safe='')}?{urlencode(query)}"
         answer = _post(url, path.removesuffix("?"), token, parameters)
-    job = answer["job"]
+    job: JobView = answer["job"]
     if answer.get("log") and not context.json:
         output.note(answer["log"].removesuffix("\n"))
-    if job["finished_at"] and not async_:
+    if job.finished_at and not async_:
         output.note(ending(job))
         show_result(context, job, answer)
     else:
-        context.show(answer, [str(job["id"])])
+        context.show(answer, [str(job.id)])
     return int(answer["return_code"])
 
 
@@ -95,7 +102,7 @@ def _post(url: str, path: str, token: str, parameters: dict[str, str]) -> dict[s
     if location := response.getheader("Location"):
         raise Unavailable(f"{place} redirects to {location[:200]}; if you trust that, give it with --url")
     try:
-        answer = json.loads(body)
+        answer = json.loads(body, object_hook=Record)
     except (ValueError, RecursionError):
         answer = None
     match answer:

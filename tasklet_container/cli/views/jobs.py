@@ -10,8 +10,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from ...model.jobs import Error, JobView
+    from ...model.replies import JobPage, RunView, StepView
     from ..output import Line
-    from .words import Answer
 
 _BRIEF = 70
 #: Of a longer flow, the latest are shown.
@@ -32,39 +33,39 @@ def _brief(text: str) -> str:
     return clipped(one_line(text[: 2 * _BRIEF]), _BRIEF)
 
 
-def waiting(job: Answer) -> str:
-    if not (reason := job["waiting_for"]):
+def waiting(job: JobView) -> str:
+    if not (reason := job.waiting_for):
         return ""
     is_timed = ", in " in reason  # A delay or a backoff says itself when it ends.
-    estimate = f" (about {duration(job['estimate'])})" if job["estimate"] and not is_timed else ""
+    estimate = f" (about {duration(job.estimate)})" if job.estimate and not is_timed else ""
     return f"waiting for {reason}{estimate}"
 
 
-def cause(error: Answer) -> str:
-    return ": ".join(filter(None, (error["type"], error["message"])))
+def cause(error: Error) -> str:
+    return ": ".join(filter(None, (error.type, error.message)))
 
 
-def _detail(job: Answer) -> str:
-    if job["state"] == "queued":
+def _detail(job: JobView) -> str:
+    if job.state == "queued":
         return waiting(job)
-    if job["state"] == "running":
-        return "being cancelled" if job["cancel_requested"] else _brief(words.progress_words(job["progress"]))
-    if job["error"]:
-        return _brief(cause(job["error"]))
-    if job["warnings"]:
-        return styled(_brief(f"warning: {job['warnings'][0]}"), YELLOW)
-    return _brief(job["message"] or _value(job["result"]))
+    if job.state == "running":
+        return "being cancelled" if job.cancel_requested else _brief(words.progress_words(job.progress))
+    if job.error:
+        return _brief(cause(job.error))
+    if job.warnings:
+        return styled(_brief(f"warning: {job.warnings[0]}"), YELLOW)
+    return _brief(job.message or _value(job.result))
 
 
-def listing(page: Answer) -> Iterator[Line]:
+def listing(page: JobPage) -> Iterator[Line]:
     if not page["jobs"]:
         yield "No jobs"
     yield from table(
         ("ID", "TASKLET", "TOPIC", "NAME", "STATE", "SUBMITTED", "TOOK", "ATTEMPTS", "PAYLOAD", "DETAIL"),
         [
-            (job["id"], job["tasklet"], job["topic"], job["name"], words.state(job["state"]),
-             words.clock(job["submitted_at"]), _took(job), job["attempts"] if job["attempts"] > 1 else "",
-             _brief(_value(job["payload"])), _detail(job))
+            (job.id, job.tasklet, job.topic, job.name, words.state(job.state),
+             words.clock(job.submitted_at), _took(job), job.attempts if job.attempts > 1 else "",
+             _brief(_value(job.payload)), _detail(job))
             for job in page["jobs"]
         ],
     )  # fmt: skip
@@ -72,27 +73,27 @@ def listing(page: Answer) -> Iterator[Line]:
         yield words.hint(f"For older ones, add: --before {page['before']}")
 
 
-def _took(job: Answer) -> str:
-    return "" if job["state"] == "queued" else words.took(job["started_at"], job["finished_at"])
+def _took(job: JobView) -> str:
+    return "" if job.state == "queued" else words.took(job.started_at, job.finished_at)
 
 
-def details(job: Answer) -> Iterator[Line]:
-    yield styled(f"Job {job['id']}", BOLD), "  ", words.state(job["state"]), f"  {waiting(job)}".rstrip()
+def details(job: JobView, runs: list[RunView], steps: list[StepView]) -> Iterator[Line]:
+    yield styled(f"Job {job.id}", BOLD), "  ", words.state(job.state), f"  {waiting(job)}".rstrip()
     yield from fields(
         (
-            ("Tasklet", job["tasklet"]), ("Profile", job["profile"]), ("Queue", job["queue"]),
-            ("Topic", job["topic"]), ("Name", job["name"]), ("Note", job["note"]), ("Actor", job["actor"]),
-            ("Batch", job["batch"]), ("Unique key", job["unique"]), ("Priority", job["priority"]),
-            ("Arguments", _value(job["arguments"] or None)), ("Payload", _value(job["payload"])),
-            ("Asked by", job["asked_by"]), ("Scheduled for", words.moment(job["scheduled_for"])),
-            ("Submitted", words.moment(job["submitted_at"])), ("Finished", words.moment(job["finished_at"])),
-            ("Expires", words.moment(job["expires_at"])),
-            ("Progress", words.progress_words(job["progress"])), ("Result", _value(job["result"])),
-            ("Message", job["message"]), ("Error", job["error"] and styled(cause(job["error"]), RED)),
+            ("Tasklet", job.tasklet), ("Profile", job.profile), ("Queue", job.queue),
+            ("Topic", job.topic), ("Name", job.name), ("Note", job.note), ("Actor", job.actor),
+            ("Batch", job.batch), ("Unique key", job.unique), ("Priority", job.priority),
+            ("Arguments", _value(job.arguments or None)), ("Payload", _value(job.payload)),
+            ("Asked by", job.asked_by), ("Scheduled for", words.moment(job.scheduled_for)),
+            ("Submitted", words.moment(job.submitted_at)), ("Finished", words.moment(job.finished_at)),
+            ("Expires", words.moment(job.expires_at)),
+            ("Progress", words.progress_words(job.progress)), ("Result", _value(job.result)),
+            ("Message", job.message), ("Error", job.error and styled(cause(job.error), RED)),
         )
     )  # fmt: skip
-    yield from _steps(job["steps"])
-    for run in job["runs"]:
+    yield from _steps(steps)
+    for run in runs:
         when = f"  {words.clock(run['started_at'])}, {words.took(run['started_at'], run['finished_at'])}"
         yield ""
         yield (
@@ -101,12 +102,12 @@ def details(job: Answer) -> Iterator[Line]:
         )  # fmt: skip
         yield from (styled(f"  warning: {warning}", YELLOW) for warning in run["warnings"])
         if error := run["error"]:
-            trace = error["traceback"] or ""
-            text = trace if error["message"] in trace else f"{cause(error)}\n{trace}"
+            trace = error.traceback or ""
+            text = trace if error.message in trace else f"{cause(error)}\n{trace}"
             yield from (f"  {line}" for line in text.rstrip().split("\n"))
 
 
-def _steps(steps: list[Answer]) -> Iterator[Line]:
+def _steps(steps: list[StepView]) -> Iterator[Line]:
     if steps:
         yield ""
     if len(steps) > _MOST_STEPS:
@@ -123,25 +124,26 @@ def _steps(steps: list[Answer]) -> Iterator[Line]:
     )  # fmt: skip
 
 
-def _step_detail(step: Answer) -> str:
-    if step["error"]:
-        return _brief(("caught " if step["caught"] else "") + cause(step["error"]))
+def _step_detail(step: StepView) -> str:
+    if error := step["error"]:
+        said = ": ".join(filter(None, (error["type"], error["message"])))
+        return _brief(f"caught {said}" if step["caught"] else said)
     if step["state"] == "waiting" and step["due_at"]:
         return f"until {words.moment(step['due_at'])}"
     return "a large result" if step["abridged"] else _brief(_value(step["result"]))
 
 
-def ending(job: Answer) -> Line:
+def ending(job: JobView) -> Line:
     """How a job ended, for whoever waited for it."""
-    name = f"Job {job['id']}"
-    if error := job["error"]:
-        if error["message"].startswith(error["outcome"]) and not error["type"]:
-            return styled(f"{name} {error['message']}", RED)
-        attempts = f" after {job['attempts']} attempts" if job["attempts"] > 1 else ""
-        return styled(f"{name} {error['outcome']}{attempts}: ", RED), cause(error)
-    warned = f" with {counted(len(job['warnings']), 'warning')}" if job["warnings"] else ""
+    name = f"Job {job.id}"
+    if error := job.error:
+        if error.message.startswith(error.outcome) and not error.type:
+            return styled(f"{name} {error.message}", RED)
+        attempts = f" after {job.attempts} attempts" if job.attempts > 1 else ""
+        return styled(f"{name} {error.outcome}{attempts}: ", RED), cause(error)
+    warned = f" with {counted(len(job.warnings), 'warning')}" if job.warnings else ""
     return (
-        styled(f"{name} {job['state']}{warned} in {_took(job)}", YELLOW)
+        styled(f"{name} {job.state}{warned} in {_took(job)}", YELLOW)
         if warned
-        else words.hint(f"{name} {job['state']} in {_took(job)}")
+        else words.hint(f"{name} {job.state} in {_took(job)}")
     )

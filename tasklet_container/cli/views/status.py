@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
+    from ...model.replies import LiveRun, PluginView, ProblemView, ProfileView, Status, StatusWithUrl
     from ..output import Line
     from .words import Answer
 
@@ -24,7 +25,7 @@ def spaced(lines: Iterable[Line]) -> list[Line]:
     return ["", *found] if found else []
 
 
-def plugin_errors(plugins: list[Answer]) -> Iterator[Line]:
+def plugin_errors(plugins: list[PluginView]) -> Iterator[Line]:
     for plugin in plugins:
         name = f"{plugin['profile']}/{plugin['name']}"
         if plugin["error"]:
@@ -34,7 +35,7 @@ def plugin_errors(plugins: list[Answer]) -> Iterator[Line]:
             yield styled(f"Service {service} failed: ", RED), error
 
 
-def profile_errors(profile: Answer) -> Iterator[Line]:
+def profile_errors(profile: ProfileView) -> Iterator[Line]:
     if profile["error"]:
         old = " (the old ones stay in force)" if profile["loaded"] else ""
         yield styled(f"Profile {profile['name']} has bad settings{old}: ", RED), profile["error"]
@@ -42,7 +43,7 @@ def profile_errors(profile: Answer) -> Iterator[Line]:
     yield from (styled(problem, YELLOW) for problem in profile["problems"])
 
 
-def _container_errors(status: Answer) -> Iterator[Line]:
+def _container_errors(status: Status) -> Iterator[Line]:
     if status["stopping"]:
         yield styled("The container is stopping", YELLOW)
     for each in status["inbox"]:
@@ -51,11 +52,11 @@ def _container_errors(status: Answer) -> Iterator[Line]:
         yield styled(f"Cannot reach {receiver}: ", RED), error
     if status["store"]["trouble"]:
         yield styled("The store is in trouble: ", RED), status["store"]["trouble"]
-    if error := status.get("internal_error"):
-        yield styled("The container met an error of its own; its log has more: ", RED), error
+    if own := status.get("internal_error"):
+        yield styled("The container met an error of its own; its log has more: ", RED), own
 
 
-def problems(found: list[Answer]) -> Iterator[Line]:
+def problems(found: list[ProblemView]) -> Iterator[Line]:
     return table(
         ("PROBLEM", "PROFILE", "SUBJECT", "SINCE", ""),
         [
@@ -66,17 +67,17 @@ def problems(found: list[Answer]) -> Iterator[Line]:
     )  # fmt: skip
 
 
-def _other_problems(status: Answer) -> list[Line]:
+def _other_problems(status: Status) -> list[Line]:
     """Those that the lines on errors have not told of."""
     told = ("not_loaded", "store" if status["store"]["trouble"] else None)
     return spaced(problems([each for each in status["problems"] if each["kind"] not in told]))
 
 
-def _plugin_state(plugin: Answer) -> str:
+def _plugin_state(plugin: PluginView) -> str:
     return words.state("serving old code" if plugin["old_code"] else plugin["state"])
 
 
-def plugins(found: list[Answer]) -> Iterator[Line]:
+def plugins(found: list[PluginView]) -> Iterator[Line]:
     if not found:
         yield "No plugins. Drop a .py file into the profile's folder, or make one with: tasklets new NAME"
     yield from table(
@@ -90,7 +91,7 @@ def plugins(found: list[Answer]) -> Iterator[Line]:
     yield from spaced(plugin_errors(found))
 
 
-def _runs(profiles: list[Answer]) -> Iterator[Line]:
+def _runs(profiles: list[ProfileView]) -> Iterator[Line]:
     draws = is_terminal(sys.stdout)
     return table(
         ("JOB", "PROFILE", "TASKLET", "RUNNING", "", "PROGRESS", "NOTE"),
@@ -104,16 +105,16 @@ def _runs(profiles: list[Answer]) -> Iterator[Line]:
     )  # fmt: skip
 
 
-def _run_note(run: Answer) -> str:
+def _run_note(run: LiveRun) -> str:
     notes = (run["service"] and "service", run["attempt"] > 1 and f"attempt {run['attempt']}", run["note"])
-    return styled(", ".join(filter(None, notes)), YELLOW if run["note"] else "")
+    return styled(", ".join(note for note in notes if note), YELLOW if run["note"] else "")
 
 
-def _pools(profile: Answer) -> str:
+def _pools(profile: ProfileView) -> str:
     return ", ".join(f"{pool['name']} {pool['busy']}/{pool['size']}" for pool in profile["pools"])
 
 
-def _hosts(profile: Answer) -> Iterator[tuple[object, ...]]:
+def _hosts(profile: ProfileView) -> Iterator[tuple[object, ...]]:
     """A row for each host, and one for each plugin without any."""
     known = {plugin["name"]: plugin for plugin in profile["plugins"]}
     for name in sorted(known.keys() | {host["plugin"] for host in profile["hosts"]}):
@@ -129,11 +130,11 @@ def _hosts(profile: Answer) -> Iterator[tuple[object, ...]]:
             yield name, state, host["pid"], *words.usage(host), duration(host["seconds"]), note
 
 
-def _loaded(profile: Answer) -> str:
+def _loaded(profile: ProfileView) -> str:
     return words.state("loaded" if profile["loaded"] else "not loaded")
 
 
-def profile_status(status: Answer) -> Iterator[Line]:
+def profile_status(status: Status) -> Iterator[Line]:
     [profile] = status["profiles"]
     yield styled(f"Profile {profile['name']}", BOLD), " is ", _loaded(profile)
     yield from fields((("Jobs", words.counts(profile["counts"])), ("Pools", _pools(profile))))
@@ -143,7 +144,7 @@ def profile_status(status: Answer) -> Iterator[Line]:
     yield from spaced(table(("PLUGIN", "STATE", "HOST", "MEMORY", "CPU", "UP", "NOTE"), _hosts(profile)))
 
 
-def container_status(status: Answer) -> Iterator[Line]:
+def container_status(status: StatusWithUrl) -> Iterator[Line]:
     profiles, (memory, cpu) = status["profiles"], words.usage(status)
     yield styled("Container", BOLD), f" in {status['home']}"
     yield from fields(

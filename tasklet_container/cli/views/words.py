@@ -12,6 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ...model.jobs import Progress
+    from ...model.replies import Counts, ProcessUsage, WaitingEntries
+
     #: An object in an answer from the container.
     Answer = dict[str, Any]
 
@@ -56,14 +59,14 @@ def moment(instant: str | None) -> str:
     return f"{clock(instant)} {time.localtime(_epoch(instant)).tm_zone} ({relative(instant)})"
 
 
-def usage(process: Answer) -> tuple[str, str]:
+def usage(process: ProcessUsage) -> tuple[str, str]:
     """Memory and CPU."""
     return (
         ("", "") if process["memory"] is None else (format_size(process["memory"]), f"{process['cpu']:.0f}%")
     )
 
 
-def counts(by_state: dict[str, int] | None) -> str:
+def counts(by_state: Counts | None) -> str:
     if by_state is None:
         return "unknown, as the store does not answer"
     return ", ".join(f"{count:,} {name}" for name, count in by_state.items() if count) or "none"
@@ -73,23 +76,23 @@ def _amount(number: float) -> str:
     return f"{number:,.1f}".removesuffix(".0")
 
 
-def share(progress: Answer | None) -> float | None:
-    if not (progress and progress["total"]):
+def share(progress: Progress | None) -> float | None:
+    if not (progress and progress.total):
         return None
-    return float(min(max((progress["done"] or 0) / progress["total"], 0), 1))
+    return float(min(max((progress.done or 0) / progress.total, 0), 1))
 
 
-def progress_words(progress: Answer | None) -> str:
+def progress_words(progress: Progress | None) -> str:
     if not progress:
         return ""
-    done, part = progress["done"] or 0, share(progress)
+    done, part = progress.done or 0, share(progress)
     amount = _amount(done) if done else ""
-    if part is not None:
-        amount = f"{int(part * 100)}% ({_amount(done)}/{_amount(progress['total'])})"
-    return " ".join(filter(None, (progress["name"], amount, progress.get("status"))))
+    if part is not None and progress.total:
+        amount = f"{int(part * 100)}% ({_amount(done)}/{_amount(progress.total)})"
+    return " ".join(filter(None, (progress.name, amount, progress.status)))
 
 
-def bar(progress: Answer | None) -> str:
+def bar(progress: Progress | None) -> str:
     """Empty where the total is unknown."""
     if (part := share(progress)) is None:
         return ""
@@ -101,7 +104,7 @@ def hint(text: str) -> str:
     return styled(text, DIM)
 
 
-def waiting_entries(group: Answer) -> str:
+def waiting_entries(group: WaitingEntries) -> str:
     """One line for some of the inbox's entries."""
     count, cause = group["entries"], "a container"
     if group["tasklet"]:

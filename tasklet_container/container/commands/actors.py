@@ -8,6 +8,7 @@ from msgspec import json
 from ...model.durations import to_seconds
 from ...model.encoding import check_name, encode
 from ...model.errors import InvalidInput, Unavailable
+from ...model.replies import ActorView
 from ...model.secrets import mask
 from ...store import actors, descriptions, values
 from ...store.database import Database
@@ -19,13 +20,13 @@ from .run_waits import pause
 from .table import command
 
 
-def _with_hosts(call: Call, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _with_hosts(call: Call, found: list[ActorView]) -> list[ActorView]:
     hosts = {actor: host.pid for actor, host in call.node.actors.hosts.items() if host.state != "gone"}
     return [each | {"pid": hosts.get(each["id"])} for each in found]
 
 
 @command("actors", READERS)
-async def list_actors(call: Call) -> list[dict[str, Any]]:
+async def list_actors(call: Call) -> list[ActorView]:
     """The live actors."""
     found = await call.read(actors.describe)
     return _with_hosts(call, [each for each in found if call.reach.covers(each["profile"])])
@@ -45,7 +46,7 @@ async def actor(
     exclusive: bool = False,
     values: dict[str, Any] | None = None,
     idle: float | str | None = None,
-) -> dict[str, Any]:
+) -> ActorView:
     """Get an actor or, with `create`, get or create it. With `exclusive` it must be new. No id makes one."""
     node = call.node
     for what, given in (("plugin", plugin), ("profile", profile)):
@@ -71,7 +72,7 @@ async def actor(
     name = _uuid() if id is None else actor_id(id)
     seconds, first = to_seconds(idle) if idle is not None else None, _encoded(call, values or {})
 
-    def open_actor(tx: Transaction) -> dict[str, Any]:
+    def open_actor(tx: Transaction) -> ActorView:
         if not actors.describe(tx.db, name):
             actors.create(tx, name, loaded.name, plugin, seconds, call.settings.limits.actors, first)
         elif exclusive:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...model.errors import ContainerError
 from ...model.jobs import iso
+from ...model.replies import LiveRun, NodeView, ProfileView, Status
 from ...store import inbox, listing, owners
 from ...store.database import Database
 from ..plugins.profile import Profile
@@ -33,7 +34,7 @@ async def ping(call: Call) -> dict[str, Any]:
 
 
 @command("ready", READERS)
-async def ready(call: Call) -> dict[str, Any]:
+async def ready(call: Call) -> Status:
     """Answers as `status` does, once every plugin has been imported or has failed to be."""
     await call.parts.changed.until(lambda: call.node.profiles.have_imported)
     return await status(call)
@@ -49,7 +50,7 @@ async def stop(call: Call, force: bool = False, drain: bool = False) -> dict[str
 
 
 @command("status", READERS)
-async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
+async def status(call: Call, profile: str | None = None) -> Status:
     """The store, the nodes, and each profile's pools, plugins, hosts, runs and counts."""
     node = call.node
     await call.parts.changed.until(lambda: node.profiles.scanned, 1)
@@ -62,10 +63,10 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
     profiles = [each for each in profiles if call.reach.covers(each.name)]
     now = call.store.now()
 
-    def read(db: Database) -> tuple[list[Any], list[dict[str, Any]], list[inbox.Waiting]]:
+    def read(db: Database) -> tuple[list[Any], list[NodeView], list[inbox.Waiting]]:
         return listing.tallies(db), owners.nodes(db, now), inbox.waiting(db)
 
-    async def stored() -> tuple[Any, Any, Any, str | None]:
+    async def stored() -> tuple[list[Any] | None, list[NodeView], list[inbox.Waiting], str | None]:
         try:
             return *await call.store.read(read), None
         except ContainerError as error:
@@ -83,7 +84,7 @@ async def status(call: Call, profile: str | None = None) -> dict[str, Any]:
         "started_at": iso(call.parts.process.started_at), **_own_usage.sample(),
         "control_port": node.control_port, "remote_port": node.remote_port,
         "internal_error": node.logbook.internal_error if call.reach.profiles is None else None,
-        "web": web and {"host": web.host, "port": web.port},
+        "web": {"host": web.host, "port": web.port} if web else None,
         "store": {"name": call.parts.home.shown(call.store.connections.label), "shared": call.store.is_shared,
                   "trouble": call.store.trouble or trouble},
         "inbox": [each.as_json() for each in entries if _is_shown(call, each, profile)],
@@ -99,7 +100,7 @@ def _is_shown(call: Call, entries: inbox.Waiting, profile: str | None) -> bool:
     )
 
 
-def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str, Any]:
+def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> ProfileView:
     hosts = [
         host
         for host in call.parts.supervisor.hosts.values()
@@ -108,8 +109,8 @@ def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str,
     own = (n for _, lane, n in lanes or () if lane.profile == profile.name)
     hosts.sort(key=lambda host: (host.version.label, host.started_at))
     return {
-        "name": profile.name, "loaded": bool(profile.loaded), "error": profile.error and str(profile.error),
-        "problems": profile.problems(),
+        "name": profile.name, "loaded": bool(profile.loaded),
+        "error": str(profile.error) if profile.error else None, "problems": profile.problems(),
         "counts": None if lanes is None else listing.total(own),
         "pools": [
             {"name": name, "size": pool.size, "busy": pool.busy} for name, pool in profile.pools.items()
@@ -124,15 +125,15 @@ def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> dict[str,
     }  # fmt: skip
 
 
-def _runs(call: Call, host: HostHandle) -> Iterator[dict[str, Any]]:
+def _runs(call: Call, host: HostHandle) -> Iterator[LiveRun]:
     for run, entry in host.started_runs():
         tasklet, pool = run.loaded.tasklet, None if run.loaded.own_pool else run.assignment.pool
         note = run.flag or ("waiting for another job" if run.assignment.waits else None)
         yield {
             "job": run.job, "tasklet": tasklet.name, "attempt": run.claimed.attempt, "pid": host.pid,
-            "pool": pool and pool[1], "service": tasklet.service,
+            "pool": pool[1] if pool else None, "service": tasklet.service,
             "seconds": round(call.parts.clock.monotonic() - entry.since, 3),
-            "progress": run.beat and run.beat.progress,
+            "progress": run.beat.progress if run.beat else None,
             "note": f"stopping: {run.stop.reason}" if run.stop else note,
         }  # fmt: skip
 

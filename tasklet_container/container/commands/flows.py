@@ -12,6 +12,7 @@ from ...model.errors import ClaimLost, InvalidInput
 from ...model.flows import MOST_BYTES, Step, StepWrite
 from ...model.job_options import JobOptions
 from ...model.names import matching
+from ...model.replies import StepView
 from ...store import flows, steps, views
 from ...store.database import Database
 from ...store.transaction import Transaction
@@ -25,10 +26,10 @@ from .table import command
 @command("steps", EVERY_ROLE)
 async def list_steps(
     call: Call, id: Id, after: Id = 0, limit: Count = 1000, whole: bool = False
-) -> list[dict[str, Any]]:
+) -> list[StepView]:
     """A flow's steps in order, those `after` a position. Without `whole`, large results are left out."""
 
-    def read(db: Database) -> list[dict[str, Any]]:
+    def read(db: Database) -> list[StepView]:
         views.attempts(db, id)
         largest = MOST_BYTES if whole else views.LARGEST_LISTED
         return steps.listed(db, id, views.secrets_given(db, id), after, limit, largest)

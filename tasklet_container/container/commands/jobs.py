@@ -8,6 +8,7 @@ from msgspec import Meta, structs
 
 from ...model.errors import InvalidInput
 from ...model.jobs import STATES, JobState, JobView
+from ...model.replies import BatchView, Changed, JobPage, RunView
 from ...store import events, flows, job_control, listing, logs, search, views
 from ...store.database import Database
 from ...store.listing import NEWEST, Selection
@@ -63,7 +64,7 @@ async def jobs(
     limit: Count = 20,
     before: Id = NEWEST,
     among: Annotated[list[Id], Meta(max_length=100)] | None = None,
-) -> dict[str, Any]:
+) -> JobPage:
     """The newest jobs that match. `before` in the answer, if not null, asks for the next page."""
     selection = Selection(profile, tasklet, states, queue, topic, batch, actor)
     selection, now = await _selection(call, selection), call.store.now()
@@ -121,7 +122,7 @@ async def _selection(call: Call, selection: Selection, exact: bool = False) -> S
 
 
 @command("runs", EVERY_ROLE)
-async def runs(call: Call, id: Id) -> list[dict[str, Any]]:
+async def runs(call: Call, id: Id) -> list[RunView]:
     """Every attempt at a job, oldest first."""
     return await call.read(lambda db: views.runs(db, id))
 
@@ -141,7 +142,7 @@ async def _each(
     oldest_first: bool = False,
     refusal: Callable[[Transaction, int], str] | None = None,
     counts_running: bool = False,
-) -> dict[str, Any]:
+) -> Changed:
     """Apply `change` to the named jobs, or else to those selected when the command first came.
 
     Where one job is named and stays as it is, `refusal` says why. `counts_running` adds to the answer how
@@ -170,7 +171,8 @@ async def _each(
     done |= {"running": 0} if counts_running else {}
     for at in range(0, len(found) or 1, STEP):
         done = await call.advance(partial(step, found[at : at + STEP]), done)
-    return {key: done[key] for key in ("count", "ids", "running") if key in done}
+    answer = Changed(count=done["count"], ids=done["ids"])
+    return answer | {"running": done["running"]} if "running" in done else answer
 
 
 async def _selected(
@@ -205,7 +207,7 @@ async def cancel(
     states: tuple[Literal["queued", "running"], ...] = ("queued", "running"),
     text: str | None = None,
     before: Id = NEWEST,
-) -> dict[str, Any]:
+) -> Changed:
     """Queued jobs end at once, and running ones are asked to or, with `force`, made to."""
     selection = Selection(profile, tasklet, states, queue, None, batch, actor, pinned=bool(tasklet))
     select = partial(_selected, call, selection, all, text, before)
@@ -229,7 +231,7 @@ async def retry(
     before: Id = NEWEST,
     followers: bool = False,
     from_step: str | None = None,
-) -> dict[str, Any]:
+) -> Changed:
     """Queue failed jobs again. A cancelled job is retried by its id, or with `followers` of its cause."""
     if from_step is not None and len(ids or ()) != 1:
         raise InvalidInput("from_step is for one flow; name that by its id")
@@ -247,7 +249,7 @@ async def retry(
 
 
 @command("delete", OPERATORS)
-async def delete(call: Call, ids: list[Id]) -> dict[str, Any]:
+async def delete(call: Call, ids: list[Id]) -> Changed:
     """Remove jobs with their runs and logs. A running job must be cancelled first."""
     return await _each(
         call, ids, None, job_control.delete,
@@ -263,7 +265,7 @@ async def hold(call: Call, id: Id, held: bool = True) -> JobView:
 
 
 @command("batches", READERS)
-async def batches(call: Call, limit: Count = 20, before: Id = NEWEST) -> list[dict[str, Any]]:
+async def batches(call: Call, limit: Count = 20, before: Id = NEWEST) -> list[BatchView]:
     """The newest batches, with their counts."""
     return await call.read(lambda db: views.batches(db, listing.batches(db, limit, before, call.reach)))
 

@@ -1,9 +1,8 @@
 """Commands about problems and alerts."""
 
-from typing import Any
-
 from ...core import problems as found
 from ...model.errors import Unavailable
+from ...model.replies import ProblemView
 from ...store.listing import matches
 from ..store_driver import PATIENCE
 from .call import Call
@@ -12,7 +11,7 @@ from .permissions import OPERATORS, READERS
 from .table import command
 
 
-def open_problems(call: Call, profile: str | None) -> list[dict[str, Any]]:
+def open_problems(call: Call, profile: str | None) -> list[ProblemView]:
     """The store's problems are everyone's."""
     return [
         problem.shown()
@@ -22,7 +21,7 @@ def open_problems(call: Call, profile: str | None) -> list[dict[str, Any]]:
 
 
 @command("problems", READERS)
-async def problems(call: Call, profile: str | None = None) -> list[dict[str, Any]]:
+async def problems(call: Call, profile: str | None = None) -> list[ProblemView]:
     """What needs a person, oldest first. It answers even when the store does not."""
     if profile:
         await profile_named(call, profile)
@@ -34,11 +33,12 @@ async def problems(call: Call, profile: str | None = None) -> list[dict[str, Any
 
 
 @command("problems.dismiss", OPERATORS)
-async def dismiss(call: Call, tasklet: str, profile: str | None = None) -> list[dict[str, Any]]:
+async def dismiss(call: Call, tasklet: str, profile: str | None = None) -> list[ProblemView]:
     """Close the `failing` problems of a tasklet or pattern, until the next failure."""
     every = await problems(call, profile)
     chosen = [each for each in every if each["kind"] == "failing" and matches(each["subject"], tasklet)]
-    await call.write(lambda tx: found.dismiss(tx, [(each["profile"], each["subject"]) for each in chosen]))
+    tasklets = [(each["profile"] or "", each["subject"]) for each in chosen]
+    await call.write(lambda tx: found.dismiss(tx, tasklets))
     await call.node.problems.look()
     return chosen
 

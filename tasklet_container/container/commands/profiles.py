@@ -6,6 +6,7 @@ from typing import Any
 from ...model import messages as m
 from ...model.errors import NotFound, did_you_mean
 from ...model.jobs import iso
+from ...model.replies import PluginView, PoolView
 from ..plugins.host_group import finish_runs
 from ..plugins.plugin import Plugin
 from ..plugins.profile import Profile
@@ -20,13 +21,13 @@ from .table import command
 SETTLES_WITHIN, ANSWERS_WITHIN = 10.0, 0.5
 
 
-def describe_plugin(call: Call, plugin: Plugin) -> dict[str, Any]:
+def describe_plugin(call: Call, plugin: Plugin) -> PluginView:
     error, hosts, version, spec = plugin.error, plugin.hosts, plugin.hosts.version, plugin.spec
     origin = version.origin if version else spec.snapshot.origin if spec else None
     return {
         "name": plugin.name, "profile": plugin.profile,
         "state": plugin.phase or ("serving" if plugin.placement.offer else "failed" if error else "starting"),
-        "error": error and {
+        "error": None if error is None else {
             "message": str(error), "cause": error.cause, "file": error.file, "line": error.line,
         },
         "old_code": bool(error and plugin.placement.offer), "note": plugin.placement.hold_up,
@@ -37,11 +38,11 @@ def describe_plugin(call: Call, plugin: Plugin) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def _plugins(call: Call, profile: Profile) -> list[dict[str, Any]]:
+def _plugins(call: Call, profile: Profile) -> list[PluginView]:
     return [describe_plugin(call, plugin) for _, plugin in sorted(profile.plugins.items())]
 
 
-async def _settled(call: Call, profile: Profile) -> list[dict[str, Any]]:
+async def _settled(call: Call, profile: Profile) -> list[PluginView]:
     changed = call.parts.changed
     await changed.until(lambda: not any(plugin.is_importing for plugin in profile.plugins.values()))
     await changed.until(lambda: not any(plugin.phase for plugin in profile.plugins.values()), SETTLES_WITHIN)
@@ -51,13 +52,13 @@ async def _settled(call: Call, profile: Profile) -> list[dict[str, Any]]:
 
 
 @command("plugins", READERS)
-async def plugins(call: Call, profile: str = "default") -> list[dict[str, Any]]:
+async def plugins(call: Call, profile: str = "default") -> list[PluginView]:
     """Each plugin's state, and the file and line of a failed load."""
     return _plugins(call, await profile_named(call, profile))
 
 
 @command("reload", OPERATORS, in_sandbox=False)
-async def reload(call: Call, profile: str = "default", plugin: str | None = None) -> list[dict[str, Any]]:
+async def reload(call: Call, profile: str = "default", plugin: str | None = None) -> list[PluginView]:
     """Read the profile again, and give one plugin, or all, new hosts. Answers as `plugins` does."""
     found = await loaded_profile(call, profile)
     was_there = plugin in found.plugins
@@ -68,7 +69,7 @@ async def reload(call: Call, profile: str = "default", plugin: str | None = None
 
 
 @command("load", OPERATORS, in_sandbox=False)
-async def load(call: Call, profile: str = "default") -> list[dict[str, Any]]:
+async def load(call: Call, profile: str = "default") -> list[PluginView]:
     """Start a profile that is not loaded. Answers as `plugins` does."""
     found = await profile_named(call, profile)
     if found.loaded is not None:
@@ -92,7 +93,7 @@ async def unload(call: Call, profile: str = "default") -> None:
 
 
 @command("resize", OPERATORS)
-async def resize(call: Call, pool: str, size: Count, profile: str = "default") -> dict[str, Any]:
+async def resize(call: Call, pool: str, size: Count, profile: str = "default") -> PoolView:
     """Lasts until the container restarts, or `profile.yaml` names another size."""
     pools = (await loaded_profile(call, profile)).pools
     if pool not in pools:

@@ -12,6 +12,7 @@ from ...model.encoding import check_name, encode, searchable, without_secret_mar
 from ...model.errors import ClaimLost, InvalidInput
 from ...model.job_options import JobOptions, Priority
 from ...model.jobs import Ending, Error, Outcome
+from ...model.replies import Added, Claimed, QueueView
 from ...model.secrets import Masker
 from ...model.tasklets import DEFAULT_PRIORITY
 from ...model.tokens import is_by
@@ -32,7 +33,7 @@ _SESSION_GONE = "The session has ended, as it was silent for longer than its lea
 
 
 @command("queues", EVERY_ROLE)
-async def list_queues(call: Call) -> list[dict[str, Any]]:
+async def list_queues(call: Call) -> list[QueueView]:
     """Each queue with its counts."""
     return await call.read(lambda db: queues.describe(db, reach=call.reach))
 
@@ -44,7 +45,7 @@ async def list_queues(call: Call) -> list[dict[str, Any]]:
     creates_if=lambda given: given.create,
     audit="unless_by_a_job",
 )
-async def queue(call: Call, name: str, create: bool = False) -> dict[str, Any]:
+async def queue(call: Call, name: str, create: bool = False) -> QueueView:
     """One queue, made first if `create` says so."""
     if create:
         await call.write(lambda tx: queues.create(tx, [queue_name(name)]))
@@ -70,13 +71,13 @@ async def add(
     name: str | None = None,
     note: str | None = None,
     options: JobOptions = NO_OPTIONS,
-) -> dict[str, Any]:
+) -> Added:
     """Add a job to a queue."""
     limits, job = call.settings.limits, await _template(call, queue, topic, options)
     job.arguments = encode(payload, "the payload", limits.size, limits.depth)
     job.label = encode((name, note), "the name and note", 64 * 1024) if name or note else None
 
-    def store(tx: Transaction) -> dict[str, Any]:
+    def store(tx: Transaction) -> Added:
         queues.admit(tx, job.lane, 1)
         return add_one(call, tx, job)
 
@@ -108,7 +109,7 @@ async def add_many(
 
 
 @command("queue.suspend", OPERATORS, names={"name": "queue"})
-async def suspend(call: Call, name: str, suspended: bool = True) -> dict[str, Any]:
+async def suspend(call: Call, name: str, suspended: bool = True) -> QueueView:
     """A suspended queue takes jobs, and gives none out."""
     await queue(call, name)
     await call.write(lambda tx: queues.suspend(tx, name, suspended))
@@ -174,7 +175,7 @@ async def claim(
     min_priority: Priority | None = None,
     max_priority: Priority | None = None,
     timeout: Timeout = 0,
-) -> dict[str, Any] | None:
+) -> Claimed | None:
     """The most urgent matching job and its claim number, or null when the time is up."""
     priorities = ANY_PRIORITY  # The store knows this very object, and takes a shorter way.
     if min_priority is not None or max_priority is not None:
@@ -183,7 +184,7 @@ async def claim(
             ANY_PRIORITY[1] if max_priority is None else max_priority,
         )
 
-    def take(tx: Transaction) -> dict[str, Any] | Literal[False]:
+    def take(tx: Transaction) -> Claimed | Literal[False]:
         queues.require(tx, queue_name(queue))
         run = queues.claim(tx, queue, topic, priorities, session, _renew(call, tx, session))
         if run is None:

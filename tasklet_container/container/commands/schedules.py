@@ -10,6 +10,7 @@ from ...core.tasklets import LoadedTasklet
 from ...model.encoding import encode
 from ...model.errors import InvalidInput, NotFound
 from ...model.jobs import iso
+from ...model.replies import TaskletView
 from ...model.tasklets import ScheduleSpec
 from ...store.catalog import Control
 from .absent import stored_entries
@@ -38,7 +39,7 @@ async def _entries(call: Call, loaded: LoadedTasklet, schedules: list[ScheduleSp
 
 async def _put_in_force(
     call: Call, loaded: LoadedTasklet, entries: list[Entry], add: bool, dropped: str | None = None
-) -> dict[str, Any]:
+) -> TaskletView:
     schedules = [entry.schedule.spec for entry in entries]
     keys = {entry.schedule.key for entry in entries}
     in_force = await _in_force(call, loaded)
@@ -63,7 +64,7 @@ async def _in_force(call: Call, loaded: LoadedTasklet) -> list[Entry]:
 @command("schedule", OPERATORS)
 async def schedule(
     call: Call, tasklet: str, schedules: list[ScheduleSpec], profile: str = "default", add: bool = False
-) -> dict[str, Any]:
+) -> TaskletView:
     """Put these schedules in force in place of all others or, with `add`, beside those now in force."""
     loaded = await tasklet_named(call, profile, tasklet)
     return await _put_in_force(call, loaded, await _entries(call, loaded, schedules), add)
@@ -89,7 +90,7 @@ async def change_schedule(
     schedule: ScheduleSpec | None = None,
     keep_kwargs: bool = False,
     profile: str = "default",
-) -> dict[str, Any]:
+) -> TaskletView:
     """Replace the schedule with that `key`, and leave the others. No key adds, and no schedule removes."""
     loaded = await tasklet_named(call, profile, tasklet)
     entries = await _successors(call, loaded, key, schedule, keep_kwargs)
@@ -112,9 +113,7 @@ async def preview_schedule(
 
 
 @command("unschedule", OPERATORS)
-async def unschedule(
-    call: Call, tasklet: str, profile: str = "default", reset: bool = False
-) -> dict[str, Any]:
+async def unschedule(call: Call, tasklet: str, profile: str = "default", reset: bool = False) -> TaskletView:
     """Remove the schedules set by command or, if there are none, turn the declared ones off until `reset`."""
     loaded = await tasklet_named(call, profile, tasklet)
     keeps_declared = reset or not loaded.tasklet.schedules

@@ -14,6 +14,7 @@ from ...model.encoding import check_name, encode, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.job_options import JobOptions
 from ...model.jobs import JobView
+from ...model.replies import Added
 from ...model.reporting import return_code
 from ...model.tasklets import BUILT_IN_EVENTS
 from ...store import endings, events, inbox, intake, logs, receipts
@@ -53,7 +54,7 @@ def decode_list(items: Raw, shape: Any) -> Any:
         raise InvalidInput(f"items: {str(error)[:300]}") from None
 
 
-def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> dict[str, Any]:
+def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> Added:
     added = intake.add(tx, [job], call.asked_by, events.is_quiet(tx, call.caller))
     endings.cancel_queued(tx, added.doomed)
     return {"id": added.ids[0], "duplicate": bool(added.borrowed)}
@@ -90,7 +91,7 @@ async def _submit(
     ended: list[int] | None = None
     obstacles = Obstacles()
 
-    def add(tx: Transaction) -> dict[str, Any]:
+    def add(tx: Transaction) -> Added:
         nonlocal ended, obstacles
         maker.admit(tx, 1)
         answer, ended = add_one(call, tx, job), tx.finished
@@ -117,7 +118,7 @@ async def _submit(
     return view
 
 
-async def _wait_for_own(call: Call, answer: dict[str, Any], timeout: float | None, is_new: bool) -> JobView:
+async def _wait_for_own(call: Call, answer: Added, timeout: float | None, is_new: bool) -> JobView:
     # However long the wait, a resend must still find its receipt.
     while timeout is None or timeout > _RENEW_RECEIPT_EVERY:
         if (view := await finished(call, answer["id"], _RENEW_RECEIPT_EVERY, is_new)).finished_at:

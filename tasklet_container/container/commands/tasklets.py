@@ -12,6 +12,7 @@ from ...core.tasklets import LoadedTasklet
 from ...model.arguments import secret_paths, signature
 from ...model.errors import InvalidInput, Unavailable
 from ...model.jobs import STATES, iso
+from ...model.replies import RecentJob, ScheduleHistory, ScheduleView, TaskletView
 from ...model.secrets import mark_secrets, mask
 from ...store import cursors, descriptions, listing, pinned
 from ...store.catalog import Control, TaskletKey
@@ -37,7 +38,7 @@ async def list_tasklets(
     limit: Count = 10_000,
     skip: Id = 0,
     absent: bool = False,
-) -> list[dict[str, Any]]:
+) -> list[TaskletView]:
     """Tasklets with their schedules, counts and `recent` latest jobs. `absent` adds those not loaded."""
     if profile:
         await profile_named(call, profile)
@@ -48,7 +49,7 @@ async def list_tasklets(
 
 
 @command("info", READERS)
-async def info(call: Call, tasklet: str, profile: str = "default", recent: Count = 10) -> dict[str, Any]:
+async def info(call: Call, tasklet: str, profile: str = "default", recent: Count = 10) -> TaskletView:
     """One tasklet, with the slots that its schedules skipped or missed."""
     try:
         loaded = await tasklet_named(call, profile, tasklet)
@@ -59,15 +60,13 @@ async def info(call: Call, tasklet: str, profile: str = "default", recent: Count
     return (await _describe(call, [loaded], recent, SHOWN))[0]
 
 
-async def _describe(
-    call: Call, tasklets: list[LoadedTasklet], recent: int, passes: int
-) -> list[dict[str, Any]]:
+async def _describe(call: Call, tasklets: list[LoadedTasklet], recent: int, passes: int) -> list[TaskletView]:
     seconds, controls = call.parts.runs.times.seconds.copy(), call.store.switches.controls
     problems = call.parts.scheduler.in_force.problems.copy()
     entries = {t.key: call.parts.scheduler.in_force.entries.get(t.key, []) for t in tasklets}
     absent = why_not_loaded(call, tasklets)
 
-    def read(db: Database) -> list[dict[str, Any]]:
+    def read(db: Database) -> list[TaskletView]:
         for each in tasklets:
             if each.key in absent:
                 entries[each.key] = stored_entries(call, db, each, controls.get(each.key, Control()))
@@ -79,7 +78,7 @@ async def _describe(
         for lane_id, lane, counts in listing.tallies(db):
             lanes.get(lane[:2], []).append((lane_id, counts))
         runs = listing.recent_runs(db, [lane for each in lanes.values() for lane in each], recent)
-        records = cursors.records(db, [entry.id for each in shown.values() for entry in each], passes)
+        histories = cursors.histories(db, [entry.id for each in shown.values() for entry in each], passes)
         found = []
         for loaded in tasklets:
             key, control = loaded.key, controls.get(loaded.key, Control())
@@ -93,34 +92,35 @@ async def _describe(
                 if control.schedules is not None
                 else None
             )
+            declared: dict[str, Any] = structs.asdict(loaded.tasklet) | {
+                "file": call.parts.home.shown(loaded.tasklet.file),
+                "program": (program := loaded.tasklet.program) and {"stop_wait": program.stop_wait},
+                "schedules": [_schedule(each, histories[each.id], control) for each in shown[key]],
+            }
             found.append(
-                structs.asdict(loaded.tasklet)
-                | {
-                    "profile": loaded.profile, "file": call.parts.home.shown(loaded.tasklet.file),
-                    # The fingerprint stays inside, as it would let a weak secret be guessed.
-                    "program": (program := loaded.tasklet.program) and {"stop_wait": program.stop_wait},
-                    "signature": signature(loaded.tasklet), "suspended": control.suspended,
-                    "schedules": [_schedule(each, records.get(each.id, {}), control) for each in shown[key]],
-                    "schedule_count": len(entries[key]), "schedule_source": source,
-                    "schedule_problem": problems.get(key), "not_loaded": absent.get(key),
-                    "counts": listing.total(counts for _, counts in lanes[key]),
-                    "usual_seconds": seconds.get(key),
-                    "recent": [
-                        {"id": job, "state": STATES[TALLY[state]], "started_at": iso(started),
-                         "seconds": finished and started and max(finished - started, 0)}
-                        for job, state, started, finished in latest
-                    ],
-                }
+                TaskletView(
+                    **declared, profile=loaded.profile, signature=signature(loaded.tasklet),
+                    suspended=control.suspended, schedule_count=len(entries[key]), schedule_source=source,
+                    schedule_problem=problems.get(key), not_loaded=absent.get(key),
+                    counts=listing.total(counts for _, counts in lanes[key]), usual_seconds=seconds.get(key),
+                    recent=[_recent_job(*run) for run in latest],
+                )
             )  # fmt: skip
         return found
 
     return await call.read(read)
 
 
-def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[str, Any]:
+def _recent_job(job: int, state: int, started: float | None, finished: float | None) -> RecentJob:
+    seconds = finished and started and max(finished - started, 0)
+    return {"id": job, "state": STATES[TALLY[state]], "started_at": iso(started), "seconds": seconds}
+
+
+def _schedule(entry: Entry, history: ScheduleHistory, control: Control) -> ScheduleView:
     spec = entry.schedule.spec
     kwargs = mask(mark_secrets(spec.kwargs, secret_paths(entry.loaded.tasklet)))
-    return structs.asdict(spec) | record | {
+    return {
+        **structs.asdict(spec), **history,  # type: ignore[typeddict-item]
         "kwargs": kwargs, "words": entry.schedule.words, "zone": entry.schedule.zone_name,
         "source": entry.source, "missed_policy": spec.missed, "key": str(entry.id),
         "next_run": None if control.suspended else iso(entry.due),
@@ -129,7 +129,7 @@ def _schedule(entry: Entry, record: dict[str, Any], control: Control) -> dict[st
 
 async def change_control(
     call: Call, loaded: LoadedTasklet, change: Callable[[Control], Control]
-) -> dict[str, Any]:
+) -> TaskletView:
     def store(tx: Transaction) -> None:
         descriptions.set_control(tx, loaded.key, change(descriptions.control(tx, loaded.key)))
 
@@ -140,7 +140,7 @@ async def change_control(
 
 
 @command("suspend", OPERATORS)
-async def suspend(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
+async def suspend(call: Call, tasklet: str, profile: str = "default") -> TaskletView:
     """Pause its schedules, queues, file triggers and service. It can still be run by hand."""
     return await change_control(
         call, await tasklet_named(call, profile, tasklet), lambda old: old._replace(suspended=True)
@@ -148,7 +148,7 @@ async def suspend(call: Call, tasklet: str, profile: str = "default") -> dict[st
 
 
 @command("resume", OPERATORS)
-async def resume(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
+async def resume(call: Call, tasklet: str, profile: str = "default") -> TaskletView:
     """Undo `suspend`. The slots in between are not caught up."""
     return await change_control(
         call, await tasklet_named(call, profile, tasklet), lambda old: old._replace(suspended=False)
@@ -156,7 +156,7 @@ async def resume(call: Call, tasklet: str, profile: str = "default") -> dict[str
 
 
 @command("restart", OPERATORS)
-async def restart(call: Call, tasklet: str, profile: str = "default") -> dict[str, Any]:
+async def restart(call: Call, tasklet: str, profile: str = "default") -> TaskletView:
     """Stop each copy of a service, on any node, and start it again. Answers once the old runs have ended."""
     loaded = await tasklet_named(call, profile, tasklet)
     if not loaded.tasklet.service:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ...config.container import Limits
+from ...model.replies import Counts
 from ...store import exporting, listing, logs, measures, retention, tidying
 from ...store.database import Database
 from ..store_driver import PATIENCE
@@ -53,7 +54,7 @@ async def metrics(call: Call) -> dict[str, Any]:
 @command("counts", READERS, names=ONLY_FILTERS)
 async def counts(
     call: Call, profile: str | None = None, tasklet: str | None = None, queue: str | None = None
-) -> dict[str, int]:
+) -> Counts:
     """The jobs on record in each state. The filters are those of `jobs`."""
     selection = listing.Selection(profile, tasklet, queue=queue, reach=call.reach)
     lanes = await call.read(lambda db: listing.tallies(db, queue))

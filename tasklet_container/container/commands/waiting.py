@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ...model.jobs import JobView
+from ...model.replies import BatchView
 from ...store import logs, views
 from ...store.database import Database
 from ..tasks import within
@@ -72,7 +73,7 @@ def _mark(job: JobView) -> str:
 
 
 @command("batch", EVERY_ROLE)
-async def batch(call: Call, id: Id, timeout: Timeout = 0) -> dict[str, Any]:
+async def batch(call: Call, id: Id, timeout: Timeout = 0) -> BatchView:
     """A batch's counts: at once, or, given a timeout or null, once its jobs have finished."""
     obstacles = await obstacles_to(call, timeout, lambda db: [id, *_some_unfinished(db, id)])
     return await as_a_wait(call, partial(_batch_finished, call, id, timeout), timeout, obstacles)
@@ -82,7 +83,7 @@ def _some_unfinished(db: Database, batch: int) -> list[int]:
     return sorted(views.unfinished(db, views.batch_jobs(db, batch)))[-_CHECKED_OF_A_BATCH:]
 
 
-async def _batch_finished(call: Call, id: int, timeout: float | None) -> dict[str, Any]:
+async def _batch_finished(call: Call, id: int, timeout: float | None) -> BatchView:
     deadline = None if timeout is None else call.parts.clock.monotonic() + timeout
     while True:
         with call.node.watchers.change_of(id) as future:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from ...core.assignments import Assignment, Run
 from ...core.runs import Runs
@@ -13,6 +13,7 @@ from ...model import journal
 from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.jobs import ClaimedRun
+from ...model.replies import ProcessUsage
 from ...model.tasklets import Tasklet
 from ..clock import Clock
 from ..logbook import PluginLog
@@ -47,7 +48,7 @@ class HostProcess(Protocol):
         """Every thread's stack, from a host that may not be able to answer."""
 
     async def busy_threads(self) -> set[int]: ...
-    def usage(self) -> dict[str, Any]: ...
+    def usage(self) -> ProcessUsage: ...
 
 
 class Launcher(Protocol):

@@ -8,7 +8,6 @@ import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from io import FileIO
-from typing import Any
 
 import msgspec
 
@@ -16,6 +15,7 @@ from ...model import messages as m
 from ...model.home import Home
 from ...model.jobs import ClaimedRun
 from ...model.journal import Journal
+from ...model.replies import ProcessUsage
 from ...model.secrets import mask_text
 from ...system.files import shared_file
 from ...system.marks import run_mark
@@ -155,5 +155,5 @@ class _Process:
     async def busy_threads(self) -> set[int]:
         return await on_a_thread(lambda: busy_threads(self.pid))
 
-    def usage(self) -> dict[str, Any]:
+    def usage(self) -> ProcessUsage:
         return self._usage.sample()

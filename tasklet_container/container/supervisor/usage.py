@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 from time import sleep, time
-from typing import Any
+
+from ...model.replies import ProcessUsage
 
 #: CPU use is averaged over at least this long.
 _SHORTEST_SPAN = 0.5
@@ -15,7 +16,7 @@ class Usage:
         self._pid = pid
         self._sampled_at = self._cpu_seconds = self._percent = 0.0
 
-    def sample(self) -> dict[str, Any]:
+    def sample(self) -> ProcessUsage:
         """Resident bytes, and percent of one core since the last sample."""
         import psutil
 
