@@ -29,26 +29,21 @@ def describe(db: Database, actor: str | None = None) -> list[ActorView]:
     ]  # fmt: skip
 
 
-def require(db: Database, actor: str) -> tuple[str, str, bool]:
-    """Its profile and plugin, and whether it is stopping."""
-    for profile, plugin, stopping in db.run(
-        "SELECT profile, plugin, stopping FROM actors WHERE id = ?", actor
-    ):
-        return profile, plugin, bool(stopping)
+def require(db: Database, actor: str, profile: str | None = None, plugin: str | None = None) -> None:
+    """It must exist and, where they are given, run that plugin of that profile."""
+    for its_profile, its_plugin in db.run("SELECT profile, plugin FROM actors WHERE id = ?", actor):
+        if profile not in (None, its_profile) or plugin not in (None, its_plugin):
+            raise InvalidInput(
+                f"Actor {actor!r} runs plugin {its_plugin} of profile {its_profile}, "
+                f"not {plugin or its_plugin} of {profile or its_profile}"
+            )
+        return
     raise NotFound(f"There is no actor {actor!r}{did_you_mean(actor, db.column('SELECT id FROM actors'))}")
 
 
 def matching(db: Database, actor: str, profile: str | None, plugin: str | None) -> ActorView:
-    _check_plugin(actor, require(db, actor), profile, plugin)
+    require(db, actor, profile, plugin)
     return describe(db, actor)[0]
-
-
-def _check_plugin(actor: str, found: tuple[str, str, bool], profile: str | None, plugin: str | None) -> None:
-    if profile not in (None, found[0]) or plugin not in (None, found[1]):
-        raise InvalidInput(
-            f"Actor {actor!r} runs plugin {found[1]} of profile {found[0]}, "
-            f"not {plugin or found[1]} of {profile or found[0]}"
-        )
 
 
 def create(
@@ -71,10 +66,11 @@ def create(
 
 def use(tx: Transaction, actor: str, profile: str, plugin: str) -> None:
     """Check that the actor can take a job for this plugin, and restart its idle time."""
-    _check_plugin(actor, found := require(tx.db, actor), profile, plugin)
-    if found[2]:
+    require(tx.db, actor, profile, plugin)
+    if not tx.db.run(
+        "UPDATE actors SET used_at = ? WHERE id = ? AND stopping = 0 RETURNING 1", tx.now, actor
+    ):
         raise InvalidInput(f"Actor {actor!r} is stopping, and takes no more jobs")
-    tx.db.run("UPDATE actors SET used_at = ? WHERE id = ?", tx.now, actor)
 
 
 def ready_jobs(tx: Transaction, lanes: list[int]) -> list[tuple[int, int, str, int, int | None]]:

@@ -122,8 +122,8 @@ def record_passes(tx: Transaction, rows: Sequence[tuple[int, int, str, str, floa
         " SET last_slot = excluded.last_slot, n = passes.n + excluded.n",
     )
     totals: dict[int, dict[str, int]] = {}
-    for row in rows:
-        totals.setdefault(row[0], {"skipped": 0, "missed": 0})[row[3]] += row[6]
+    for which, _, _, kind, _, _, count in rows:
+        totals.setdefault(which, {"skipped": 0, "missed": 0})[kind] += count
     counted = [(which, n["skipped"], n["missed"]) for which, n in totals.items()]
     for sql in (
         "UPDATE cursors SET skipped = skipped + r.s, missed = missed + r.m FROM r WHERE id = r.which",

@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from itertools import groupby, repeat
+from itertools import groupby, repeat, starmap
 from math import inf
-from operator import itemgetter
+from operator import attrgetter
 from random import random
 from typing import NamedTuple
 
-from msgspec import json, structs
+from msgspec import Struct, json, structs
 
 from ..model.jobs import Ending, Error, Outcome, Report
 from ..model.policy import CUT_OFF, MOST_CRASHES, Policy, Verdict, judge
@@ -37,8 +37,7 @@ _RECORD = (
     " RETURNING state, lane, coalesce(batch, 0), quiet, id, finished_at - started_at,"
     " started_at - scheduled_for, awaited, ties"
 )
-#: Of a row that `_RECORD` returns: its state, lane, batch and quietness, and its job.
-_kind_of, _job_of = itemgetter(0, 1, 2, 3), itemgetter(4)
+_kind_of = attrgetter("state", "lane", "batch", "quiet")
 _TO_JUDGE = "SELECT id, claim, cancel, failures, crashes, policy FROM jobs WHERE id IN [?]"
 
 
@@ -47,6 +46,28 @@ class Finished(NamedTuple):
 
     job: int
     state: int
+    awaited: int
+    ties: bytes | None
+
+
+class _Recorded(Struct, gc=False):
+    """A row of `_RECORD`."""
+
+    state: int
+    lane: int
+    batch: int
+    quiet: bool
+    job: int
+    seconds: float
+    lateness: float | None
+    awaited: int
+    ties: bytes | None
+
+
+class _Cancelled(NamedTuple):
+    job: int
+    lane: int
+    batch: int | None
     awaited: int
     ties: bytes | None
 
@@ -66,8 +87,7 @@ class _Group(NamedTuple):
     outcome: Outcome
     state: int
     quiet: bool
-    #: As `_RECORD` returns them.
-    rows: list[Row]
+    rows: list[_Recorded]
 
 
 def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) -> list[int]:
@@ -80,10 +100,11 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
          it.started, it.finished, it.result, it.progress and json.encode(it.progress))
         for it in endings
     ]  # fmt: skip
-    recorded = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))  # By kind, then by job.
+    returned = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))  # By kind, then by job.
+    recorded = list(starmap(_Recorded, returned))
     tx.memory.bytes_added += sum(len(it.result) for it in endings if it.result)
     groups: list[_Group] = []
-    unjudged: list[Row] = []
+    unjudged: list[_Recorded] = []
     for (state, _, _, quiet), rows in groupby(recorded, _kind_of):
         if state == SUCCEEDED:
             groups.append(_Group(succeeded, state, quiet, list(rows)))
@@ -93,19 +114,19 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
         groups += _judge_all(tx, unjudged, endings)
     tx.newsworthy = True
     _follow_up(tx, groups)
-    return sorted(map(_job_of, recorded))
+    return sorted([row.job for row in recorded])
 
 
-def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> list[_Group]:
+def _judge_all(tx: Transaction, rows: list[_Recorded], endings: Sequence[Ending]) -> list[_Group]:
     """Give each job its report, and finish it or put it back."""
-    recorded = {_job_of(row): row for row in rows}
+    recorded = {row.job: row for row in rows}
     sent = {(ending.job, ending.claim): ending for ending in endings}
-    alike: dict[tuple[Outcome, int, bool, int, int], list[Row]] = defaultdict(list)
+    alike: dict[tuple[Outcome, int, bool, int, int], list[_Recorded]] = defaultdict(list)
     reports: list[Row] = []
     returns: list[_Return] = []
     unstarted: list[int] = []
     for job, claim, cancel, failures, crashes, stored in tx.db.run(_TO_JUDGE, tx.db.ids(list(recorded))):
-        _, lane, batch, quiet = _kind_of(row := recorded[job])
+        row = recorded[job]
         ending, policy = sent[job, claim], _read_policy(stored) if stored else NO_POLICY
         has_run = ending.outcome is not Outcome.UNSTARTED
         verdict = judge(ending, policy, failures, crashes, bool(cancel), random())
@@ -117,12 +138,12 @@ def _judge_all(tx: Transaction, rows: list[Row], endings: Sequence[Ending]) -> l
         )  # fmt: skip
         reports.append((job, state, json.encode(report)))
         if state == RUNNING:
-            returns.append(_Return(job, lane, batch, ending.outcome, verdict, ending.suspicion))
+            returns.append(_Return(job, row.lane, row.batch, ending.outcome, verdict, ending.suspicion))
         elif not has_run:
             unstarted.append(job)
         # A service that went down with its host is no news, and an alert could be what took it down.
-        quiet = quiet or (policy.pinned and ending.outcome in CUT_OFF and not ending.own_fault)
-        alike[ending.outcome if has_run else Outcome.UNSTARTED, state, quiet, lane, batch].append(row)
+        quiet = row.quiet or (policy.pinned and ending.outcome in CUT_OFF and not ending.own_fault)
+        alike[ending.outcome if has_run else Outcome.UNSTARTED, state, quiet, row.lane, row.batch].append(row)
     tx.db.each(
         "job INT, fate INT, told BLOB",
         reports,
@@ -144,10 +165,9 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> None:
     scheduled: list[tuple[int, int]] = []
     loud: dict[str, list[int]] = {"job.hung": [], "job.succeeded": [], "job.failed": []}
     for outcome, state, quiet, rows in groups:
-        _, lane, batch, _ = _kind_of(rows[0])
-        *_, jobs, seconds, lateness, awaited, ties = zip(*rows, strict=True)
+        lane, batch, jobs = rows[0].lane, rows[0].batch, [row.job for row in rows]
         if outcome not in _OFF_THE_RECORD:
-            tx.runs.append(Runs(lane, outcome, seconds, lateness[-1]))
+            tx.runs.append(Runs(lane, outcome, [row.seconds for row in rows], rows[-1].lateness))
         if outcome is Outcome.HUNG and not quiet:
             loud["job.hung"] += jobs
         if state in _EVENTS and not quiet:
@@ -157,8 +177,7 @@ def _follow_up(tx: Transaction, groups: list[_Group]) -> None:
             tx.finished += jobs
             if tx.catalog.lanes[lane].is_scheduled:
                 scheduled += zip(jobs, repeat(lane))
-            if any(awaited) or any(ties):
-                tied += map(Finished, jobs, repeat(state), awaited, ties)
+            tied += [Finished(it.job, state, it.awaited, it.ties) for it in rows if it.awaited or it.ties]
             if batch:
                 batches.add(batch)
     slots.record_endings(tx, scheduled)
@@ -290,13 +309,14 @@ def cancel_queued(
             " RETURNING id, lane, batch, awaited, ties",
             tx.now,
         )
-        for (lane, batch), n in Counter((lane, batch) for _, lane, batch, _, _ in rows).items():
+        ended = list(starmap(_Cancelled, rows))
+        for (lane, batch), n in Counter((it.lane, it.batch) for it in ended).items():
             tx.move(lane, batch, READY, state, n)
-        tx.finished += [job for job, *_ in rows]
-        slots.record_endings(tx, [(job, lane) for job, lane, *_ in rows])
+        tx.finished += [it.job for it in ended]
+        slots.record_endings(tx, [(it.job, it.lane) for it in ended])
         tx.newsworthy = True
-        tied = [Finished(job, state, awaited, ties) for job, _, _, awaited, ties in rows if awaited or ties]
-        reasons = conclude(tx, tied, {batch for _, _, batch, _, _ in rows if batch})
+        tied = [Finished(it.job, state, it.awaited, it.ties) for it in ended if it.awaited or it.ties]
+        reasons = conclude(tx, tied, {it.batch for it in ended if it.batch})
         outcome, error_type = Outcome.CANCELLED, None
 
 

@@ -160,7 +160,7 @@ def _with_children(tx: Transaction, job: int, step: Step, child: int) -> Step:
         too_large = f"The results of {step.label} take {format_size(size)}, and a flow can hold"
         return _failed(tx, step, ResultUnavailable, f"{too_large} {format_size(MOST_BYTES)}")
     rows = db.run("SELECT id, state, result, report FROM jobs WHERE id IN [?]", listed)
-    found = {row[0]: row[1:] for row in rows}
+    found = {job: (state, result, report) for job, state, result, report in rows}
     results, secrets = [], set[str]()
     for each in ids:
         if each not in found:

@@ -180,7 +180,7 @@ def delete(tx: Transaction, jobs: Collection[int]) -> list[int]:
         " RETURNING id, lane, state, batch",
         listed,
     )
-    deleted = [row[0] for row in rows]
+    deleted = [job for job, *_ in rows]
     listed = db.ids(deleted)
     for table in ("runs", "logs", "large_arguments", "waits", "steps", "signals", "inbox"):
         db.run(f"DELETE FROM {table} WHERE job IN [?]", listed)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from heapq import nlargest
-from typing import Any
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -67,7 +67,7 @@ def tallies(db: Database, queue: str | None = None) -> list[tuple[int, Lane, lis
         " WHERE scope = l.id"
     )
     rows = db.run(sql) if queue is None else db.run(f"{sql} AND queue = ?", queue)
-    return [(row[0], Lane(*row[1:6]), list(row[6:])) for row in rows]
+    return [(lane, Lane(*fields[:5]), fields[5:]) for lane, *fields in rows]
 
 
 def total(counts: Iterable[list[int]]) -> Counts:
@@ -206,13 +206,20 @@ def newest_with_key(db: Database, name: str, among: Selection) -> int:
     return job
 
 
-def recent_runs(db: Database, lanes: list[tuple[int, list[int]]], limit: int) -> dict[int, list[Any]]:
-    """For each lane, (id, state, started, finished) of its latest jobs in each state after queued."""
+class RecentRun(NamedTuple):
+    job: int
+    state: int
+    started: float | None
+    finished: float | None
+
+
+def recent_runs(db: Database, lanes: list[tuple[int, list[int]]], limit: int) -> dict[int, list[RecentRun]]:
+    """For each lane, its latest jobs in each state after queued."""
     parts = [
         (state, lane, 0, 0, NEWEST) for lane, counts in lanes for state in range(2, 6) if counts[TALLY[state]]
     ]
     sql = _newest_in_part(db, "j.lane, j.id, j.state, j.started_at, j.finished_at")
-    found: dict[int, list[Any]] = {}
-    for row in db.each(PART, parts, sql, limit):
-        found.setdefault(row[0], []).append(row[1:])
+    found: dict[int, list[RecentRun]] = {}
+    for lane, *run in db.each(PART, parts, sql, limit):
+        found.setdefault(lane, []).append(RecentRun(*run))
     return found

@@ -57,7 +57,7 @@ def latest_failures(db: Database) -> list[tuple[Lane, Ended]]:
         "SELECT profile, tasklet, origin, finished_at, j.id FROM (SELECT id, lane, finished_at FROM jobs"
         f" WHERE {HAS_FAILED} ORDER BY finished_at DESC LIMIT 100) j CROSS JOIN lanes l WHERE l.id = lane"
     )
-    return [(Lane(*row[:3]), Ended(*row[3:])) for row in rows]
+    return [(Lane(profile, name, origin), Ended(at, job)) for profile, name, origin, at, job in rows]
 
 
 def latest_successes(db: Database, tasklets: Collection[TaskletKey]) -> dict[TaskletKey, Ended]:
@@ -68,9 +68,10 @@ def latest_successes(db: Database, tasklets: Collection[TaskletKey]) -> dict[Tas
         "SELECT profile, tasklet, id, value FROM lanes LEFT JOIN measures ON lane = id"
         " AND name = 'last_success' WHERE (profile, tasklet) IN (SELECT p, t FROM r)",
     )
-    found = [(row[:2], Ended(row[3] - _RECORDED_WITHIN)) for row in measured if row[3]]
-    if lanes := [row[2] for row in measured]:
-        found += [(row[:2], Ended(*row[3:])) for row in db.run(_ENDED(SUCCEEDED), db.ids(lanes))]
+    found = [((profile, name), Ended(at - _RECORDED_WITHIN)) for profile, name, _, at in measured if at]
+    if lanes := [lane for _, _, lane, _ in measured]:
+        rows = db.run(_ENDED(SUCCEEDED), db.ids(lanes))
+        found += [((profile, name), Ended(at, job)) for profile, name, _, at, job in rows]
     return dict(sorted(found))
 
 
@@ -80,7 +81,9 @@ def backlogs(db: Database) -> list[Backlog]:
         f"SELECT profile, tasklet, origin, queued, {LANE_HEAD} FROM tallies CROSS JOIN lanes l"
         " WHERE l.id = scope AND queued > 0 AND tasklet <> ''"
     )
-    return [Backlog(Lane(*row[:3]), *row[3:]) for row in rows]
+    return [
+        Backlog(Lane(profile, name, origin), queued, head) for profile, name, origin, queued, head in rows
+    ]
 
 
 def missed_and_not_made_up(db: Database) -> dict[TaskletKey, tuple[float, str]]:
@@ -89,4 +92,4 @@ def missed_and_not_made_up(db: Database) -> dict[TaskletKey, tuple[float, str]]:
         "SELECT profile, tasklet, last_slot, reason FROM passes p CROSS JOIN cursors c"
         " WHERE c.id = cursor_id AND kind = 'missed' AND c.fired = p.fired ORDER BY last_slot"
     )
-    return {row[:2]: row[2:] for row in rows}
+    return {(profile, tasklet): (slot, reason) for profile, tasklet, slot, reason in rows}

@@ -1,9 +1,10 @@
 """Jobs, runs and batches as clients see them."""
 
 from collections.abc import Callable, Collection
+from itertools import starmap
 from typing import Any, TypeVar
 
-from msgspec import Raw, json
+from msgspec import Raw, Struct, json
 
 from ..model.errors import NotFound
 from ..model.jobs import FINISHED, NULL, STATES, JobView, Outcome, Progress, Report, iso
@@ -11,14 +12,14 @@ from ..model.replies import BatchView, RunView
 from ..model.secrets import Masker, mask, may_name_a_secret, secrets_in
 from ..model.text import format_duration
 from . import blocking, causes, listing, steps
-from .database import Database, Row
+from .database import Database
 from .schema import BEING_PRUNED, BLOCKED, LANE_HEAD, MAY_EXPIRE, PENDING, RUNNING, SUCCEEDED, WHOLE_ARGUMENTS
 from .transaction import TALLY
 
 T = TypeVar("T")
 LARGEST_LISTED = 16 * 1024
 _WHOLE = 1 << 40
-_report = json.Decoder(Report).decode
+_read_report = json.Decoder(Report).decode
 _progress = json.Decoder(Progress).decode
 _NO_REPORT = Report()
 _IS_WHOLE = f"coalesce(b.finished_at, 0) <> {BEING_PRUNED}"
@@ -30,6 +31,40 @@ _SELECT = f"""SELECT j.id, state, profile, tasklet, origin, queue, topic, priori
     FROM jobs j CROSS JOIN lanes l WHERE j.id IN [?] AND l.id = lane + 0 ORDER BY j.id DESC"""
 
 
+class _JobRow(Struct, gc=False):
+    """A row of `_SELECT`. Arguments and a result that are too large are None."""
+
+    id: int
+    state: int
+    profile: str
+    tasklet: str
+    origin: str
+    queue: str
+    topic: str
+    priority: int
+    batch: int | None
+    attempts: int
+    cancel: int
+    held: int
+    expires_at: float | None
+    scheduled_for: float | None
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+    actor: str | None
+    unique_key: str | None
+    asked_by: str | None
+    run_by: str | None
+    label: bytes | None
+    progress: bytes | None
+    arguments: bytes | None
+    result: bytes | None
+    result_size: int | None
+    report: bytes | None
+    wake_at: float | None
+    ties: bytes | None
+
+
 def jobs(
     db: Database, ids: Collection[int], now: float, whole: bool = False, reveal: bool = False
 ) -> list[JobView]:
@@ -37,20 +72,20 @@ def jobs(
     largest = _WHOLE if whole else LARGEST_LISTED
     return [
         _explained(db, row, _view(row, reveal, reveal), now)
-        for row in db.run(_SELECT, largest, largest, db.ids(ids))
+        for row in starmap(_JobRow, db.run(_SELECT, largest, largest, db.ids(ids)))
     ]
 
 
 def outcome(db: Database, job_id: int, now: float, masked: bool = False) -> JobView:
     """For those who wait: with any result, but without large arguments, which they sent themselves."""
-    row = _only(db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids([job_id])), job_id)
+    row = _JobRow(*_only(db.run(_SELECT, LARGEST_LISTED, _WHOLE, db.ids([job_id])), job_id))
     return _explained(db, row, _view(row, whole_result=not masked), now)
 
 
 def outcomes_by_commit(db: Database, ids: Collection[int]) -> Callable[[], list[JobView]]:
     """As `outcome`. Call what it returns once the transaction has been committed."""
     rows = db.run_by_commit(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))
-    return lambda: [_view(row, whole_result=True) for row in rows]
+    return lambda: [_view(_JobRow(*row), whole_result=True) for row in rows]
 
 
 def outlines(db: Database, ids: Collection[int]) -> list[JobView]:
@@ -91,39 +126,41 @@ def no_such_job(job_id: int) -> NotFound:
     return NotFound(f"There is no job {job_id}; it may have been deleted or pruned")
 
 
-def _explained(db: Database, row: Row, view: JobView, now: float) -> JobView:
-    if row[1] == BLOCKED:
-        stored, wake_at, ties = row[-3:]
-        view.waiting_for = _obstacle(db, view, wake_at, ties, _report(stored) if stored else _NO_REPORT, now)
-        view.estimate = wake_at and round(max(wake_at - now, 0), 3)
+def _report(stored: bytes | None) -> Report:
+    return _read_report(stored) if stored else _NO_REPORT
+
+
+def _explained(db: Database, row: _JobRow, view: JobView, now: float) -> JobView:
+    if row.state == BLOCKED:
+        view.waiting_for = _obstacle(db, view, row, now)
+        view.estimate = row.wake_at and round(max(row.wake_at - now, 0), 3)
     return view
 
 
-def _view(row: Row, whole_result: bool, whole_payload: bool = False) -> JobView:
-    (job_id, state, profile, tasklet, origin, queue, topic, priority, batch, attempts, cancel, held,
-     expires_at, scheduled_for, submitted, started, finished, actor, unique, asked_by, run_by, label,
-     progress, arguments, result, result_size, stored, _, _) = row  # fmt: skip
-    report = _report(stored) if stored else _NO_REPORT
+def _view(row: _JobRow, whole_result: bool, whole_payload: bool = False) -> JobView:
+    report, arguments, result = _report(row.report), row.arguments, row.result
+    is_result_left_out = bool(row.result_size and not result)
     view = JobView(
-        id=job_id, profile=profile or None, tasklet=tasklet or None, state=STATES[TALLY[state]],
-        result=Raw(result) if result else NULL, error=report.error, attempts=attempts,
-        progress=progress and _progress(progress), warnings=report.warnings, scheduled_for=iso(scheduled_for),
-        submitted_at=iso(submitted), started_at=iso(started), finished_at=iso(finished), priority=priority,
-        origin=origin, asked_by=asked_by, run_by=run_by, cancel_requested=bool(cancel), suspended=bool(held),
-        unique=unique, batch=batch, actor=actor, queue=queue or None, topic=topic or None,
-        expires_at=iso(expires_at),
-        message=report.message, abridged=arguments is None or bool(result_size and not result),
-        result_error=report.result_error, result_hidden=bool(result_size and not result),
+        id=row.id, profile=row.profile or None, tasklet=row.tasklet or None, state=STATES[TALLY[row.state]],
+        result=Raw(result) if result else NULL, error=report.error, attempts=row.attempts,
+        progress=_progress(row.progress) if row.progress else None, warnings=report.warnings,
+        scheduled_for=iso(row.scheduled_for), expires_at=iso(row.expires_at),
+        submitted_at=iso(row.submitted_at), started_at=iso(row.started_at), finished_at=iso(row.finished_at),
+        priority=row.priority, origin=row.origin, asked_by=row.asked_by, run_by=row.run_by,
+        cancel_requested=bool(row.cancel), suspended=bool(row.held), unique=row.unique_key, batch=row.batch,
+        actor=row.actor, queue=row.queue or None, topic=row.topic or None, message=report.message,
+        abridged=arguments is None or is_result_left_out,
+        result_error=report.result_error, result_hidden=is_result_left_out,
     )  # fmt: skip
     value = arguments and json.decode(arguments)
-    if queue:
+    if row.queue:
         view.payload = (Raw(arguments) if arguments else None) if whole_payload else mask(value)
     else:
         view.arguments = mask(value)
     if result and not whole_result and (masked := masked_result(result, report, value)):
         view.result, view.result_hidden = Raw(masked), True
-    if label:
-        view.name, view.note = json.decode(label)
+    if row.label:
+        view.name, view.note = json.decode(row.label)
     return view
 
 
@@ -142,17 +179,19 @@ def secrets_given(db: Database, job_id: int) -> list[str]:
     return list(secrets_in(json.decode(stored))) if stored and may_name_a_secret(stored.decode()) else []
 
 
-def _obstacle(
-    db: Database, view: JobView, wake_at: float | None, ties: bytes | None, report: Report, now: float
-) -> str:
+def _obstacle(db: Database, view: JobView, row: _JobRow, now: float) -> str:
     if view.suspended:
         return "someone to resume it"
     if view.started_at:
         return steps.awaited_words(db, view.id, now)
-    if wake_at:
-        what = "its retry" if report.outcome in (Outcome.FAILED, Outcome.HUNG) else "its delay to end"
-        return f"{what}, in {format_duration(wake_at - now)}"
-    tied = blocking.read_ties(ties or b"{}")
+    if row.wake_at:
+        what = (
+            "its retry"
+            if _report(row.report).outcome in (Outcome.FAILED, Outcome.HUNG)
+            else "its delay to end"
+        )
+        return f"{what}, in {format_duration(row.wake_at - now)}"
+    tied = blocking.read_ties(row.ties or b"{}")
     for cause in (*tied.after, *tied.after_finished):
         if db.run(f"SELECT 1 FROM waits WHERE cause = ? AND job = ? AND outcome = {PENDING}", cause, view.id):
             return f"{'batch' if db.run('SELECT 1 FROM batches WHERE id = ?', cause) else 'job'} {cause}"
@@ -205,17 +244,24 @@ def runs_of(db: Database, ids: Collection[int]) -> dict[int, list[RunView]]:
     rows = {(job, attempt): fields for job, attempt, *fields in latest + earlier}
     found: dict[int, list[RunView]] = {job: [] for job in ids}
     for job, attempt in sorted(rows):
-        found[job].append(_run((attempt, *rows[job, attempt])))
+        found[job].append(_run(attempt, *rows[job, attempt]))
     return found
 
 
-def _run(row: Row) -> RunView:
-    attempt, started, finished, run_by, progress, stored = row
-    report = _report(stored) if stored else _NO_REPORT
+def _run(
+    attempt: int,
+    started: float | None,
+    finished: float | None,
+    run_by: str | None,
+    progress: bytes | None,
+    stored: bytes | None,
+) -> RunView:
+    report = _report(stored)
     outcome = report.outcome if finished or report.outcome is Outcome.WAITING else None
     return {
         "attempt": attempt, "outcome": outcome, "error": report.error,
-        "warnings": report.warnings, "message": report.message, "progress": progress and Raw(progress),
+        "warnings": report.warnings, "message": report.message,
+        "progress": Raw(progress) if progress else None,
         "started_at": iso(started), "finished_at": iso(finished), "run_by": run_by,
     }  # fmt: skip
 
@@ -279,7 +325,7 @@ def results(db: Database, ids: list[int], masked: bool = False) -> list[tuple[in
     for job, state, result, report in db.run(
         "SELECT id, state, result, report FROM jobs WHERE id IN [?]", db.ids(ids)
     ):
-        is_lost = state == SUCCEEDED and report and _report(report).result_error
+        is_lost = state == SUCCEEDED and _report(report).result_error
         value = shown[job] if masked else Raw(result or NULL)
         found[job] = job, "result_unavailable" if is_lost else STATES[TALLY[state]], value
     return [found.get(job) or (job, None, NULL) for job in ids]

@@ -103,7 +103,7 @@ async def _describe(call: Call, tasklets: list[LoadedTasklet], recent: int, pass
                     suspended=control.suspended, schedule_count=len(entries[key]), schedule_source=source,
                     schedule_problem=problems.get(key), not_loaded=absent.get(key),
                     counts=listing.total(counts for _, counts in lanes[key]), usual_seconds=seconds.get(key),
-                    recent=[_recent_job(*run) for run in latest],
+                    recent=[_recent_job(run) for run in latest],
                 )
             )  # fmt: skip
         return found
@@ -111,9 +111,10 @@ async def _describe(call: Call, tasklets: list[LoadedTasklet], recent: int, pass
     return await call.read(read)
 
 
-def _recent_job(job: int, state: int, started: float | None, finished: float | None) -> RecentJob:
-    seconds = finished and started and max(finished - started, 0)
-    return {"id": job, "state": STATES[TALLY[state]], "started_at": iso(started), "seconds": seconds}
+def _recent_job(run: listing.RecentRun) -> RecentJob:
+    state = STATES[TALLY[run.state]]
+    seconds = run.finished and run.started and max(run.finished - run.started, 0)
+    return {"id": run.job, "state": state, "started_at": iso(run.started), "seconds": seconds}
 
 
 def _schedule(entry: Entry, history: ScheduleHistory, control: Control) -> ScheduleView:

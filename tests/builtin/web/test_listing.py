@@ -56,7 +56,7 @@ def test_no_listing_or_prune_reads_through_the_history(db):
         (lambda: listing.find(db, Selection(actor="rare"), 50), [2, 1]),
         (lambda: listing.find(db, Selection(actor="busy"), 2, before=9), [8, 7]),
         (lambda: listing.find(db, Selection(actor="busy", states=("failed",)), 50), []),
-        (lambda: sorted(run[0] for run in listing.recent_runs(db, [(1, [0, 0, 1, 1, 0])], 1)[1]), [2, JOBS]),
+        (lambda: sorted(run.job for run in listing.recent_runs(db, [(1, [0, 0, 1, 1, 0])], 1)[1]), [2, JOBS]),
         (lambda: retention.expired(db, 100, KeepSettings(1, 1000, JOBS), 2), [3, 4]),
         (lambda: retention.expired(db, 100, KeepSettings(1000, 1000, JOBS - 3), 50), [1, 2, 3]),
         (lambda: retention.expired(db, 100, KeepSettings(1000, 1000, JOBS), 50), []),
