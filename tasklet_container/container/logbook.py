@@ -7,12 +7,12 @@ import threading
 from collections import deque
 from queue import SimpleQueue
 from time import localtime, monotonic, strftime
-from typing import Any
 
 from msgspec import json
 
 from ..config.container import LogSettings
 from ..model.jobs import iso
+from ..model.replies import LogLine
 from ..model.secrets import mask_text
 from ..model.text import harmless
 from .tasks import Pulse, call_back, started
@@ -28,7 +28,7 @@ _USUAL = LogSettings()
 class Logbook(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.lines: deque[dict[str, Any]] = deque(maxlen=LINES_KEPT)
+        self.lines: deque[LogLine] = deque(maxlen=LINES_KEPT)
         #: The latest error that the container's own code did not expect, with its time.
         self.internal_error: str | None = None
         self.grew = Pulse()

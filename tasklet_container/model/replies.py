@@ -76,7 +76,28 @@ class Claimed(TypedDict):
     job: JobView
 
 
+class LogPage(TypedDict):
+    text: str
+    #: Where the next page starts, and whether that is stored already.
+    position: int
+    more: bool
+
+
+class Followed(LogPage):
+    job: JobView
+    #: Pass these back, with `position`, for what comes next.
+    attempt: int
+    seen: str
+    done: bool
+
+
 # Batches, queues and actors
+
+
+class AddedBatch(TypedDict):
+    id: int
+    items: int
+    duplicates: int
 
 
 class Counts(TypedDict):
@@ -289,6 +310,19 @@ class WebAddress(TypedDict):
     port: int
 
 
+class LogLine(TypedDict):
+    number: int
+    at: str
+    level: str
+    source: str
+    text: str
+
+
+class LogLines(TypedDict):
+    lines: list[LogLine]
+    after: int
+
+
 class Status(ProcessUsage):
     pid: int
     node: str
@@ -311,3 +345,27 @@ class StatusWithUrl(Status):
     """As `tasklets status` and `tasklets start` show it."""
 
     web_url: str | None
+
+
+# Access
+
+
+class TokenView(TypedDict):
+    name: str
+    role: str
+    #: None stands for all.
+    profiles: tuple[str, ...] | None
+    created_at: str | None
+    expires_at: str | None
+    #: Only from `token.create`.
+    token: NotRequired[str]
+
+
+class AuditEntry(TypedDict):
+    id: int
+    at: str | None
+    who: str
+    note: str | None
+    action: str
+    profile: str | None
+    parameters: Any

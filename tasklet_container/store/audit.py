@@ -1,12 +1,12 @@
 """The audit trail: who changed what, and when. Pruning jobs leaves it alone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Raw, Struct
 
 from ..model.environment import by_sudo
 from ..model.jobs import iso
+from ..model.replies import AuditEntry
 from ..model.tokens import label_of
 from .database import Database
 from .transaction import Transaction
@@ -49,7 +49,7 @@ def _trim(db: Database) -> None:
 
 def newest(
     db: Database, since: float, who: str | None, profiles: Sequence[str] | None, limit: int, before: int
-) -> list[dict[str, Any]]:
+) -> list[AuditEntry]:
     """`who` is a whole label, such as `token ci`, or the name alone, also of someone behind sudo."""
     among = "" if profiles is None else f" AND profile IN ({', '.join('?' * len(profiles))})"
     rows = db.run(

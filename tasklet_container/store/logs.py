@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
-from typing import Any
 
 from msgspec import json
 
 from ..model.messages import Beat, LogChunk
+from ..model.replies import LogPage
 from ..model.text import format_size
 from .database import Database
 from .schema import SUCCEEDED
@@ -119,7 +119,7 @@ def end_of(db: Database, job: int) -> str:
     return _text(reversed(rows), rows[-1][0])[0] if rows else ""
 
 
-def read(db: Database, job: int, attempt: int, position: int) -> dict[str, Any]:
+def read(db: Database, job: int, attempt: int, position: int) -> LogPage:
     """A page of the log from `position`, the position to ask for next, and whether more is stored."""
     sizes = db.run(
         "SELECT pos, octet_length(data) FROM logs WHERE job = ? AND attempt = ? AND pos >= ?"

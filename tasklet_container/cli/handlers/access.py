@@ -1,12 +1,17 @@
 """`tasklets token` and `tasklets audit`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
 
 from ...model.errors import InvalidInput
 from .. import output, quick_json
 from ..context import Context
 from ..views import words
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.replies import AuditEntry, TokenView
 
 
 def create_token(
@@ -14,14 +19,16 @@ def create_token(
 ) -> None:
     if role is None:
         raise InvalidInput("Say what the token may do: --role viewer, submitter or operator")
-    made = context.request("token.create", name=name, role=role, profiles=profile or None, expires=expires)
+    made: TokenView = context.request(
+        "token.create", name=name, role=role, profiles=profile or None, expires=expires
+    )
     context.show(made, [made["token"]])
     if not context.json:
         output.note(words.hint("Keep it now: it is not stored, and cannot be shown again"))
 
 
 def list_tokens(context: Context) -> None:
-    found = context.request("tokens")
+    found: list[TokenView] = context.request("tokens")
     rows = [
         (each["name"], each["role"], ", ".join(each["profiles"] or ["(all)"]),
          words.clock(each["created_at"]), words.moment(each["expires_at"]) or "never")
@@ -43,7 +50,7 @@ def audit(context: Context, since: str | None, who: str | None, limit: int, befo
     context.show(found[:limit], _trail(found[:limit], has_more=len(found) > limit))
 
 
-def _trail(entries: list[dict[str, Any]], has_more: bool) -> Iterator[output.Line]:
+def _trail(entries: list[AuditEntry], has_more: bool) -> Iterator[output.Line]:
     if not entries:
         yield "Nothing is on record"
     rows = [

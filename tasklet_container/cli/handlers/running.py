@@ -20,10 +20,11 @@ from ..views import words
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from ...model.jobs import JobView
     from ...model.replies import Added, TaskletView
     from ..context import Context
-    from ..views.words import Answer
 
 #: Seconds between looks at a job that does not change, and between lines about its progress in a pipe.
 _PACE, _PIPE_PACE = 0.25, 5.0
@@ -57,7 +58,7 @@ def run(
     return code
 
 
-def _arguments(context: Context, tasklet: str, given: list[str]) -> Answer:
+def _arguments(context: Context, tasklet: str, given: list[str]) -> dict[str, Any]:
     if not any(isinstance(word, Verbatim) and "=" in word for word in given):
         return {"words": given}
     # The container would take such a word for NAME=VALUE, so the others are sorted here.
@@ -71,7 +72,7 @@ def _arguments(context: Context, tasklet: str, given: list[str]) -> Answer:
     return {"args": args + [word for word in given if isinstance(word, Verbatim)], "kwargs": kwargs}
 
 
-def add_job(context: Context, method: str, request: Answer) -> int:
+def add_job(context: Context, method: str, request: dict[str, Any]) -> int:
     """Makes one job, even if the answer is lost and the request is sent again."""
     request = request | {"sender": os.urandom(12).hex(), "number": 1}
     try:

@@ -11,10 +11,10 @@ from . import words
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+    from typing import Any
 
     from ...model.replies import LiveRun, PluginView, ProblemView, ProfileView, Status, StatusWithUrl
     from ..output import Line
-    from .words import Answer
 
 _ROLE_NOTES = {"forking": "forks a process for each run", "alone": "runs one job"}
 
@@ -173,7 +173,7 @@ def container_status(status: StatusWithUrl) -> Iterator[Line]:
     yield from spaced(_runs(profiles))
 
 
-def stacks(hosts: list[Answer]) -> Iterator[Line]:
+def stacks(hosts: list[dict[str, Any]]) -> Iterator[Line]:
     if not any(host["threads"] for host in hosts):
         yield "Nothing is running"
     for host in hosts:

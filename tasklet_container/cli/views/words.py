@@ -10,13 +10,8 @@ from ..output import CYAN, DIM, GREEN, RED, YELLOW, styled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from ...model.jobs import Progress
     from ...model.replies import Counts, ProcessUsage, WaitingEntries
-
-    #: An object in an answer from the container.
-    Answer = dict[str, Any]
 
 _STYLES = {
     **dict.fromkeys(("succeeded", "serving", "loaded", "open"), GREEN),

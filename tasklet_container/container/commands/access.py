@@ -1,7 +1,7 @@
 """Commands about tokens and the audit trail."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -9,6 +9,7 @@ from ...model.durations import to_seconds
 from ...model.errors import InvalidInput
 from ...model.jobs import iso
 from ...model.remote import new_token
+from ...model.replies import AuditEntry, TokenView
 from ...model.tokens import Role, Token, hash_of
 from ...store import audit, tokens
 from ...store.listing import NEWEST
@@ -18,7 +19,7 @@ from .permissions import EVERY_ROLE, READERS
 from .table import command
 
 
-def _described(token: Token) -> dict[str, Any]:
+def _described(token: Token) -> TokenView:
     return {
         "name": token.name, "role": token.role, "profiles": token.profiles,
         "created_at": iso(token.created_at), "expires_at": iso(token.expires_at),
@@ -34,7 +35,7 @@ async def _fingerprint_to_pin(call: Call) -> str | None:
 
 
 @command("whoami", EVERY_ROLE)
-async def whoami(call: Call) -> dict[str, Any]:
+async def whoami(call: Call) -> TokenView:
     """The caller's name, role and profiles. Null profiles stand for all."""
     if call.token:
         return _described(call.token)
@@ -48,7 +49,7 @@ async def create_token(
     role: Role,
     profiles: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None,
     expires: float | str | None = None,
-) -> dict[str, Any]:
+) -> TokenView:
     """Make a token. Its text is in this answer, and nowhere else."""
     if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
         raise InvalidInput(f"A token's name is up to 64 letters, digits and . _ - @; got {name[:100]!r}")
@@ -69,7 +70,7 @@ async def create_token(
 
 
 @command("tokens", audit="never")
-async def list_tokens(call: Call) -> list[dict[str, Any]]:
+async def list_tokens(call: Call) -> list[TokenView]:
     """Every token that has not been revoked, without its text."""
     await call.store.try_write(lambda tx: None)  # Another node may have made one a moment ago.
     return [_described(token) for token in sorted(call.store.switches.tokens.values(), key=lambda t: t.name)]
@@ -88,7 +89,7 @@ async def audit_trail(
     who: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | None = None,
     limit: Count = 100,
     before: Id = NEWEST,
-) -> list[dict[str, Any]]:
+) -> list[AuditEntry]:
     """Who changed what, the newest first. `since` is a duration. Pass the last id as `before` for more."""
     start = 0.0 if since is None else call.store.now() - to_seconds(since)
     profiles = call.reach.profiles

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model.errors import ContainerError
 from ...model.jobs import iso
-from ...model.replies import LiveRun, NodeView, ProfileView, Status
+from ...model.replies import LiveRun, LogLine, LogLines, NodeView, ProfileView, Status
 from ...store import inbox, listing, owners
 from ...store.database import Database
 from ..plugins.profile import Profile
@@ -154,7 +154,7 @@ async def commands(call: Call) -> dict[str, dict[str, Any]]:
 @command("container.log", READERS, in_sandbox=False)
 async def container_log(
     call: Call, profile: str | None = None, after: Id | None = None, limit: Count = 100, timeout: Timeout = 0
-) -> dict[str, Any]:
+) -> LogLines:
     """The latest lines, or those `after` an earlier answer's number, for which it waits up to `timeout`."""
     logbook, profiles = call.node.logbook, [profile] if profile else call.reach.profiles
     if profile:
@@ -162,7 +162,7 @@ async def container_log(
     # After a restart the numbers begin again.
     start = after if after is not None and logbook.lines and after <= logbook.lines[-1]["number"] else 0
 
-    def fresh() -> list[dict[str, Any]]:
+    def fresh() -> list[LogLine]:
         lines = (line for line in list(logbook.lines) if line["number"] > start)
         return [line for line in lines if profiles is None or line["source"].partition("/")[0] in profiles]
 

@@ -12,7 +12,7 @@ from ...model.encoding import check_name, encode, searchable, without_secret_mar
 from ...model.errors import ClaimLost, InvalidInput
 from ...model.job_options import JobOptions, Priority
 from ...model.jobs import Ending, Error, Outcome
-from ...model.replies import Added, Claimed, QueueView
+from ...model.replies import Added, AddedBatch, Claimed, QueueView
 from ...model.secrets import Masker
 from ...model.tasklets import DEFAULT_PRIORITY
 from ...model.tokens import is_by
@@ -87,7 +87,7 @@ async def add(
 @command("queue.add_many", SUBMITTERS, audit="never")
 async def add_many(
     call: Call, queue: str, payloads: Raw, topic: str | None = None, options: JobOptions = NO_OPTIONS
-) -> dict[str, int]:
+) -> AddedBatch:
     """Add a batch to a queue, whole or not at all."""
     refuse_shared_key(options)
     limits, usual = call.settings.limits, await _template(call, queue, topic, options)
@@ -101,7 +101,7 @@ async def add_many(
     jobs = await asyncio.to_thread(make)
     await keep_pace_with_archive(call, len(jobs))
 
-    def store(tx: Transaction) -> dict[str, int]:
+    def store(tx: Transaction) -> AddedBatch:
         queues.admit(tx, usual.lane, len(jobs))
         return add_batch(call, tx, usual.lane, jobs)
 

@@ -14,7 +14,7 @@ from ...model.encoding import check_name, encode, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.job_options import JobOptions
 from ...model.jobs import JobView
-from ...model.replies import Added
+from ...model.replies import Added, AddedBatch
 from ...model.reporting import return_code
 from ...model.tasklets import BUILT_IN_EVENTS
 from ...store import endings, events, inbox, intake, logs, receipts
@@ -65,7 +65,7 @@ def refuse_shared_key(options: JobOptions) -> None:
         raise InvalidInput("With one unique key, a batch would be one job; give each item a key of its own")
 
 
-def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]) -> dict[str, int]:
+def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]) -> AddedBatch:
     batch, added = intake.add_batch(tx, lane, jobs, call.asked_by, events.is_quiet(tx, call.caller))
     endings.cancel_queued(tx, added.doomed)
     return {"id": batch, "items": len(jobs), "duplicates": len(added.borrowed)}
@@ -160,7 +160,7 @@ async def submit_many(
     cwd: str | None = None,
     options: JobOptions = NO_OPTIONS,
     actor: str | None = None,
-) -> dict[str, int]:
+) -> AddedBatch:
     """Add a batch, whole or not at all."""
     refuse_shared_key(options)
     maker = call.job_maker(await tasklet_named(call, profile, tasklet), options, actor, cwd)
@@ -170,7 +170,7 @@ async def submit_many(
         await _require_causes(call, jobs)
     await keep_pace_with_archive(call, len(jobs))
 
-    def add(tx: Transaction) -> dict[str, int]:
+    def add(tx: Transaction) -> AddedBatch:
         maker.admit(tx, len(jobs))
         return add_batch(call, tx, maker.template.lane, jobs)
 

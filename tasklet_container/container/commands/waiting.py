@@ -2,10 +2,9 @@
 
 import asyncio
 from functools import partial
-from typing import Any
 
 from ...model.jobs import JobView
-from ...model.replies import BatchView
+from ...model.replies import BatchView, Followed, LogPage
 from ...store import logs, views
 from ...store.database import Database
 from ..tasks import within
@@ -46,16 +45,17 @@ async def wait(call: Call, id: Id, timeout: Timeout = None) -> JobView:
 @command("follow", EVERY_ROLE)
 async def follow(
     call: Call, id: Id, attempt: Id = 1, position: Id = 0, seen: str | None = None, timeout: Timeout = 30
-) -> dict[str, Any]:
+) -> Followed:
     """The job and its next stretch of log, as soon as either differs from what the last answer had."""
     now = call.store.now
-    page: dict[str, Any] = {}
+    page, next_attempt = LogPage(text="", position=position, more=False), attempt
 
     def look(db: Database) -> list[JobView]:
+        nonlocal page, next_attempt
         view = views.outcome(db, id, now(), call.masks_secrets)
-        page.update(logs.read(db, id, attempt, position), attempt=attempt)
+        page, next_attempt = logs.read(db, id, attempt, position), attempt
         if not page["more"] and attempt < view.attempts:
-            page.update(attempt=attempt + 1, position=0, more=True)
+            page, next_attempt = page | {"position": 0, "more": True}, attempt + 1
         return [view]
 
     with call.node.watchers.change_of(id) as future:
@@ -65,7 +65,7 @@ async def follow(
             await as_a_wait(call, partial(within, future, timeout), timeout, obstacles)
             [job] = await explained(call, look)
     done = bool(job.finished_at) and not page["more"]
-    return {"job": job, "seen": _mark(job), "done": done, **page}
+    return {"job": job, "seen": _mark(job), "done": done, **page, "attempt": next_attempt}
 
 
 def _mark(job: JobView) -> str:
