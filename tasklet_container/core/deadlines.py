@@ -15,7 +15,7 @@ DEFAULT_GRACE = 5.0
 ANSWER_WITHIN = 2.0
 #: What a run gets, after the forced raise, for its `finally` blocks.
 UNWIND_WITHIN = 1.0
-#: A shell command's host kills the processes itself when their wait is over, and gets this long for that.
+#: What a host gets to find and kill the processes of a shell command or an isolated run.
 _KILL_WITHIN = 10.0
 #: Progress reaches the container a little late.
 _BEAT_DELAY = 0.2
@@ -55,8 +55,9 @@ def grace_of(tasklet: Tasklet) -> float:
 class StopOrder:
     """A run has been told to stop. If that is forced, each step that fails leads to a harder one."""
 
-    def __init__(self, outcome: Outcome, reason: str) -> None:
+    def __init__(self, outcome: Outcome, reason: str, has_process: bool = False) -> None:
         self.outcome, self.reason = outcome, reason
+        self._ends_within = _KILL_WITHIN if has_process else UNWIND_WITHIN
         self.is_forced = False
         #: Where the run was, as its host reported.
         self.stack: str | None = None
@@ -74,7 +75,7 @@ class StopOrder:
     def answered(self, now: float, stack: str | None, blocks_loop: bool) -> None:
         self._kill_at, self.stack, self.blocks_loop = inf, stack or self.stack, blocks_loop
         if self._abandon_at < inf:  # The raise has only now been made.
-            self._abandon_at = now + UNWIND_WITHIN
+            self._abandon_at = now + self._ends_within
 
     @property
     def awaits_answer(self) -> bool:
@@ -83,7 +84,7 @@ class StopOrder:
     def next_step(self, now: float) -> Literal["raise", "abandon", "kill host"] | None:
         """The step that is due, if any. "kill host" stays due until the host answers."""
         if now >= self._raise_at:
-            self._raise_at, self._abandon_at = inf, now + UNWIND_WITHIN
+            self._raise_at, self._abandon_at = inf, now + self._ends_within
             self._kill_at = min(self._kill_at, now + ANSWER_WITHIN)
             return "raise"
         if now > self._kill_at:

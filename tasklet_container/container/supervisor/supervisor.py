@@ -290,7 +290,8 @@ class Supervisor:
         """Ask a run to stop. With `force`, it is made to once its grace is over."""
         if run.stop and (run.stop.is_forced or not force):
             return
-        run.stop, tasklet = deadlines.StopOrder(outcome, reason), run.loaded.tasklet
+        run.stop = deadlines.StopOrder(outcome, reason, has_process=run.assignment.way == "process")
+        tasklet = run.loaded.tasklet
         # A service that is only being moved gets its whole grace, even in a host that is busy in C.
         is_overdue = force and not (tasklet.service and outcome is Outcome.CANCELLED)
         if force:
