@@ -26,6 +26,9 @@ def import_project(app: App, settings_module: str) -> list[ModuleType]:
     is_set_up_here = not apps.ready
     if is_set_up_here:
         os.environ[ENVIRONMENT_VARIABLE] = settings_module
+        # A host may be idle for hours, and the server may drop its connections meanwhile.
+        for database in settings.DATABASES.values():
+            database["CONN_HEALTH_CHECKS"] = True
         django.setup()
     modules = []
     for config in apps.get_app_configs():
@@ -41,8 +44,16 @@ def import_project(app: App, settings_module: str) -> list[ModuleType]:
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)
     if is_set_up_here:
-        connections.close_all()
+        _close_what_the_import_opened()
     return modules
+
+
+def _close_what_the_import_opened() -> None:
+    """Isolated runs are forks of this process, and a pool's threads would not be in them."""
+    for connection in connections.all(initialized_only=True):
+        connection.close()
+        if close_pool := getattr(connection, "close_pool", None):
+            close_pool()
 
 
 class Hooks:
@@ -76,9 +87,6 @@ class Hooks:
     def before_run(self, context: ThreadSensitiveContext) -> None:
         reset_queries()
         close_old_connections()
-        for connection in connections.all(initialized_only=True):
-            # The server may have dropped it since the last run. Django then checks it before its first use.
-            connection.health_check_enabled = True
 
     def after_run(self, thread: Any) -> None:
         if thread:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
 
 from ..client.container import Container, connect
 from ..config.container import Limits, load_container_settings
@@ -56,9 +57,8 @@ def read_options(given: dict[str, Any]) -> Options:
     options = Options(**given)
     if options.home and options.url:
         raise ImproperlyConfigured(f"{BACKEND} takes the option home or the option url, not both")
-    if not (options.home or options.url) and (url := os.environ.get("TASKLETS_URL", "")).startswith(
-        "tasklets:"
-    ):
+    url = os.environ.get("TASKLETS_URL", "")
+    if url.startswith("tasklets:") and not (options.home or options.url):
         options = options._replace(url=url)
     return options._replace(token=options.token or os.environ.get("TASKLETS_TOKEN"))
 
@@ -66,7 +66,10 @@ def read_options(given: dict[str, Any]) -> Options:
 def _backend_settings() -> dict[str, Any]:
     """The first entry of `TASKS` that names this back end, or a subclass of it."""
     entries: list[dict[str, Any]] = list(getattr(settings, "TASKS", {}).values())
-    return next((each for each in entries if each.get("BACKEND", "").startswith(f"{__package__}.")), {})
+    for entry in entries:
+        if any(cls.__module__ == f"{__package__}.backend" for cls in import_string(entry["BACKEND"]).__mro__):
+            return entry
+    return {}
 
 
 def backend_options() -> Options:
