@@ -157,7 +157,8 @@ class Replay:
         except Defer:
             raise
         except Exception as error:
-            report = json.encode(StepReport(step_values.describe(error, run.clean(text_of_error(error)))))
+            failure = step_values.describe(error, run.clean(text_of_error(error)))
+            report = json.encode(StepReport(failure, secrets=run.secrets_in(failure.parts)))
             self._failed.append(replace(step, started_at=started_at, finished_at=run.now(), report=report))
             raise
         if step.state == "failed":

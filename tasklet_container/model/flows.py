@@ -27,7 +27,7 @@ class Failure(Struct, omit_defaults=True):
 class StepReport(Struct, omit_defaults=True):
     failure: Failure | None = None
     warnings: tuple[str, ...] = ()
-    #: The secrets that the step's result holds.
+    #: The secrets that the step's result or error holds.
     secrets: tuple[str, ...] = ()
 
 

@@ -214,9 +214,11 @@ def _allow_for_lost_work(staged: Database, last_id_since: int) -> int:
             return 0
         tx.last_id = max(tx.last_id, last_id_since) + (_IDS_SKIPPED if last_id_since < tx.last_id else 0)
         tx.pin_last_id()
+        # A signal or a child's end can wake a flow long before its time is up.
         waiting = tx.db.column(
             f"SELECT id FROM jobs WHERE state <= {schema.BLOCKED} AND lane IN [?]"
-            " AND coalesce(wake_at, 0) <= ?",
+            " AND (coalesce(wake_at, 0) <= ? OR EXISTS (SELECT 1 FROM steps s WHERE s.job = jobs.id"
+            " AND s.state = 'waiting' AND s.kind <> 'sleep'))",
             tx.db.ids(_lanes_run_at_most_once(tx)), tx.now,
         )  # fmt: skip
         endings.cancel_queued(tx, dict.fromkeys(waiting, inbox.MAY_HAVE_RUN), Outcome.INTERRUPTED)

@@ -67,3 +67,28 @@ def test_an_isolated_flow_masks_the_secrets_that_it_makes_or_is_handed(bare_rig)
     job = bare_rig.start().tasklet("order").submit().wait()
     assert job.error.message == "******** ******** ********"
     assert job.log().startswith("******** ******** ********\n") and "of-its" not in bare_rig.log
+
+
+CAUGHT = """
+    from tasklet_container import Secret
+
+    def log_in():
+        raise KeyError(f"refused {Secret('made-' + 'inside')}")
+
+    @tasklet
+    def order(flow: Flow):
+        try:
+            flow.step(log_in)
+        except KeyError as error:
+            flow.sleep("1m")
+            print(error)
+            raise
+"""
+
+
+def test_a_caught_error_is_still_masked_when_a_replay_raises_it(sandbox_of):
+    box = sandbox_of(CAUGHT)
+    job = box.submit("order")
+    box.advance("1m")
+    assert job.refresh().error.message == "'refused ********'"
+    assert job.log().startswith("'refused ********'\n") and "made-inside" not in job.log()
