@@ -148,6 +148,8 @@ class CoroutineRunner(Runner):
 
     def _park(self, run: HostRun) -> None:
         """A task that swallows its cancellation is ended by never calling it again, which hurts no other."""
+        if run.task is None and not run.over:  # Only its processes are left, so it no longer blocks the loop.
+            self.server.send(m.Stopping(run.job_id, None, forced=False))
         with self.guard:
             if run.task is None:
                 return

@@ -53,8 +53,8 @@ class Evidence:
 
 def _is_done(kind, tag, job, runs, has_ended):
     match job.outcome:
-        case "hung":
-            return kind in HANGS and runs > 0
+        case "hung":  # On a busy machine, its limit can pass before it has written its first line.
+            return kind in HANGS
         case "interrupted":
             return kind == "once"
         case "crashed":  # Three crashes of its own, or kills of a host that ran nothing else.

@@ -98,3 +98,26 @@ def test_each_has_its_own_context_and_folder_and_one_that_will_not_stop_hurts_no
     call(rig, "wander", "/")
     release(rig)
     assert outcomes(healthy) == ["succeeded"] and len(marks(rig)) == steps
+
+
+def test_one_that_has_let_go_of_the_loop_costs_no_neighbour_while_its_processes_end(bare_rig):
+    rig = bare_rig
+    blocker = """
+    import subprocess
+    from tasklet_container.host.children import Children
+
+    end = Children.end  # On a busy machine, finding and ending processes can take this long.
+    Children.end = lambda *args: time.sleep(1.5) or end(*args)
+
+    @hung_after("100ms", grace="100ms")
+    async def blocks():
+        subprocess.Popen(["sleep", "60"])
+        while True:
+            time.sleep(0.01)
+    """
+    plugin(rig, PLUGIN + blocker)
+    rig.start()
+    rig.started(healthy := submit(rig, "healthy"))
+    assert outcomes(submit(rig, "blocks")) == ["hung"]
+    release(rig)
+    assert outcomes(healthy) == ["succeeded"]

@@ -189,6 +189,40 @@ def test_a_forking_host_that_cannot_start_is_a_problem_until_it_can(bare_rig):
     assert outcomes(submit(rig, "work")) == ["succeeded"] and not rig.plugin_status("demo")["error"]
 
 
+def test_a_forking_host_that_is_slow_to_stop_a_run_is_neither_killed_nor_replaced(bare_rig):
+    rig = bare_rig
+    plugin(
+        rig,
+        """
+        from tasklet_container.host.forks import ForkRunner, ProcessTree
+
+        # So it is when hundreds of runs hang at once on a busy machine.
+        def delayed(method, seconds):
+            return lambda *args: time.sleep(seconds) or method(*args)
+
+        ForkRunner.stack_of = delayed(ForkRunner.stack_of, 2.4)
+        ProcessTree.end = delayed(ProcessTree.end, 1.3)
+
+        @tasklet(isolated=True)
+        def healthy():
+            mark("begun")
+            hold()
+
+        @tasklet(isolated=True)
+        @hung_after("50ms", grace="50ms")
+        def hangs():
+            hold("never")
+        """,
+    )
+    rig.start()
+    healthy = submit(rig, "healthy")
+    marked(rig, "begun")
+    assert outcomes(submit(rig, "hangs")) == ["hung"]
+    assert [host["state"] for host in rig.status()["hosts"]] == ["serving", "serving"]
+    release(rig)
+    assert outcomes(healthy) == ["succeeded"]
+
+
 SUSPECTS = """
     mark("imported")
 

@@ -41,6 +41,8 @@ def _why_not_stopped(call: Call, job: JobView) -> str:
         return f"{job.run_by or 'its claimant'} to stop it"
     if not (run.stop and run.stop.is_forced):
         return "its code to notice the request to stop"
+    if run.is_abandoned and run.assignment.way == "process":
+        return "its processes to end, which have been killed"
     if not run.is_abandoned:
         return "its grace to end, after which it is interrupted"
     hosts = call.parts.supervisor.hosts.values()

@@ -38,6 +38,8 @@ from .version import Version
 PATROL_EVERY = 0.1
 #: What the processes of a run get between SIGTERM and SIGKILL, when its host can no longer stop them.
 STRAYS_GRACE = 2.0
+#: No forked run can hold up its host, so a host that is late to stop one is most likely busy with others.
+FORKING_HOST_PATIENCE = 30.0
 
 
 class Supervisor:
@@ -345,7 +347,8 @@ class Supervisor:
             case "abandon":
                 if order.blocks_loop:
                     host.kill(f"job {run.job} blocked the event loop of its host, and would not stop")
-                self._lose(host)
+                if run.assignment.way != "process":  # A process that is slow to die leaves its host sound.
+                    self._lose(host)
                 # The run keeps its claim until its host is dead, but not its slot.
                 self.runs.release_slot(run.assignment)
                 self._store.write_until_stored(lambda tx: endings.abandon(tx, tx.owner, run.claimed.job))
@@ -355,6 +358,8 @@ class Supervisor:
     async def _kill_stuck(self, host: HostHandle, run: Run, order: deadlines.StopOrder) -> None:
         """A neighbour that holds the GIL gets as long to finish as the runs of a retired host do."""
         give_up_at = self.now() + self.limits.retire
+        if run.assignment.way == "process":
+            await host.changed.until(lambda: not order.awaits_answer, FORKING_HOST_PATIENCE)
         while order.awaits_answer and host.state != "gone" and self.now() < give_up_at:
             threads = {entry.native_thread for each, entry in host.started_runs() if not each.stop}
             if not threads or threads.isdisjoint(await host.process.busy_threads()):
