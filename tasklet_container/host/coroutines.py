@@ -97,14 +97,14 @@ class CoroutineRunner(Runner):
         if (following := self.begin_next()) is None:
             self._coroutines.finish(self)
             return
-        (run, body), self._started = following, time()
+        (run, body, arguments), self._started = following, time()
         current_run.set(run)
         run.task = self._task
         self._event_loop.enter(run)
         try:
             if run.stop:
                 raise Stopped
-            finish = partial(run.returned, await body())
+            finish = partial(run.returned, await body(arguments, run))
             exit_if_forked()
         except BaseException as error:
             exit_if_forked()

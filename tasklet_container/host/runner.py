@@ -21,6 +21,7 @@ from ..model.signals import Cancelled
 from . import streams
 from .runs import HostRun
 
+Body = Callable[[bytes, HostRun], Any]
 #: Once an assignment's jobs have taken this long, those not yet started go back.
 BUDGET = 0.02
 #: The container may send a scheduled job a little ahead of its slot, so that it starts on time.
@@ -83,8 +84,8 @@ class Runner(ABC):
             return 0
         return early if slot and 0 < (early := slot - time()) < _FURTHEST_AHEAD else 0
 
-    def begin_next(self) -> tuple[HostRun, Callable[[], Any]] | None:
-        """The next run and its body. None where no job is left, or the container has recalled them."""
+    def begin_next(self) -> tuple[HostRun, Body, bytes] | None:
+        """The next run, body and arguments. None where no job is left, or they have been recalled."""
         with self.guard:
             if not self.pending:
                 return None
@@ -102,7 +103,7 @@ class Runner(ABC):
         if claimed.history:
             run.take_history(claimed.history)
         runnable = self.server.runnables[name]
-        return run, partial(runnable.call_with_first if is_payload else runnable.call, claimed.arguments, run)
+        return run, runnable.call_with_first if is_payload else runnable.call, claimed.arguments
 
     def record(self, run: HostRun, ending: Ending, is_sent_at_once: bool) -> None:
         """Unless the ending is about to be sent, the journal keeps it in case the host dies first."""

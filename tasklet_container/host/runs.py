@@ -213,15 +213,16 @@ class HostRun(Run):
 
     def _add_result(self, ending: Ending, value: object) -> None:
         try:
-            data = self.encode(value, "the result")
+            data = encode(value, "the result", self.setup.size_limit, self.setup.depth_limit)
         except InvalidInput as error:
             ending.result_error = self.clean(str(error))[:_LONGEST_MESSAGE]
             self.warnings += (ending.result_error,)
             self.write(f"WARNING {ending.result_error}\n")
             return
-        ending.result, marked = without_secret_marks(data)
-        self.secrets += marked
-        ending.result_secrets = self.secrets_in(ending.result)
+        if data[-1] in b"]}":  # A mark is an object.
+            data, marked = without_secret_marks(data)
+            self.secrets += marked
+        ending.result, ending.result_secrets = data, self.secrets_in(data)
 
     def encode(self, value: object, what: str) -> bytes:
         return encode(value, what, self.setup.size_limit, self.setup.depth_limit)

@@ -1,17 +1,16 @@
 """Running `def` tasklets: each slot has a thread."""
 
 import threading
-from collections.abc import Callable
 from contextvars import Context
 from functools import partial
+from operator import attrgetter
 from time import monotonic, sleep, time
-from typing import Any
 
 from ..model import messages as m
 from ..model.context import current_run
 from ..model.journal import Page
 from . import stacks, workdir
-from .runner import BUDGET, Runner, Server, Stopped, exit_if_forked, grace_left, raise_in
+from .runner import BUDGET, Body, Runner, Server, Stopped, exit_if_forked, grace_left, raise_in
 from .runs import HostRun
 
 THREAD_NAME = "worker"
@@ -54,23 +53,23 @@ class ThreadRunner(Runner):
                 return
 
     def _work(self) -> None:
-        spent = 0.0
+        spent, has_slots = 0.0, any(map(attrgetter("scheduled_for"), self.assignment.runs))
         while spent < BUDGET:
-            if early := self.time_to_slot():
+            if has_slots and (early := self.time_to_slot()):
                 sleep(early)
             elif following := self.begin_next():
                 spent += Context().run(self._run, *following)
             else:
                 return
 
-    def _run(self, run: HostRun, body: Callable[[], Any]) -> float:
+    def _run(self, run: HostRun, body: Body, arguments: bytes) -> float:
         """Returns how long it took."""
         current_run.set(run)
         started = time()
         try:
             try:
                 self._is_in_body = True
-                value = body()
+                value = body(arguments, run)
             finally:
                 self._leave_body(run)
             took = monotonic() - self.since

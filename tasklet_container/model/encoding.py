@@ -29,6 +29,7 @@ _BINARY = (bytes, bytearray, memoryview)
 #: From about this many numbers on, it is quicker to test them all at once than one by one.
 _MANY_NUMBERS = 500
 
+_WITHOUT_FLOATS = frozenset({type(None), bool, int, str})
 _dump = msgspec.json.Encoder().encode
 _load = msgspec.json.Decoder().decode
 
@@ -67,7 +68,7 @@ def encode(
                 f"{what}: {format_size(len(data))} is over the limit of {format_size(size)} (limits.size)"
             )
         # The encoder writes NaN as null, and depth needs brackets: most values can skip these walks.
-        if plain is not None and data.find(b"null") >= 0:
+        if type(plain) not in _WITHOUT_FLOATS and data.find(b"null") >= 0:
             _refuse_nan(plain)
         if depth is not None and len(data) > depth and data.count(b"[") + data.count(b"{") > depth:
             _refuse_depth(plain, what, depth, depth + wrapped)
