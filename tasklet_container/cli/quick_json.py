@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import _json
 
-from ..client.records import Record
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
+class JsonObject(dict[str, "Any"]):
+    """It can also be read by attribute, and so passes for the Struct that the container encoded."""
+
+    __slots__ = ()
+    __getattr__ = dict.__getitem__
+
+
 class _Reading:
     strict = True
-    object_hook, object_pairs_hook = Record, None
+    object_hook, object_pairs_hook = JsonObject, None
     parse_int, parse_float, parse_constant = int, float, float
 
 

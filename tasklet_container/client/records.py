@@ -1,13 +1,9 @@
-"""Answers that can be read by attribute. `tell` imports this file, so it stays light."""
+"""Answers that can be read by attribute."""
 
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 
-class Record(dict[str, "Any"]):
+class Record(dict[str, Any]):
     """A JSON object whose members can also be read as attributes, at any depth."""
 
     def __getattr__(self, name: str) -> Any:

@@ -1,7 +1,7 @@
 """What the commands answer, declared once for the container that makes it and the clients that read it.
 
 A job is `jobs.JobView`. Instants are text, as `jobs.iso` gives it. Clients import this file only for type
-checking, and read a Struct's JSON through a `Record`, so by attribute.
+checking, and the command line reads a Struct's JSON by attribute (`quick_json.JsonObject`).
 """
 
 from typing import Any, NotRequired, TypedDict

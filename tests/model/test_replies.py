@@ -9,7 +9,7 @@ from tasklet_container.model.replies import TaskletView
 
 
 @pytest.mark.parametrize("reply", [JobView, Error, Progress, TaskletView])
-def test_no_method_of_a_record_hides_a_field(reply):
+def test_no_method_of_a_dict_hides_a_field(reply):
     assert not set(reply.__struct_fields__) & set(dir(dict))
 
 

@@ -34,7 +34,7 @@ def job(context: Context, id: int) -> None:
     steps: list[StepView] = []
     while page := context.request("steps", id=id, after=steps[-1]["position"] if steps else 0):
         steps += page
-    answer = {**found, "runs": runs, "steps": steps}  # type: ignore[dict-item]  # It is a `Record`.
+    answer = {**found, "runs": runs, "steps": steps}  # type: ignore[dict-item]  # It is a `JsonObject`.
     context.show(answer, view.details(found, runs, steps))
 
 

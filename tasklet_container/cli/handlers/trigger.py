@@ -8,12 +8,12 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from ...client.records import Record
 from ...model.errors import InvalidInput, Unavailable
 from ...model.remote import remote_url
 from .. import output
 from ..context import Context
 from ..parsing import named_values
+from ..quick_json import JsonObject
 from ..views.jobs import ending
 from .running import show_result
 
@@ -102,7 +102,7 @@ def _post(url: str, path: str, token: str, parameters: dict[str, str]) -> dict[s
     if location := response.getheader("Location"):
         raise Unavailable(f"{place} redirects to {location[:200]}; if you trust that, give it with --url")
     try:
-        answer = json.loads(body, object_hook=Record)
+        answer = json.loads(body, object_hook=JsonObject)
     except (ValueError, RecursionError):
         answer = None
     match answer:
