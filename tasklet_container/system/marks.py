@@ -8,6 +8,8 @@ import os
 
 from ..model.environment import JOB_VARIABLE, RUN_VARIABLE
 
+#: Every request of a client asks for it, and `os.environ` is slow.
+_own_mark = os.environ.get(RUN_VARIABLE)
 _home_codes: dict[str, str] = {}
 _known_addresses: list[int] = []
 #: `arg_end`, `env_start` and `env_end` in /proc/self/stat, counting from the field after the program's name.
@@ -27,7 +29,7 @@ def variables_of(mark: str) -> dict[str, str]:
 
 def marked_job(home: str) -> int | None:
     """The job whose run started this process, if it is a job of that home."""
-    run = marked_run(home, os.environ.get(RUN_VARIABLE, ""))
+    run = marked_run(home, _own_mark) if _own_mark else None
     return run[0] if run else None
 
 
@@ -41,6 +43,8 @@ def marked_run(home: str, mark: str) -> tuple[int, int] | None:
 
 def mark_this_process(mark: str) -> None:
     """For a process that was forked, and so was given no environment of its own."""
+    global _own_mark
+    _own_mark = mark
     os.environ.update(variables_of(mark))
     _show_to_other_processes(f"{RUN_VARIABLE}={mark}\0".encode())
 
