@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from functools import cache
@@ -13,7 +14,9 @@ from typing import Any, Self, TypeAlias
 from django.tasks import Task, TaskResult
 from msgspec import Struct
 
-from ..model.annotations import signature_of
+from ..authoring.flow import Flow
+from ..model.annotations import resolve_annotation, signature_of
+from ..model.errors import InvalidInput
 from ..model.names import declared_name
 
 # These classes take parameters only for type checkers.
@@ -82,10 +85,24 @@ def as_enqueued(task: AnyTask, envelope: Envelope) -> AnyTask:
     return copy
 
 
+def annotation_of(function: Any, parameter: Parameter) -> Any:
+    with suppress(InvalidInput):  # It names something that only type checkers import.
+        return resolve_annotation(function, parameter)
+
+
+@cache
+def flow_parameter(function: Any) -> tuple[int, Parameter] | None:
+    """The parameter that is annotated as a `Flow`, with its position."""
+    parameters = enumerate(signature_of(function, follow_wrapped=False).parameters.values())
+    return next((it for it in parameters if annotation_of(function, it[1]) in (Flow, Flow | None)), None)
+
+
 @cache
 def callers_signature(function: Any, takes_context: bool) -> Signature:
     """A decorator may add or take arguments, so only the outermost function's own parameters count."""
     parameters = list(signature_of(function, follow_wrapped=False).parameters.values())
+    if flow := flow_parameter(function):
+        del parameters[flow[0]]
     if takes_context and parameters[0].kind is not Parameter.VAR_POSITIONAL:
         del parameters[0]
     # A container reads a keyword argument that is named like `*args` as those arguments.

@@ -53,7 +53,8 @@ def fetch_result(container: Container, id: str) -> AnyResult:
     task, envelope = _unpack(arguments := dict(job.arguments or {}), id)
     result = new_result(task, id, *as_called(task, arguments, envelope.positional))
     add_runs(result, job.runs() if job.attempts else [])
-    status = _STATUSES.get(job.state, TaskResultStatus.FAILED)
+    is_waiting_flow = job.state == "queued" and job.started_at
+    status = _STATUSES.get("running" if is_waiting_flow else job.state, TaskResultStatus.FAILED)
     update(result, status=status, finished_at=_for_django(job.finished_at))
     _add_outcome(result, job)
     return result

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from inspect import Parameter, Signature, iscoroutinefunction
 from traceback import format_exception
 from typing import Annotated, Any
@@ -16,29 +15,35 @@ from msgspec import convert
 
 from ..authoring.declarations import declaration_of, declare, place_of
 from ..authoring.defaults import NOT_SUPPLIED
+from ..authoring.flow import Flow
 from ..authoring.monitor import Monitor
 from ..client.jobs import Job
 from ..client.records import Record
-from ..model.annotations import resolve_annotation, secret_paths
+from ..model.annotations import secret_paths
 from ..model.checks import Misfit, apply_at
+from ..model.context import current_run
 from ..model.conversion import Unconvertible, converter_for
-from ..model.errors import InvalidInput
 from ..model.inbox import new_id
 from ..model.policy import full_name
 from ..model.secrets import Secret
-from ..model.signals import Abort, Defer
+from ..model.signals import Abort, Defer, Waiting
 from .backend import Backend
 from .calls import (
     ENVELOPE,
     AnyResult,
     AnyTask,
     Envelope,
+    annotation_of,
     as_called,
     as_enqueued,
     callers_signature,
+    flow_parameter,
     tasklet_name,
 )
 from .results import add_runs, new_result, update
+
+#: The tasklet's parameter that gets the `Flow`, where the task has one.
+_FLOW = "_flow"
 
 
 def as_tasklet(task: AnyTask) -> Callable[..., Any]:
@@ -46,11 +51,13 @@ def as_tasklet(task: AnyTask) -> Callable[..., Any]:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         attempt = _Attempt(task, args, kwargs)
-        task_started.send(Backend, task_result=attempt.start(attempt.job.runs() if attempt.is_retry else ()))
+        attempt.start(attempt.job.runs() if attempt.is_retry else ())
+        if not attempt.is_resumed:
+            task_started.send(Backend, task_result=attempt.result)
         try:
             attempt.succeed(attempt.call())
         except BaseException as error:
-            if not isinstance(error, Defer):
+            if not isinstance(error, Defer | Waiting):
                 task_finished.send(Backend, task_result=attempt.fail(error))
             raise
         task_finished.send(Backend, task_result=attempt.result)
@@ -58,12 +65,13 @@ def as_tasklet(task: AnyTask) -> Callable[..., Any]:
 
     async def run_async(*args: Any, **kwargs: Any) -> Any:
         attempt = _Attempt(task, args, kwargs)
-        earlier = await attempt.job.aruns() if attempt.is_retry else ()
-        await task_started.asend(Backend, task_result=attempt.start(earlier))
+        attempt.start(await attempt.job.aruns() if attempt.is_retry else ())
+        if not attempt.is_resumed:
+            await task_started.asend(Backend, task_result=attempt.result)
         try:
             attempt.succeed(await attempt.call())
         except BaseException as error:
-            if not isinstance(error, Defer):
+            if not isinstance(error, Defer | Waiting):
                 await task_finished.asend(Backend, task_result=attempt.fail(error))
             raise
         await task_finished.asend(Backend, task_result=attempt.result)
@@ -82,14 +90,11 @@ def _tasklets_signature(task: AnyTask) -> Signature:
     envelope = Annotated[Any, "Leave this to Django's enqueue."]
     parameters = [Parameter(ENVELOPE, Parameter.KEYWORD_ONLY, default=None, annotation=envelope)]
     for parameter in callers_signature(task.func, task.takes_context).parameters.values():
-        kind = Secret | None if () in secret_paths(_annotation(task, parameter)) else Any
+        kind = Secret | None if () in secret_paths(annotation_of(task.func, parameter)) else Any
         parameters.insert(-1, parameter.replace(annotation=Annotated[kind, NOT_SUPPLIED]))
+    if flow_parameter(task.func):
+        parameters.append(Parameter(_FLOW, Parameter.KEYWORD_ONLY, annotation=Flow))
     return Signature(sorted(parameters, key=lambda each: each.kind))
-
-
-def _annotation(task: AnyTask, parameter: Parameter) -> Any:
-    with suppress(InvalidInput):  # It names something that only type checkers import.
-        return resolve_annotation(task.func, parameter)
 
 
 class _Attempt:
@@ -98,6 +103,9 @@ class _Attempt:
     def __init__(self, task: AnyTask, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._monitor = Monitor.current()
         self.is_retry = self._monitor.attempt > 1
+        self._flow, history = kwargs.pop(_FLOW, None), current_run.get().history
+        #: A flow that has waited goes on with the same attempt.
+        self.is_resumed = bool(history and history.is_resumed)
         signature, given = callers_signature(task.func, task.takes_context), kwargs.pop(ENVELOPE, None)
         by_name = signature.bind(*args, **kwargs).arguments
         if given:
@@ -113,7 +121,7 @@ class _Attempt:
     def job(self) -> Job:
         return Job(self._monitor.container, self._monitor.job_id)
 
-    def start(self, runs: Iterable[Record]) -> AnyResult:
+    def start(self, runs: Iterable[Record]) -> None:
         result, attempt, now = self.result, self._monitor.attempt, timezone.now()
         add_runs(result, (run for run in runs if run.attempt < attempt))
         # Django counts the attempts by these.
@@ -124,12 +132,18 @@ class _Attempt:
             started_at=result.started_at or now,
             last_attempted_at=now,
         )
-        return result
 
     def call(self) -> Any:
         task = self.result.task
         context = [TaskContext(task_result=self.result)] if task.takes_context else []
-        return task.func(*context, *self._args, **self._kwargs)
+        args, kwargs = [*context, *self._args], dict(self._kwargs)
+        if found := flow_parameter(task.func):
+            position, parameter = found
+            if position <= len(args) and parameter.kind is not Parameter.KEYWORD_ONLY:
+                args.insert(position, self._flow)
+            else:
+                kwargs[parameter.name] = self._flow
+        return task.func(*args, **kwargs)
 
     def succeed(self, value: Any) -> None:
         update(self.result, _return_value=normalize_json(value))
@@ -144,7 +158,7 @@ class _Attempt:
 
 def _converted(task: AnyTask, parameter: Parameter, value: Any) -> Any:
     """For a job that `tell`, a form or a schedule has started: as for any tasklet, by the annotation."""
-    annotation = _annotation(task, parameter)
+    annotation = annotation_of(task.func, parameter)
     if annotation is None or value is parameter.default or str(parameter).startswith("*"):
         return value
     try:

@@ -159,6 +159,24 @@ def test_a_job_follows_every_open_transaction(tasklets):
         assert len(tasklets.ran()) == (rolled_back is None)
 
 
+def test_a_task_can_be_a_flow(db, tasklets):
+    seen = []
+
+    def note(task_result, **_):
+        if task_result.task.name != "read":
+            seen.append(task_result.status)
+
+    signals.task_started.connect(note)
+    signals.task_finished.connect(note)
+    results = [tasks.write_and_wait.enqueue("once"), tasks.wait_async.enqueue()]
+    assert [fresh(each).status for each in results] == seen == ["RUNNING"] * 2
+    tasklets.advance("1h")
+    assert [fresh(each).return_value for each in results] == [[1, ["once"]], "late"]
+    assert (results[0].args, results[0].attempts, seen[2:]) == (["once"], 1, ["SUCCESSFUL"] * 2)
+    signals.task_started.disconnect(note)
+    signals.task_finished.disconnect(note)
+
+
 def test_a_wrong_option_is_named():
     with pytest.raises(ImproperlyConfigured, match="did you mean 'home'"):
         Backend("default", {"OPTIONS": {"HOME": "/srv"}})

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from django.db import transaction
 from django.tasks import task
 
-from tasklet_container import Monitor, Secret, hung_after, run_cron, tasklet
+from tasklet_container import Flow, Monitor, Secret, hung_after, run_cron, tasklet
 
 from .models import Note
 
@@ -77,6 +77,19 @@ async def flaky_async(context):
     if context.attempt == 1:
         raise Refused("at first")
     return [error.exception_class_path for error in context.task_result.errors]
+
+
+@task(takes_context=True)
+def write_and_wait(context, flow: Flow, text):
+    flow.step(write.func, text)
+    flow.sleep("1h")
+    return [context.attempt, flow.call(read.func)]
+
+
+@task
+async def wait_async(text="late", flow: Flow = None):
+    await flow.asleep("1h")
+    return text
 
 
 @task
