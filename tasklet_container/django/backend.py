@@ -16,7 +16,7 @@ from ..model.errors import InvalidInput, NotFound
 from ..model.inbox import new_id, time_of
 from ..model.tasklets import DEFAULT_PRIORITY
 from . import project
-from .calls import ENVELOPE, AnyResult, AnyTask, Envelope, tasklet_name
+from .calls import ENVELOPE, AnyResult, AnyTask, Envelope, tasklet_name, with_secrets_marked
 from .results import fetch_result, new_result
 from .transactions import AfterCommit, awaiting_commit, connection_to_join
 
@@ -40,7 +40,8 @@ class Backend(BaseTaskBackend):
         result = new_result(task, new_id(), args, kwargs)
         envelope = to_builtins(Envelope.of(result.id, task, len(args)))
         # What cannot be stored must raise now, and not after the commit. This also makes a copy.
-        call = decode(encode([result.args, result.kwargs | {ENVELOPE: envelope}], "the arguments"))
+        given = with_secrets_marked(task, result.args, result.kwargs | {ENVELOPE: envelope})
+        call = decode(encode(given, "the arguments"))
         container, store = project.destination(self._options)
         connection = connection_to_join(store)
         address = {

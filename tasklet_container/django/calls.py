@@ -15,9 +15,10 @@ from django.tasks import Task, TaskResult
 from msgspec import Struct
 
 from ..authoring.flow import Flow
-from ..model.annotations import resolve_annotation, signature_of
+from ..model.annotations import resolve_annotation, secret_paths, signature_of
 from ..model.errors import InvalidInput
 from ..model.names import declared_name
+from ..model.secrets import is_secret, mark_secrets
 
 # These classes take parameters only for type checkers.
 AnyTask: TypeAlias = "Task[..., Any]"
@@ -93,7 +94,7 @@ def annotation_of(function: Any, parameter: Parameter) -> Any:
 @cache
 def flow_parameter(function: Any) -> tuple[int, Parameter] | None:
     """The parameter that is annotated as a `Flow`, with its position."""
-    parameters = enumerate(signature_of(function, follow_wrapped=False).parameters.values())
+    parameters = enumerate(signature_of(function).parameters.values())
     return next((it for it in parameters if annotation_of(function, it[1]) in (Flow, Flow | None)), None)
 
 
@@ -102,11 +103,30 @@ def callers_signature(function: Any, takes_context: bool) -> Signature:
     """A decorator may add or take arguments, so only the outermost function's own parameters count."""
     parameters = list(signature_of(function, follow_wrapped=False).parameters.values())
     if flow := flow_parameter(function):
-        del parameters[flow[0]]
+        parameters = [each for each in parameters if each.name != flow[1].name]
     if takes_context and parameters[0].kind is not Parameter.VAR_POSITIONAL:
         del parameters[0]
     # A container reads a keyword argument that is named like `*args` as those arguments.
     return Signature([p.replace(name=f"_{p.name}") if p.kind is p.VAR_POSITIONAL else p for p in parameters])
+
+
+def with_secrets_marked(task: AnyTask, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """A decorator's `*args` and `**kwargs` hide from the container which parameters are secrets."""
+    if not hasattr(task.func, "__wrapped__"):
+        return [args, kwargs]
+    flow = flow_parameter(task.func)
+    inner = list(signature_of(task.func).parameters.values())[task.takes_context :]
+    inner = [each for each in inner if not flow or each.name != flow[1].name]
+    secret = {p.name for p in inner if is_secret(p.name) or () in secret_paths(annotation_of(task.func, p))}
+    names = dict(enumerate(p.name for p in inner if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)))
+
+    def marked(name: str | None, value: Any) -> Any:
+        return mark_secrets(value, [()]) if name in secret else value
+
+    return [
+        [marked(names.get(position), value) for position, value in enumerate(args)],
+        {name: marked(name, value) for name, value in kwargs.items()},
+    ]
 
 
 def as_called(task: AnyTask, by_name: Mapping[str, Any], positional: int) -> tuple[list[Any], dict[str, Any]]:

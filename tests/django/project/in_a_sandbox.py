@@ -159,6 +159,13 @@ def test_a_job_follows_every_open_transaction(tasklets):
         assert len(tasklets.ran()) == (rolled_back is None)
 
 
+def test_a_decorator_does_not_unmask_secrets(db, tasklets):
+    assert fresh(tasks.log_in_atomically.enqueue("ada", "hunter2", "1234", code="5678")).return_value == 15
+    [job] = tasklets.ran("log_in_atomically")
+    assert job.log() == "ada ******** ******** ********\n"
+    assert not any(secret in str(job.arguments) for secret in ("hunter2", "1234", "5678"))
+
+
 def test_a_task_can_be_a_flow(db, tasklets):
     seen = []
 

@@ -124,6 +124,13 @@ def log_in(pin: Secret, password):
     return len(pin + password)
 
 
+@task
+@transaction.atomic
+def log_in_atomically(user, password, pin: Secret, code: Secret):
+    print(user, password, pin, code)
+    return len(password + pin + code)
+
+
 @run_cron("0 3 * * *", kwargs={"day": "2027-05-01"})
 @task
 def month_of(day: date):
