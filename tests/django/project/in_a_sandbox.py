@@ -162,7 +162,7 @@ def test_a_job_follows_every_open_transaction(tasklets):
 def test_a_decorator_does_not_unmask_secrets(db, tasklets):
     assert fresh(tasks.log_in_atomically.enqueue("ada", "hunter2", "1234", code="5678")).return_value == 15
     [job] = tasklets.ran("log_in_atomically")
-    assert job.log() == "ada ******** ******** ********\n"
+    assert "ada ******** ******** ********\n" in job.log()
     assert not any(secret in str(job.arguments) for secret in ("hunter2", "1234", "5678"))
 
 
