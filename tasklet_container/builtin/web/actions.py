@@ -12,10 +12,13 @@ from starlette.responses import JSONResponse, Response
 
 from tasklet_container import InvalidInput, NotFound
 
+from ...client.requests import new_sender
 from ...model.durations import to_seconds
+from ...model.encoding import decode, encode
 from ...model.reporting import counted
 from ...model.text import harmless
 from .access import admitted_form
+from .callers import current_caller
 from .filters import filters_of, in_words
 from .forms import WHOLE_FORM, fields_of, noting, read_run_form
 from .reading import whole_number
@@ -199,11 +202,24 @@ _ACTIONS: dict[str, Callable[[Ask, FormData], Awaitable[Answer]]] = {
 }
 
 
+def _asking_once(request: Request, form: FormData) -> Ask:
+    """A form that comes again with the same `Idempotency-Key` gets the first answer, and changes nothing."""
+    key = request.headers.get("idempotency-key") or new_sender()
+    caller = {"asked_by": asker(request, "page"), "as_token": current_caller.get().token_hash}
+
+    async def ask(method: str, /, **parameters: Any) -> Any:
+        sender = sha256(msgspec.json.encode([key, request.url.path, form.multi_items(), method])).hexdigest()
+        encoded = {name: msgspec.Raw(encode(value, name)) for name, value in parameters.items()}
+        return decode(bytes(await site_of(request).relay.ask(method, encoded | caller | {"sender": sender})))
+
+    return ask
+
+
 async def act(request: Request) -> Response:
     form = await admitted_form(request)
     if (action := _ACTIONS.get(request.path_params["action"])) is None:
         raise NotFound("There is no such action")
-    answer = await action(partial(site_of(request).change, asked_by=asker(request, "page")), form)
+    answer = await action(_asking_once(request, form), form)
     if isinstance(answer, NewForm):
         return render(request, answer.template, 400 if answer.values["errors"] else 200, **answer.values)
     if isinstance(answer, str):

@@ -68,7 +68,9 @@ def _is_from_a_person(request: Request) -> bool:
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
-    if _is_from_a_person(request) and HEADER not in request.headers:
+    if HEADER in request.headers:
+        return await _refuse(request, BadToken("Your session has ended. Sign in again."))
+    if _is_from_a_person(request):
         return render(request, "shell")
     why = "Sign in, or send a token as the header Authorization: Bearer TOKEN"
     return _refuse_plainly(request, BadToken(why))

@@ -14,6 +14,7 @@ from tasklet_container import InvalidInput, NotFound, Unavailable
 
 from ...model.jobs import STATES
 from ...model.text import harmless
+from .callers import current_caller
 from .chart import SPANS, chart
 from .filters import PAGE, filters_of, loose_pattern, named_in, search_on
 from .forms import fields_of
@@ -148,10 +149,20 @@ async def job(request: Request) -> Response:
     log = {"text": "", "position": 0, "more": True, "done": False}
     if attempt and not is_refresh(request):
         log = await _stretch(request, attempt, 0)
+    may_signal = current_caller.get().may_change and not found["finished_at"]
+    takes_signals = may_signal and (bool(steps) or await _is_flow(request, found))
     return render(
         request, "job", job=found, runs=runs, run=run, log=log, steps=steps[:_STEPS], errors={},
-        later_steps=steps[_STEPS:] and steps[_STEPS - 1]["position"],
+        later_steps=steps[_STEPS:] and steps[_STEPS - 1]["position"], takes_signals=takes_signals,
     )  # fmt: skip
+
+
+async def _is_flow(request: Request, job: dict[str, Any]) -> bool:
+    if not job["tasklet"]:
+        return False
+    listed = await site_of(request).read("list", pattern=job["tasklet"], absent=True)
+    named = job["profile"], job["tasklet"]
+    return any(each["is_flow"] for each in listed if (each["profile"], each["name"]) == named)
 
 
 async def log(request: Request) -> Response:

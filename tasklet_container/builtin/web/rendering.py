@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from ...model.schedule_options import SCHEDULE_OPTIONS
 from ...model.text import harmless
 from . import timeline, wording
 from .callers import current_caller
@@ -21,7 +22,7 @@ _templates = Environment(
 _templates.filters.update(wording.FILTERS, stretches=timeline.stretches)
 _templates.globals.update(link=wording.link, tasklet_link=wording.tasklet_link, clock=time)
 _templates.globals.update(
-    person=partial(current_caller.get, None), FATES=timeline.FATES, OPTIONS=timeline.OPTIONS
+    person=partial(current_caller.get, None), FATES=timeline.FATES, SCHEDULE_OPTIONS=SCHEDULE_OPTIONS
 )
 
 

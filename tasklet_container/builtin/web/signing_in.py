@@ -1,5 +1,6 @@
 """Trading a token for a session, and giving that up."""
 
+from asyncio import to_thread
 from time import time
 
 from starlette.requests import Request
@@ -32,5 +33,5 @@ async def sign_out(request: Request) -> Response:
     site = site_of(request)
     await admitted_form(request)
     if session := session_of(request):
-        await site.change.run(lambda: site.sessions.end(session.id, time()))
+        await to_thread(site.sessions.end, session.id, time())
     return JSONResponse({"session": "", "next": "/sign-in"})

@@ -45,7 +45,6 @@ class Site:
         self.container, self.settings, self.token = container, settings, token
         self.sessions = Sessions(token, values)
         self.read = Gateway(container, "web pages", 8)
-        self.change = Gateway(container, "web actions", 8)
         self.triggers = Gateway(container, "web triggers", 16)
         self.relay = Relay(Endpoint(Home.find().root, patience=60))
         #: The holders of tokens that were in force when last asked about, by hash.
@@ -72,7 +71,7 @@ class Site:
 
     def close(self) -> None:
         self.relay.close()
-        for gateway in (self.read, self.change, self.triggers):
+        for gateway in (self.read, self.triggers):
             gateway.close()
 
 

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from tasklet_container import InvalidInput
 
 from ...model.checks import apply_at, make_check
+from ...model.schedule_options import SCHEDULE_OPTIONS
 from ...model.specs import make_spec
 from ...model.tasklets import Shape
 from .forms import noting
@@ -18,18 +19,6 @@ from .forms import noting
 DAYS = {"24h": 1, "7d": 7}
 #: In the order of drawing, so that what needs attention is on top.
 FATES = ("coming", "ran", "skipped", "cancelled", "running", "waiting", "late", "missed", "failed")
-#: A schedule's options, each with its help or its choices.
-OPTIONS: dict[str, str | tuple[str, ...]] = {
-    "tz": "Such as Europe/Berlin. Empty is the container's zone.",
-    "between": "Such as 08:00-18:00.",
-    "working_day": "any, or a number such as 3 or -1.",
-    "calendar": "One that tasklets.yaml names.",
-    "start": "Such as 2027-03-01 09:00.",
-    "until": "Such as 2027-03-31.",
-    "times": "How many jobs it may make.",
-    "missed": ("latest", "all", "skip"),
-    "overlap": ("skip", "queue", "allow"),
-}
 
 
 def days_of(request: Request) -> int:
@@ -55,7 +44,7 @@ def stretches(tasklet: dict[str, Any]) -> list[dict[str, Any]]:
 
 def read_schedule_form(form: FormData) -> tuple[dict[str, Any], dict[str, str]]:
     """The parameters for `schedule.change`, and what is wrong with each field."""
-    typed = {name: text for name in ("when", "kwargs", *OPTIONS) if (text := str(form.get(name, "")).strip())}
+    typed = {name: text for name in ("when", *SCHEDULE_OPTIONS) if (text := str(form.get(name, "")).strip())}
     schedule: dict[str, Any] = {"when": typed.pop("when", "")}
     errors = {} if schedule["when"] else {"when": "Give an interval, a cron line or an instant"}
     for name, text in typed.items():

@@ -163,7 +163,11 @@ async def restart(call: Call, tasklet: str, profile: str = "default") -> Tasklet
     if not loaded.tasklet.service:
         raise InvalidInput(f"{loaded.tasklet.name} is not a service, so it cannot be restarted")
 
+    is_resend = True
+
     def ask_for_restart(old: Control) -> Control:
+        nonlocal is_resend
+        is_resend = False
         if old.suspended:
             raise InvalidInput(f"{loaded.tasklet.name} is suspended; start it with resume")
         return old._replace(restarts=old.restarts + 1)
@@ -171,6 +175,7 @@ async def restart(call: Call, tasklet: str, profile: str = "default") -> Tasklet
     running = partial(pinned.running, key=loaded.key)
     old_runs = await call.read(running)
     answer = await change_control(call, loaded, ask_for_restart)
-    while old_runs.keys() & await call.read(running):
+    # A resend restarts nothing, so the runs that it found may be the new ones, which do not end.
+    while not is_resend and old_runs.keys() & await call.read(running):
         await asyncio.sleep(_RESTART_POLL)
     return answer

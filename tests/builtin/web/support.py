@@ -153,6 +153,18 @@ def visit(page, path):
     page.wait_for_selector("#live[data-state=Live]", state="attached")
 
 
+def lose_answer(page, button):
+    """Presses the button. The action is done, but its answer does not reach the page."""
+
+    def drop(route):
+        assert route.fetch().ok
+        route.abort()
+
+    page.route("**/actions/*", drop, times=1)
+    button.click()
+    page.locator("#notice", has_text="will not be done twice").wait_for()
+
+
 def listed(page):
     return [int(job) for job in re.findall(r'<tr id="job-(\d+)"', page)]
 

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.builtin.web.support import visit
+from tests.builtin.web.support import lose_answer, visit
 
 
 def shown_job(page, web):
@@ -15,7 +15,11 @@ def test_a_refused_form_marks_each_field_keeps_the_password_and_can_give_any_val
     count, size, level = (page.get_by_label(name) for name in ("count", "size", "level"))
     expect(level.locator("option")).to_have_text(["LOW (1) (default)", "LOW (1)", "HIGH (2)"])
     expect(page.get_by_label("In the zone")).to_have_value("Asia/Tokyo")
-    page.get_by_label("password").fill("typed-pw")
+    page.get_by_label("body").fill(secret := "-----BEGIN-----\nkey\n-----END-----\n")
+    page.keyboard.press("Control+A")
+    page.keyboard.press("Control+X")
+    page.get_by_label("password").press("Control+V")
+    expect(page.get_by_label("password")).to_have_css("-webkit-text-security", "disc")
     level.select_option(label="HIGH (2)")
     page.locator("[name='arg.at']").fill("2027-03-01T09:30:15")
     page.locator("[name='blank.title']").select_option("empty text")
@@ -33,11 +37,11 @@ def test_a_refused_form_marks_each_field_keeps_the_password_and_can_give_any_val
     page.locator("[name='blank.count']").select_option("none")
     size.fill("2")
     page.keyboard.press("Enter")
-    expected = [None, 2, "", "one\ntwo", "HIGH", "2027-03-01T09:30:15+09:00", "typed-pw"[::-1]]
+    expected = [None, 2, "", "one\ntwo", "HIGH", "2027-03-01T09:30:15+09:00", secret[::-1]]
     assert shown_job(page, web).result() == expected
 
 
-def test_a_form_whose_parameter_was_renamed_is_refused_with_the_new_form(page, web):
+def test_a_form_outlives_its_tasklet_and_a_renamed_parameter_and_a_lost_answer_makes_one_job(page, web):
     def load(parameter):
         web.rig.plugin("renamed", f"@tasklet\ndef purge({parameter}: int = 0): return {parameter}")
         web.container.request("reload", plugin="renamed")
@@ -45,14 +49,21 @@ def test_a_form_whose_parameter_was_renamed_is_refused_with_the_new_form(page, w
     load("days")
     visit(page, "/tasklets/default/renamed.purge")
     page.get_by_label("days").fill("90")
+    (web.rig.home / "profiles/default/renamed.py").unlink()
+    expect(page.locator("h1")).to_have_text("Not found")
+    expect(page.get_by_label("days")).to_be_focused()
     load("keep")
+    expect(page.locator("#details #run")).to_be_visible()
     page.get_by_role("button", name="Run now").click()
     expect(page.locator("#run [role=alert]")).to_contain_text("no longer takes days")
     expect(page.get_by_label("days")).to_have_value("90")
     assert not web.container.jobs(tasklet="purge")
     page.get_by_label("keep").fill("90")
-    page.keyboard.press("Enter")
+    run_now = page.get_by_role("button", name="Run now")
+    lose_answer(page, run_now)
+    run_now.click()
     assert shown_job(page, web).result() == 90
+    assert len(web.container.jobs(tasklet="purge")) == 1
 
 
 def test_a_double_click_is_one_action_whatever_takes_the_buttons_place(page, web):

@@ -4,13 +4,14 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.builtin.web.support import Web, answering, visit
+from tests.builtin.web.support import Web, answering, lose_answer, visit
 from tests.builtin.web.tls_proxy import tls_proxy
 
 COMMANDS = """
     commands:
       daemon: {run: 'echo "up as $$"; exec sleep 3600', service: true}
       backup: {run: 'echo dumping; test -e mended || { echo disk full >&2; exit 3; }', schedule: 1d}
+      sync: {run: 'exec sleep 3600'}
 """
 FLOW = """
     def charge():
@@ -61,8 +62,11 @@ def test_on_a_phone_behind_tls_an_operator_mends_what_runs_on_another_node(
         visit(page, "/tasklets/default/ops.daemon")
         expect(log := page.get_by_label("Log")).to_contain_text("up as")
         first = log.inner_text().strip()
-        page.get_by_role("button", name="Restart").click()
+        lose_answer(page, restart := page.get_by_role("button", name="Restart"))
         expect(log).to_have_text(re.compile(f"^(?!{first}\\b)up as"))
+        restart.click()
+        expect(page.locator("#notice")).to_have_text("Started ops.daemon (sent again, done once)")
+        assert len(web.container.jobs(tasklet="ops.daemon")) == 2
         page.get_by_role("button", name="Stop").click()
         expect(page.locator("h1")).to_contain_text("stopped")
         page.get_by_role("button", name="Start", exact=True).click()
@@ -74,7 +78,15 @@ def test_on_a_phone_behind_tls_an_operator_mends_what_runs_on_another_node(
             "resume",
         )
 
+        worker.client.tasklet("sync").submit()
+        visit(page, "/tasklets/default/ops.sync")
+        page.get_by_role("button", name="Stop this run").click()
+        expect(page.locator("#output .badge")).to_have_text("cancelled")
+
         web.submit("fail", "on PostgreSQL").wait()
+        visit(page, "/")
+        (problem := page.locator("#problems tr", has_text="work.fail")).get_by_text("Dismiss").click()
+        expect(problem).not_to_be_attached()
         assert "job-" in web.page("/jobs?q=postgresql") and "ops.backup" in web.page("/schedules?span=7d")
         web.rig.kill()
         expect(page.locator("#stale")).to_contain_text("its proxy says 502")
@@ -110,6 +122,10 @@ def test_by_keyboard_the_owner_makes_a_token_whose_holder_sees_one_profile_and_n
 
 def test_a_flow_shows_its_steps_and_children_and_is_signalled_and_retried_from_a_step(page, web):
     web.rig.plugin("shop", FLOW)
+    unstarted = web.container.tasklet("order").options(delay="1h").submit()
+    assert "Send a signal" in web.page(f"/jobs/{unstarted.id}")
+    no_flow = web.container.tasklet("pack").options(delay="1h").submit(1)
+    assert "Send a signal" not in web.page(f"/jobs/{no_flow.id}")
     job = web.submit("order")
     visit(page, f"/jobs/{job.id}")
     expect(page.locator("#steps .badge")).to_have_text(["succeeded", "succeeded", "waiting"])

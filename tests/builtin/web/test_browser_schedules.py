@@ -64,7 +64,10 @@ def test_a_slot_that_was_missed_has_its_true_cause_also_after_its_schedule_is_go
     until(lambda: missed("profile default was not loaded"))
 
     local_rig.plugin("ticker", "raise ValueError('typo')")
-    web.container.request("load")
+    visit(page, "/plugins")
+    page.get_by_role("button", name="Load", exact=True).click()
+    expect(page.locator("#plugin-ticker")).to_contain_text("typo")
+    visit(page, "/tasklets?q=tick")
     page.get_by_role("link", name="ticker.tick").click()
     expect(page.locator("h1")).to_contain_text("not loaded")
     expect(page.locator("#slots")).to_contain_text("plugin ticker failed to load (ValueError: typo)")

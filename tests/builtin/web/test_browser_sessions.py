@@ -25,6 +25,20 @@ def test_a_second_tabs_sign_in_leaves_the_first_working_and_signing_out_ends_bot
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text("suspended")
 
+    visit(page, "/tasklets/default/work.login")
+    page.get_by_label("password").fill("typed-pw")
+    web.post("/sign-out", token="", X_Session=page.evaluate("localStorage.session"))
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_contain_text("Your session has ended")
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Sign in from a new tab").click()
+    expect(page.locator("#counts")).not_to_be_attached()
+    with opened.value as second:
+        second.get_by_label("Token").fill(web.token)
+        second.keyboard.press("Enter")
+        expect(second.locator("h1")).to_have_text("Overview")
+    expect(page.locator("#details").get_by_label("password")).to_have_value("typed-pw")
+
 
 def test_another_server_on_the_same_host_name_gets_nothing_that_opens_the_admin(page, web):
     sent = []

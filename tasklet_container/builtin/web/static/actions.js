@@ -6,6 +6,10 @@ import { request } from "./requests.js";
 const SETTLES_IN = 600;
 const notice = document.getElementById("notice");
 const meanings = new WeakMap();
+// Each form's idempotency key. It lasts until the form has succeeded, or has come to mean something else.
+const keys = new WeakMap();
+// The keys with which a sending has failed, so that the next may only be told what that one did.
+const doubted = new Set();
 let noticeTimer;
 let isSending = false;
 
@@ -31,24 +35,39 @@ function settle(button) {
 main.addEventListener("shown", () => {
   for (const button of main.querySelectorAll(".action button")) {
     const meaning = `${button.form.getAttribute("action")}?${new URLSearchParams(new FormData(button.form))}`;
-    if (meanings.get(button) !== meaning) settle(button);
+    if (meanings.get(button) !== meaning) {
+      settle(button);
+      keys.delete(button.form);
+    }
     meanings.set(button, meaning);
   }
   for (const button of settling.keys()) button.ariaDisabled = "true";
 });
 
+// A password box would join lines, so a secret of several gets a text area that hides them.
+function allowLines(box) {
+  const area = document.createElement("textarea");
+  for (const { name, value } of box.attributes) if (name !== "type") area.setAttribute(name, value);
+  Object.assign(area, { className: "secret", spellcheck: false, value: box.value });
+  area.toggleAttribute("data-line");
+  box.replaceWith(area);
+  return area;
+}
+
 // The server never sends typed text back. A field that the new form lacks stays, switched off, to copy from.
 function replaceForm(form, fresh) {
   localise(fresh);
   for (const field of [...form.elements].filter((each) => each.name && each.type !== "hidden" && !each.matches("button"))) {
-    const successor = fresh.elements[field.name];
+    let successor = fresh.elements[field.name];
     if (successor) {
+      if (successor.type === "password" && field.value.includes("\n")) successor = allowLines(successor);
       successor.value = field.value;
     } else if (field.value && !field.disabled) {
       field.disabled = true;
       fresh.querySelector(".submit").before(field.closest(".field"));
     }
   }
+  keys.set(fresh, keys.get(form));
   form.replaceWith(fresh);
   fresh.querySelector("[aria-invalid], [data-focus]")?.focus();
 }
@@ -57,16 +76,20 @@ function replaceForm(form, fresh) {
 async function send(form, button) {
   const address = button?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
-  let { json, page } = await request(address, { method: "POST", body });
+  if (!keys.has(form)) keys.set(form, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const post = () => request(address, { method: "POST", body, headers: { "Idempotency-Key": keys.get(form) } });
+  let { json, page } = await post();
   if (json?.confirm) {
     if (!confirm(json.confirm)) return false;
     body.set("confirmed", json.confirmed);
-    ({ json } = await request(address, { method: "POST", body }));
+    ({ json } = await post());
   }
   if (page) {
     replaceForm(form, page.querySelector("form"));
     return false;
   }
+  if (doubted.has(keys.get(form)) && json.notice) json.notice += " (sent again, done once)";
+  keys.delete(form);
   if (json.next) {
     sessionStorage.notice = json.notice ?? "";
     if (json.next === location.pathname) location.reload();
@@ -93,6 +116,7 @@ addEventListener("submit", async (event) => {
     isSending = await send(form, button);
   } catch (error) {
     isSending = false;
+    doubted.add(keys.get(form));
     announce(error.message, true);
   }
   clearTimeout(slow);
@@ -108,9 +132,17 @@ addEventListener("keydown", (event) => {
   if (event.repeat || endsLine) event.preventDefault();
   if (endsLine && !event.repeat) event.target.form.requestSubmit();
 });
-addEventListener("paste", (event) => {
-  if (event.target.type !== "password" || !event.clipboardData.getData("text").trim().includes("\n")) return;
-  event.preventDefault();
-  announce("A browser would join these lines. Give a secret of several lines with: tell PROFILE run", true);
-});
+for (const gesture of ["paste", "drop"]) {
+  addEventListener(gesture, (event) => {
+    const { target: box } = event;
+    const text = (event.clipboardData ?? event.dataTransfer).getData("text");
+    if (box.type !== "password" || !text.trim().includes("\n")) return;
+    event.preventDefault();
+    const { selectionStart, selectionEnd } = box;
+    const area = allowLines(box);
+    area.setRangeText(text, selectionStart, selectionEnd, "end");
+    area.focus();
+    area.dispatchEvent(new Event("input", { bubbles: true }));
+  });
+}
 addEventListener("pageshow", (event) => event.persisted && (isSending = false));

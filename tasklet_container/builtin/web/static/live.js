@@ -50,13 +50,26 @@ function labelCells(page) {
   }
 }
 
+// A card that was typed in outlives its page, as when the session ends or the tasklet is removed.
+// It stands at the end until the page has a place for it again.
+function morphAroundTyped(page) {
+  const typed = [...main.querySelectorAll("[data-typed]")];
+  for (const card of typed) {
+    const isOrphan = card.classList.toggle("orphan", !page.getElementById(card.id));
+    if (isOrphan) page.getElementById("main").append(card.cloneNode());
+  }
+  for (const id of ["sections", "main"]) morph(document.getElementById(id), page.getElementById(id));
+  for (const card of typed) if (!card.isConnected) document.getElementById(card.id).replaceWith(card);
+}
+
 function show(page) {
-  const hadFocus = main.contains(document.activeElement);
+  const focused = document.activeElement;
+  const hadFocus = main.contains(focused);
   localise(page);
   labelCells(page);
   document.title = page.title;
-  for (const id of ["sections", "main"]) morph(document.getElementById(id), page.getElementById(id));
-  if (hadFocus && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
+  morphAroundTyped(page);
+  if (hadFocus && !main.contains(document.activeElement)) (focused.isConnected ? focused : main).focus({ preventScroll: true });
   main.dispatchEvent(new Event("shown"));
   if (!shownAt) {
     for (const log of main.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
@@ -113,6 +126,7 @@ export async function keepLive() {
   if (main.isConnected) setTimeout(keepLive, isSearching ? 0 : pause);
 }
 
+main.addEventListener("input", ({ target }) => target.closest(".card[data-keep]")?.toggleAttribute("data-typed", true));
 live.addEventListener("click", () => {
   paused = !paused;
   paused ? showState() : refresh();

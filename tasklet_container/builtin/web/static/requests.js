@@ -2,7 +2,7 @@
 // go to every server on the same host name.
 
 export async function request(address, options = {}) {
-  const doubt = options.method === "POST" ? " Look before you try again, as it may have been done." : "";
+  const doubt = options.method === "POST" ? " It may have been done. Press the button again to find out: it will not be done twice." : "";
   let answer, text;
   try {
     answer = await fetch(address, { ...options, headers: { "X-Session": localStorage.session ?? "", ...options.headers } });
@@ -10,7 +10,8 @@ export async function request(address, options = {}) {
   } catch {
     throw new Error(`The container does not answer: it has stopped, or cannot be reached from here.${doubt}`);
   }
-  if (answer.status === 401 && location.pathname !== "/sign-in") {
+  // A page with typed text stays, and offers to sign in from another tab.
+  if (answer.status === 401 && location.pathname !== "/sign-in" && !document.querySelector("[data-typed]")) {
     const next = location.pathname + location.search;
     location.replace(next === "/" ? "/sign-in" : `/sign-in?${new URLSearchParams({ next })}`);
   }
