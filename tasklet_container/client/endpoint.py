@@ -2,8 +2,10 @@
 
 import os
 from _socket import socket
+from collections.abc import Iterable
 from contextlib import closing
 from functools import cached_property
+from typing import Any
 
 from ..model.context import current_run
 from ..model.errors import InvalidInput, Unavailable
@@ -70,6 +72,9 @@ class Endpoint:
         except (ConnectionError, wire.NotRunning):
             pass  # A container that is stopping takes no new connections, but still serves its old ones.
 
+    def heed(self, replies: Iterable[dict[str, Any]], sock: socket) -> None:
+        """Raises `ConnectionError` where another node may serve what this one has refused."""
+
     def given_up(self, why: Exception) -> Unavailable:
         """For an outage that has outlasted the patience. `why` is the latest failure."""
         return Unavailable(
@@ -101,6 +106,10 @@ class RemoteEndpoint(Endpoint):
 
     def check_alive(self, silent: socket, timeout: float) -> None:
         self._nodes.check_alive(silent)
+
+    def heed(self, replies: Iterable[dict[str, Any]], sock: socket) -> None:
+        if any("error" in reply and "try_another_node" in reply["error"]["data"] for reply in replies):
+            self._nodes.leave_if_another_is_healthy(sock)
 
     def given_up(self, why: Exception) -> Unavailable:
         return Unavailable(f"{self} was not back within {self.patience:g} s. {why}".strip())

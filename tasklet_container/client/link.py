@@ -62,7 +62,8 @@ class Link:
                     unsent = unsent[sock.send(unsent) :]
                 except TimeoutError:
                     bear_silence()
-            return decode(wire.read_line(sock, bear_silence))
+            self._endpoint.heed([reply := decode(wire.read_line(sock, bear_silence))], sock)
+            return reply
         except BaseException:
             self.close()  # Its reply must not be taken for the next request's.
             raise

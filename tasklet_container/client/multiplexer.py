@@ -150,7 +150,8 @@ class Multiplexer:
                 if descriptor == self._bell.fileno():
                     self._hear_bell()
                 elif events != select.POLLOUT:
-                    for reply in _read_replies(sock, incoming):
+                    self._endpoint.heed(replies := _read_replies(sock, incoming), sock)
+                    for reply in replies:
                         sent.discard(reply["id"])
                         abandoned.discard(reply["id"])
                         self._take_reply(reply)

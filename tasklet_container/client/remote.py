@@ -7,7 +7,7 @@ import os
 import re
 import socket
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -23,6 +23,8 @@ class NodeSocket(ssl.SSLSocket):
     """It fails in the ways that a Unix socket does, so that the same code serves both."""
 
     address: Address
+    #: Whether the node could use its store at the sign-in. A node that has no others is not asked.
+    is_healthy = True
 
     def recv(self, size: int = 1024, flags: int = 0) -> bytes:
         try:
@@ -62,27 +64,48 @@ class Nodes:
         self.token_name, self._pin = parts["name"], parts["pin"]
 
     def open(self) -> NodeSocket:
-        """Signed in at the first node that answers. Raises `wire.NotRunning` where trying again may help."""
-        reasons, impostors = [], 0
+        """Signed in at the first node that is healthy or, failing that, at one that answers.
+
+        Raises `wire.NotRunning` where trying again may help.
+        """
+        reasons, impostors, ailing = [], 0, None
         for address in (addresses := self._addresses):
             try:
-                return self._sign_in(address)
+                if (sock := self._sign_in(address)).is_healthy:
+                    return sock
+                sock.close()
+                self._try_last(address)
+                ailing = ailing or address
+                reasons.append(f"{address[0]}:{address[1]}: it takes no work")
             except (OSError, Unavailable) as error:
                 self._try_last(address)
                 impostors += isinstance(error, _Impostor)
                 reasons.append(f"{address[0]}:{address[1]}: {getattr(error, 'strerror', None) or error}")
+        if ailing:
+            with suppress(OSError, Unavailable):
+                return self._sign_in(ailing)
         kind = Unavailable if impostors == len(addresses) else wire.NotRunning
         raise kind(f"Cannot reach the container at {'; '.join(reasons)}")
 
     def check_alive(self, silent: Any) -> None:
         """Tell a long wait from a lost node. For that it raises `ConnectionError`, and the caller resends."""
         try:
-            self._sign_in(silent.address).close()
+            (sock := self._sign_in(silent.address)).close()
         except ConnectionRefusedError:
-            pass  # A node that is stopping takes no new connections, but still serves its old ones.
+            return  # A node that is stopping takes no new connections, but still serves its old ones.
         except (OSError, Unavailable):
             self._try_last(silent.address)
             raise ConnectionResetError from None
+        if not sock.is_healthy:
+            self.leave_if_another_is_healthy(silent)
+
+    def leave_if_another_is_healthy(self, ailing: Any) -> None:
+        """For a node that has lost its store. It raises `ConnectionError`, and the caller resends."""
+        if len(self._addresses) > 1:
+            self._try_last(ailing.address)
+            with suppress(Unavailable), closing(self.open()) as other:
+                if other.is_healthy and other.address != ailing.address:
+                    raise ConnectionResetError
 
     def _try_last(self, address: Address) -> None:
         # Other threads may be reading the list, so it is replaced.
@@ -112,16 +135,23 @@ class Nodes:
                 raise _Impostor(
                     "its certificate is not the one that the token pins, so the token was not sent"
                 )
-            login = {"jsonrpc": "2.0", "id": 0, "method": "login", "params": {"token": self._token}}
-            sock.sendall(f"{json.dumps(login)}\n".encode())
-            if "error" in (reply := json.loads(wire.read_line(sock))):
-                raise wire.error_from(reply["error"])
+            _ask(sock, "login", token=self._token)
+            if len(self._addresses) > 1:
+                sock.is_healthy = _ask(sock, "ping")["healthy"]
         except BaseException:
             sock.close()
             raise
         sock.address = address
         signed_in: NodeSocket = sock
         return signed_in
+
+
+def _ask(sock: NodeSocket, method: str, **parameters: str) -> Any:
+    request = {"jsonrpc": "2.0", "id": 0, "method": method, "params": parameters}
+    sock.sendall(f"{json.dumps(request)}\n".encode())
+    if "error" in (reply := json.loads(wire.read_line(sock))):
+        raise wire.error_from(reply["error"])
+    return reply["result"]
 
 
 def _addresses_in(url: str) -> list[Address]:

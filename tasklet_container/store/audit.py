@@ -1,6 +1,7 @@
 """The audit trail: who changed what, and when. Pruning jobs leaves it alone."""
 
 from collections.abc import Sequence
+from time import time
 
 from msgspec import Raw, Struct
 
@@ -26,13 +27,27 @@ class Entry(Struct, frozen=True):
 
 
 def record(tx: Transaction, entry: Entry) -> None:
+    _add(tx.db, tx.now, entry)
+
+
+def record_apart(db: Database, entry: Entry) -> None:
+    """For a program that is not a container. It commits the entry, and touches nothing else."""
+    db.begin()
+    try:
+        _add(db, db.value(f"SELECT {db.clock}") or time(), entry)
+        db.commit(sync=True)
+    finally:
+        db.rollback()
+
+
+def _add(db: Database, now: float, entry: Entry) -> None:
     who, _, note = entry.asked_by.partition(": ")
-    number = tx.db.value(
+    number = db.value(
         "INSERT INTO audit SELECT coalesce(max(id), 0) + 1, ?, ?, ?, ?, ?, ? FROM audit RETURNING id",
-        tx.now, who, note, entry.action, entry.profile or "", entry.parameters,
+        now, who, note, entry.action, entry.profile or "", entry.parameters,
     )  # fmt: skip
     if number % _TRIM_EVERY == 0:
-        _trim(tx.db)
+        _trim(db)
 
 
 def _trim(db: Database) -> None:

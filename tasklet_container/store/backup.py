@@ -18,7 +18,7 @@ from ..model.disk import sync_path
 from ..model.errors import InvalidInput, Unavailable
 from ..model.inbox import FOLDER
 from ..model.jobs import Outcome
-from . import descriptions, endings, inbox, inbox_files, owners, schema, tokens
+from . import audit, descriptions, endings, inbox, inbox_files, owners, schema, tokens
 from .database import Database, Row, StoreAway, StoreError, open_database
 from .sqlite import Column, Sqlite
 from .transaction import Transaction
@@ -128,8 +128,11 @@ def _pages(db: Database, table: str, columns: list[Column]) -> Iterator[list[Row
         last = rows[-1][-len(keys) :]
 
 
-def restore(path: str, address: str, state: str, force: bool) -> Restored:
-    """The caller holds the home's lock. `state` is its state folder, where a replaced store is kept."""
+def restore(path: str, address: str, state: str, force: bool, entry: audit.Entry | None = None) -> Restored:
+    """The caller holds the home's lock. `state` is its state folder, where a replaced store is kept.
+
+    `entry` goes into the restored store's audit trail.
+    """
     with TemporaryDirectory(prefix="restore-", dir=state) as scratch:
         plain = os.path.join(scratch, "store.db")
         _unpack(path, plain)
@@ -140,6 +143,8 @@ def restore(path: str, address: str, state: str, force: bool) -> Restored:
             _add_entries(staged, os.path.join(state, FOLDER))
             interrupted = _allow_for_lost_work(staged, _last_id_of_replaced(address))
             _keep_later_access(staged, address)
+            if entry:
+                audit.record_apart(staged, entry)
             if not os.path.isabs(address):
                 _fit_to_new_store(staged, shared=True)
                 with closing(open_database(address)) as db:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .database import Database
+from .reach import Reach
 from .schema import (
     BLOCKED,
     BY_BATCH,
@@ -183,8 +184,8 @@ def reopen_batches(tx: Transaction, retried: Collection[int], their_batches: Col
     db.run("UPDATE batches SET finished_at = NULL WHERE id IN [?]", db.ids({*their_batches, *sharing}))
 
 
-def doomed_by(db: Database, jobs: Collection[int]) -> set[int]:
-    """The jobs that were cancelled for following these or their batches, directly or not."""
+def doomed_by(db: Database, jobs: Collection[int], reach: Reach) -> set[int]:
+    """The jobs that were cancelled for following these or their batches, as far as `reach` goes."""
     found: set[int] = set()
     latest = set(jobs)
     while latest:
@@ -198,7 +199,7 @@ def doomed_by(db: Database, jobs: Collection[int]) -> set[int]:
             f"SELECT job FROM waits WHERE cause IN [?] AND outcome + 0 = {DOOMED}",
             db.ids({*latest, *batches}),
         )
-        latest = set(followers) - found
+        latest = set(reach.in_profiles(db, followers)) - found
         found |= latest
     return found
 

@@ -7,18 +7,24 @@ from typing import NamedTuple
 from ..model.jobs import STATES
 from . import blocking, causes, endings, keys, slots, steps, views
 from .keys import Holder, Key
+from .reach import EVERYTHING, Reach
 from .schema import BLOCKED, CANCELLED, FAILED, READY, RUNNING, SUCCEEDED
 from .transaction import TALLY, Transaction
 
 _QUIET_UNTIL_RETRIED = 2
 
 
-def cancel(tx: Transaction, jobs: Collection[int], why: str, force: bool = False) -> list[int]:
-    """Queued jobs end now; running ones are asked to. Returns those that were unfinished."""
+def cancel(
+    tx: Transaction, jobs: Collection[int], why: str, force: bool = False, reach: Reach = EVERYTHING
+) -> list[int]:
+    """Queued jobs end now; running ones are asked to. Returns those that were unfinished.
+
+    `force` spares a flow's children that are out of `reach`. They are asked to stop once the flow has ended.
+    """
     db, level = tx.db, endings.FORCED if force else endings.ASKED
     rows = db.run(f"SELECT id, state FROM jobs WHERE id IN [?] AND state + 0 < {SUCCEEDED}", db.ids(jobs))
     if force and (children := steps.needed_children(db, [job for job, _ in rows], steps.UNFINISHED)):
-        cancel(tx, children, "its flow was cancelled", force)
+        cancel(tx, reach.in_profiles(db, children), "its flow was cancelled", force, reach)
     endings.ask_to_stop(tx, [job for job, state in rows if state == RUNNING], level)
     endings.cancel_queued(tx, {job: why for job, state in rows if state != RUNNING})
     return [job for job, _ in rows]
@@ -105,25 +111,32 @@ def why_not_retried(tx: Transaction, job: int) -> str:
     return bars.get(job, "what it must follow has not succeeded; retry that first")
 
 
-def retry(tx: Transaction, jobs: Collection[int], quiet: bool = False, followers: bool = False) -> list[int]:
+def retry(
+    tx: Transaction,
+    jobs: Collection[int],
+    quiet: bool = False,
+    followers: bool = False,
+    reach: Reach = EVERYTHING,
+) -> list[int]:
     """Queue failed or cancelled jobs again, with their retries unspent. Returns those that now are queued.
 
     A `quiet` retry emits no `job.*` events, so a handler that retries failed jobs does so once.
     `followers` adds the jobs that were cancelled for following those that now are queued.
     A flow takes along the children that it still needs, and they are not listed.
+    Followers and children that are out of `reach` stay as they are.
     """
-    queued = _queue_again(tx, jobs, quiet)
+    queued = _queue_again(tx, jobs, quiet, reach)
     # Whoever names a job wants it to run, however late. A follower that comes along still expires.
     tx.db.run(
         "UPDATE jobs SET expires_at = NULL WHERE id IN [?] AND expires_at IS NOT NULL", tx.db.ids(queued)
     )
-    if followers and (cancelled := causes.doomed_by(tx.db, queued)):
-        queued = sorted(queued + _queue_again(tx, cancelled, quiet))
+    if followers and (cancelled := causes.doomed_by(tx.db, queued, reach)):
+        queued = sorted(queued + _queue_again(tx, cancelled, quiet, reach))
         tx.check_expiries_at(tx.now)
     return queued
 
 
-def _queue_again(tx: Transaction, jobs: Collection[int], quiet: bool) -> list[int]:
+def _queue_again(tx: Transaction, jobs: Collection[int], quiet: bool, reach: Reach) -> list[int]:
     db = tx.db
     candidates = _candidates(tx, jobs)
     bars, taken_keys = _bars(tx, candidates)
@@ -154,7 +167,7 @@ def _queue_again(tx: Transaction, jobs: Collection[int], quiet: bool) -> list[in
     tx.moved += again
     queued = sorted(views.unfinished(db, again)) if doomed else again
     if children := steps.needed_children(db, queued, steps.UNSUCCESSFUL):
-        retry(tx, children, quiet)
+        retry(tx, reach.in_profiles(db, children), quiet, reach=reach)
     return queued
 
 

@@ -10,6 +10,7 @@ from ...store import inbox, inbox_files
 from ...store.database import Database, open_database
 from ..context import Context
 from ..views.words import waiting_entries
+from . import auditing
 from .ownership import keeps_owner
 
 
@@ -28,6 +29,7 @@ def _show(context: Context, db: Database | None, drop: str | None, profile: str)
     if drop:
         if not (db and (count := inbox.drop(db, profile, drop))):
             raise NotFound(f"No entries wait for {drop} of profile {profile}")
+        auditing.record(context.home, "inbox.drop", profile, tasklet=drop, entries=count)
         return context.show({"dropped": count}, [f"Dropped {count:,} that waited for {drop}"])
     groups = inbox.waiting(db) if db else []
     if in_files := inbox_files.waiting(db, inbox_folder(context.home)):

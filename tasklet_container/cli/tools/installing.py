@@ -18,6 +18,7 @@ from ...model.home import Home
 from ...model.secrets import mask_text
 from .. import output
 from ..context import Context
+from . import auditing
 from .fetching import fetch
 from .inspection import Inspection, require_profile
 from .ownership import give_to, keeps_owner
@@ -51,6 +52,7 @@ def install(context: Context, source: str, profile: str, force: bool) -> None:
         old = _earlier_versions(home, target, offered)
         give_to(target.parent.stat(), str(fresh))
         kept = _swap(home, profile, workshop, old, fresh)
+    auditing.record(home, "install", profile, plugins=names, source=mask_text(source), force=force)
     lines = [f"Installed {', '.join(names)} as {home.shown(str(target))}"]
     lines += [f"What it replaces is kept as {home.shown(path)}" for path in kept]
     if not inspection.settings.reload:
@@ -117,6 +119,7 @@ def uninstall(context: Context, name: str, profile: str) -> None:
     with _workshop(home, profile) as workshop:
         kept = _swap(home, profile, workshop, set(map(Path, paths)), None)
     names = sorted({each.name for each in present if each.path in paths})
+    auditing.record(home, "uninstall", profile, plugins=names)
     context.show(
         {"profile": profile, "plugins": names, "kept": kept},
         [f"Uninstalled {', '.join(names)}. It is kept as {', '.join(map(home.shown, kept))}"],

@@ -11,6 +11,7 @@ from ...model.text import format_size
 from ...store import backup
 from ...store.database import open_database
 from ..context import Context
+from . import auditing
 from .ownership import keeps_owner
 
 
@@ -51,7 +52,8 @@ def restore(context: Context, file: str, force: bool) -> None:
         except Unavailable as error:
             raise Unavailable(f"{error}. Stop it first, with: tasklets stop") from None
         with lock:
-            jobs, kept, interrupted = backup.restore(file, address, home.state, force)
+            entry = auditing.entry("restore", None, file=os.path.abspath(file), force=force)
+            jobs, kept, interrupted = backup.restore(file, address, home.state, force, entry)
     except OSError as error:
         raise Unavailable(f"Cannot restore {file}: {error}") from None
     lines = [f"Restored {counted(jobs, 'job')} from {file}"]

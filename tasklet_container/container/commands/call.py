@@ -1,8 +1,7 @@
 """What a command is given: the node, the client, and ways to use the store on the client's behalf."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
-from functools import partial
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Annotated, Protocol, TypeVar
 
 from msgspec import Meta, Struct
@@ -94,8 +93,8 @@ class Call:
         self.caller = None if token else envelope.caller
         sender = f"{token.label}: {envelope.sender}" if token else envelope.sender
         self._request = None if envelope.sender is None else (sender or "", envelope.number)
-        #: What has yet to go into the audit trail.
-        self._unaudited: audit.Entry | None = None
+        #: Writes what has yet to go into the audit trail.
+        self._unaudited: Callable[[Transaction], None] | None = None
         if envelope.sender and "\0" in envelope.sender:
             raise InvalidInput("sender cannot hold a NUL character")
 
@@ -153,32 +152,39 @@ class Call:
             await self.parts.changed.until(lambda: self.node.profiles.have_imported or self.caller)
             await self.step(lambda tx: None)
 
-    def audit_as(self, action: str, profile: str | None, parameters: bytes) -> None:
-        """The entry is committed with the command's first `write` or `advance`, or not at all."""
+    def audit_as(self, action: str, summaries: Callable[[Transaction], Mapping[str | None, bytes]]) -> None:
+        """An entry for each profile is committed with the first `write` or `advance`, or not at all."""
         note = self._envelope.asked_by
         asked_by = self._signed(note and check_name(note, "asked_by"))
-        self._unaudited = audit.Entry(asked_by, action, profile, parameters)
+
+        def record(tx: Transaction) -> None:
+            for profile, summary in summaries(tx).items():
+                audit.record(tx, audit.Entry(asked_by, action, profile, summary))
+
+        self._unaudited = record
 
     def record_in_audit(self) -> None:
-        """For a change that is not made in the store. It does not wait, since the store may be away."""
+        """For a change that is not made in the store. It does not wait, since the store may be away.
+
+        A command that can fail once it has begun such a change calls this first.
+        """
         if self._unaudited:
-            self.store.write_until_stored(partial(audit.record, entry=self._unaudited))
+            self.store.write_until_stored(self._unaudited)
             self._unaudited = None
 
     def _guarded(self, work: Callable[..., T]) -> Callable[..., T]:
-        """The work, with the check of a single-use sender before it, and the audit entry after."""
-        entry, self._unaudited = self._unaudited, None
+        """The work, after the check of a single-use sender and the audit entries. An error undoes those."""
+        record, self._unaudited = self._unaudited, None
         single_use = self._request if self._envelope.single_use else None
-        if not (entry or single_use):
+        if not (record or single_use):
             return work
 
         def guarded(tx: Transaction, *arguments: object) -> T:
             if single_use:
                 receipts.refuse_reuse(tx, single_use)
-            result = work(tx, *arguments)
-            if entry:
-                audit.record(tx, entry)
-            return result
+            if record:  # The work may delete the jobs that tell the profile.
+                record(tx)
+            return work(tx, *arguments)
 
         return guarded
 

@@ -94,10 +94,8 @@ async def status(call: Call, profile: str | None = None) -> Status:
 
 
 def _is_shown(call: Call, entries: inbox.Waiting, profile: str | None) -> bool:
-    """Entries that no container has looked at yet may be any profile's, and show only as a count."""
-    return entries.profile is None or (
-        profile in (None, entries.profile) and call.reach.covers(entries.profile)
-    )
+    """Entries that no container has looked at yet have no profile, and may be anyone's."""
+    return call.reach.covers(entries.profile) and (not entries.profile or profile in (None, entries.profile))
 
 
 def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> ProfileView:

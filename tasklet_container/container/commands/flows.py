@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw
+from msgspec import Meta, Raw, json
 
 from ...core.new_jobs import NO_OPTIONS
 from ...model.durations import LONGEST
@@ -13,6 +13,7 @@ from ...model.flows import MOST_BYTES, Step, StepWrite
 from ...model.job_options import JobOptions
 from ...model.names import matching
 from ...model.replies import StepView
+from ...model.secrets import MASK
 from ...store import flows, steps, views
 from ...store.database import Database
 from ...store.transaction import Transaction
@@ -28,13 +29,27 @@ async def list_steps(
     call: Call, id: Id, after: Id = 0, limit: Count = 1000, whole: bool = False
 ) -> list[StepView]:
     """A flow's steps in order, those `after` a position. Without `whole`, large results are left out."""
+    reach = call.reach
 
     def read(db: Database) -> list[StepView]:
         views.attempts(db, id)
         largest = MOST_BYTES if whole else views.LARGEST_LISTED
-        return steps.listed(db, id, views.secrets_given(db, id), after, limit, largest)
+        found = steps.listed(db, id, views.secrets_given(db, id), after, limit, largest)
+        children = {child for step in found if (child := step["job"] or step["batch"])}
+        # A child that is gone may have been another profile's too.
+        hidden = children.difference(reach.in_profiles(db, children))
+        return [_without_child(step) if (step["job"] or step["batch"]) in hidden else step for step in found]
 
     return await call.read(read)
+
+
+def _without_child(step: StepView) -> StepView:
+    step = step | {"job": None, "batch": None, "abridged": False}
+    if step["error"]:
+        step["error"] = step["error"] | {"message": "its child is not within reach of the token"}
+    if step["state"] == "succeeded":
+        step["result"] = Raw(json.encode(MASK))
+    return step
 
 
 @command("signal", SUBMITTERS, audit="unless_by_a_job")

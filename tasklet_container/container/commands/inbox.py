@@ -12,6 +12,8 @@ from ...core.waits import Obstacles
 from ...model.errors import NotFound
 from ...model.secrets import mask
 from ...store import inbox
+from ...store.database import Database
+from ...store.reach import EVERYTHING, Reach
 from ..tasks import within
 from .call import Call, EntryId, Timeout
 from .permissions import EVERY_ROLE
@@ -41,10 +43,8 @@ async def _follow(call: Call, id: str, transaction: str | None, timeout: float |
         looked = call.node.inbox.looked.next()
         # Asked before the row is read, so that a commit between the two cannot pass for a rollback.
         is_open = transaction is not None and await call.read(lambda db: db.is_under_way(transaction))
-        row = await call.read(lambda db: inbox.job_of(db, id))
+        row = await call.read(partial(_fate, id, call.reach))
         if row and row.job > inbox.FRESH:
-            if call.token:
-                await call.require_jobs([row.job])
             return {"job": row.job, "waiting_for": None, "arguments": None}
         if row is None and not is_open:
             if is_collected:
@@ -53,10 +53,24 @@ async def _follow(call: Call, id: str, transaction: str | None, timeout: float |
                 continue
         if (left := deadline - clock()) <= 0:
             cause = "its transaction" if is_open else "the container to take it in"
-            if row and row.tasklet and call.reach.covers(row.profile):
+            if row and row.tasklet:
                 cause = f"{row.tasklet} to be loaded"
             return {"job": None, "waiting_for": cause, "arguments": _arguments(call, row)}
         await within(looked, left)
+
+
+def _fate(id: str, reach: Reach, db: Database) -> inbox.Fate | None:
+    """An entry that is out of reach reads as one that does not exist."""
+    row = inbox.job_of(db, id)
+    if row is None or reach == EVERYTHING:
+        return row
+    if row.job > inbox.FRESH:
+        return row if reach.select(db, [row.job]) else None
+    with suppress(ValueError, RecursionError):
+        request = read_request(row.data or b"")
+        if reach.covers(request.profile) and reach.is_own(request.asked_by):
+            return row
+    return None
 
 
 def _arguments(call: Call, row: inbox.Fate | None) -> list[Any] | None:
@@ -64,6 +78,5 @@ def _arguments(call: Call, row: inbox.Fate | None) -> list[Any] | None:
     if row and row.data and not call.masks_secrets:
         with suppress(ValueError, RecursionError):
             request = read_request(row.data)
-            if call.reach.covers(request.profile):
-                return [mask(list(request.args)), mask(request.kwargs)]
+            return [mask(list(request.args)), mask(request.kwargs)]
     return None

@@ -211,10 +211,8 @@ async def cancel(
     """Queued jobs end at once, and running ones are asked to or, with `force`, made to."""
     selection = Selection(profile, tasklet, states, queue, None, batch, actor, pinned=bool(tasklet))
     select = partial(_selected, call, selection, all, text, before)
-    why = f"cancelled by {call.asked_by}"
-    return await _each(
-        call, ids, select, lambda tx, part: job_control.cancel(tx, part, why, force), counts_running=True
-    )
+    change = partial(job_control.cancel, why=f"cancelled by {call.asked_by}", force=force, reach=call.reach)
+    return await _each(call, ids, select, change, counts_running=True)
 
 
 @command("retry", OPERATORS, names=ONLY_FILTERS)
@@ -235,12 +233,12 @@ async def retry(
     """Queue failed jobs again. A cancelled job is retried by its id, or with `followers` of its cause."""
     if from_step is not None and len(ids or ()) != 1:
         raise InvalidInput("from_step is for one flow; name that by its id")
-    selection = Selection(profile, tasklet, ("failed",), queue, None, batch, actor)
+    selection, reach = Selection(profile, tasklet, ("failed",), queue, None, batch, actor), call.reach
 
     def queue_again(tx: Transaction, part: list[int]) -> list[int]:
         if from_step is not None:  # A refusal of the retry takes this back.
             flows.forget_from(tx, part[0], from_step)
-        return job_control.retry(tx, part, events.is_quiet(tx, call.caller), followers)
+        return job_control.retry(tx, part, events.is_quiet(tx, call.caller), followers, reach)
 
     return await _each(
         call, ids, partial(_selected, call, selection, all, text, before), queue_again, oldest_first=True,
@@ -282,4 +280,12 @@ async def batch_results(call: Call, id: Id) -> list[Any]:
     jobs = await call.read(lambda db: views.batch_jobs(db, id))
     if call.reach.only_by:  # Through a unique key, a batch can share a job that someone else submitted.
         await call.require_jobs(jobs)
-    return await call.read(lambda db: views.results(db, jobs, call.masks_secrets))
+    reach = call.reach
+
+    def read(db: Database) -> list[Any]:
+        # A tasklet of another profile may once have read the queue. Its jobs are shown as gone.
+        shown = set(reach.in_profiles(db, jobs))
+        found = views.results(db, jobs, call.masks_secrets)
+        return [each if each[0] in shown else (each[0], None, None) for each in found]
+
+    return await call.read(read)

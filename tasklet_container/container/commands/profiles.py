@@ -62,6 +62,7 @@ async def reload(call: Call, profile: str = "default", plugin: str | None = None
     """Read the profile again, and give one plugin, or all, new hosts. Answers as `plugins` does."""
     found = await loaded_profile(call, profile)
     was_there = plugin in found.plugins
+    call.record_in_audit()
     await call.node.profiles.scan(profile, plugin or "*")
     if plugin and not was_there:
         plugin_named(found, plugin)
@@ -72,6 +73,7 @@ async def reload(call: Call, profile: str = "default", plugin: str | None = None
 async def load(call: Call, profile: str = "default") -> list[PluginView]:
     """Start a profile that is not loaded. Answers as `plugins` does."""
     found = await profile_named(call, profile)
+    call.record_in_audit()
     if found.loaded is not None:
         found.loaded = True
     await call.node.profiles.scan(profile)
@@ -88,6 +90,7 @@ async def unload(call: Call, profile: str = "default") -> None:
         patience = await finish_runs(call.parts, groups, call.settings.limits.stop)
         await asyncio.gather(*found.unload("its profile was unloaded", patience))
 
+    call.record_in_audit()
     found.log.info("Unloading")
     await asyncio.shield(spawn(wind_down()))  # It goes on if the client leaves.
 

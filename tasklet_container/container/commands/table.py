@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, Literal, TypeVar
@@ -121,7 +121,9 @@ async def perform(
     if token:
         await permissions.check(call, token, method, found.permission, given)
     if found.is_audited(call, given):
-        call.audit_as(method, getattr(given, "profile", None), auditing.summary(found.parameters, given))
+        call.audit_as(
+            method, partial(auditing.summaries, found.permission, found.parameters, given, call.reach)
+        )
     try:
         answer = await found.handler(call, *msgspec.structs.astuple(given)[: len(found.parameters)])
     except asyncio.CancelledError:  # The client has hung up, and what it set going goes on.

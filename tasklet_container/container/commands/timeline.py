@@ -42,7 +42,9 @@ async def timeline(
     since, until, grain = now - span, now + span * _AHEAD, span / _PARTS
     known, in_force = await every_tasklet(call), call.parts.scheduler.in_force.entries.copy()
     controls, absent = call.store.switches.controls, why_not_loaded(call, known.values())
-    waiting = listing.Selection(profile, tasklet, states=("queued", "running"), only_scheduled=True)
+    waiting = listing.Selection(
+        profile, tasklet, states=("queued", "running"), only_scheduled=True, reach=call.reach
+    )
     unfinished = await explained(
         call, lambda db: views.jobs(db, listing.find(db, waiting, _MOST_UNFINISHED), now)
     )

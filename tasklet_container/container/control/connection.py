@@ -12,6 +12,7 @@ from ...model.errors import BadToken, ContainerError, InvalidInput, public_kind
 from ...model.signals import Cancelled
 from ...model.text import format_size
 from ...model.tokens import hash_of
+from ...store.database import StoreError
 from ..channel import Channel
 from ..commands import permissions, table
 from ..commands.call import Served
@@ -210,7 +211,10 @@ class Connection:
     def _refuse(self, request: object, error: BaseException, code: int | None = None) -> None:
         message = str(error).encode(errors="replace").decode()
         code = code or getattr(error, "rpc_code", None) or getattr(error, "code", 8)
-        self._send(request, "error", {"code": code, "message": message, "data": {"kind": public_kind(error)}})
+        data: dict[str, object] = {"kind": public_kind(error)}
+        if isinstance(error, StoreError) and self._node.parts.store.is_shared:
+            data["try_another_node"] = True
+        self._send(request, "error", {"code": code, "message": message, "data": data})
 
     def _send(self, request: object, key: str, value: object) -> None:
         if request is not UNSET:

@@ -8,6 +8,7 @@ from itertools import count
 from ...model import messages as m
 from ...model.errors import LoadError
 from ...model.home import Home
+from ...model.secrets import mask_text
 from ...model.tasklets import Tasklet
 
 FOLDER = "code"
@@ -32,7 +33,7 @@ class Version:
             file.write(m.pack(code))
 
     def error(self, cause: str, file: str | None = None, line: int | None = None) -> LoadError:
-        return LoadError(cause, self.shown(file or self.origin), line)
+        return LoadError(mask_text(cause), self.shown(file or self.origin), line)
 
     @property
     def shown_origin(self) -> str:

@@ -1,13 +1,15 @@
 """Every command, with every role, inside and outside the token's profiles."""
 
 import json
+import sqlite3
+from contextlib import closing
 from hashlib import sha256
 
 import pytest
 
 from tasklet_container import BadToken, ContainerError, InvalidInput, NotAllowed, NotFound
 from tasklet_container.container.commands.table import every_command
-from tests.support.rig import Rig
+from tests.support.rig import Rig, until
 
 #: A new command is refused to every token until it is entered here, beside its roles on `@command`.
 EVERYONE = """
@@ -203,3 +205,107 @@ def test_a_token_gets_only_its_roles_commands_and_learns_nothing_of_other_profil
             ]:
                 told = [str(outcome(ask, method, {key: x})).replace(str(x), "") for x in (there, missing)]
                 assert told[0] == told[1]
+
+
+def test_followers_children_and_entries_of_other_profiles_stay_as_they_are_and_unseen(bare_rig):
+    rig, code = bare_rig, """
+        from tasklet_container import Flow
+
+        @tasklet
+        def fails_once():
+            if not os.path.exists(flag := os.environ["TASKLETS_HOME"] + "/failed"):
+                open(flag, "w").close()
+                raise ValueError
+
+        @tasklet
+        def echo(password="", fail=False):
+            if fail:
+                raise ValueError("hidden trouble")
+            return f"got {password}"
+
+        @tasklet
+        def parent(flow: Flow, password: str, monitor: Monitor = SUPPLIED):
+            flow.call(echo, password)
+            far = monitor.container.tasklet("echo", "hidden")
+            flow.call(far, "x"), flow.map(far, [{}])
+            flow.call(far.options(delay="1h"))
+    """  # fmt: skip
+    for name in ("shop", "hidden"):
+        rig.plugin("work", code, name)
+    rig.plugin("broken", 'raise OSError("no answer from postgres://app:" + "hunter2-hunter2@db/app")', "shop")
+    owner = rig.start()
+    ask, look = (caller(owner, role, role, profiles=["shop"]) for role in ("operator", "viewer"))
+    near, far = owner.tasklet("echo", "shop"), owner.tasklet("echo", "hidden")
+
+    def states(*ids):
+        return [owner.request("job", id=id)["state"] for id in ids]
+
+    cause = owner.tasklet("fails_once", "shop").submit()
+    own, foreign = (each.options(after=[cause]).submit() for each in (near, far))
+    behind_foreign = near.options(after=[foreign]).submit()
+    behind_foreign.wait()
+    assert ask("retry", ids=[cause.id], followers=True)["ids"] == [cause.id, own.id]
+    assert states(foreign.id, behind_foreign.id) == ["cancelled", "cancelled"]
+
+    flow = owner.tasklet("parent", "shop").submit(password="hunter2-hunter2").id
+    until(lambda: len(owner.request("steps", id=flow)) == 4)
+    child = owner.request("steps", id=flow)[3]["job"]
+    owner.job(child).cancel(), owner.job(flow).wait()
+    steps = look("steps", id=flow)
+    assert [step["result"] for step in steps] == ["got ********", "********", "********", None]
+    assert [bool(step["job"] or step["batch"]) for step in steps] == [True, False, False, False]
+    assert "not within reach" in steps[3]["error"]["message"]
+    ask("retry", ids=[flow]), owner.job(flow).wait()
+    assert states(child, flow) == ["cancelled", "failed"]
+    for method in ("status", "timeline", "problems", "jobs"):
+        assert "hunter2" not in json.dumps(look(method, profile="shop")), method
+
+    # Neither an entry that has become a job, nor one that waits, can be told from one that never was.
+    waiting = [owner.tasklet("work.unknown", name).enqueue("x").id for name in ("shop", "hidden")]
+    (taken := far.enqueue()).job(30)
+    until(lambda: len(owner.request("status")["inbox"]) == 2)
+    submitter = caller(owner, "app", "submitter")
+    assert ask("entry", id=waiting[0], timeout=0)["arguments"] == [["x"], {}]
+    for asker, id in [(ask, taken.id), (ask, waiting[1]), (submitter, waiting[0])]:
+        assert str(outcome(asker, "entry", {"id": id, "timeout": 0})).startswith("There is no entry")
+
+
+def test_the_audit_trail_files_each_change_under_the_profile_that_it_touched(bare_rig):
+    rig = bare_rig
+    for name in ("default", "hidden"):
+        rig.plugin("work", PLUGIN.format(name), name)
+    owner = rig.start()
+    look = caller(owner, "look", "viewer", profiles=["default"])
+    mine, theirs = (
+        owner.tasklet(f"{name}_work", name).options(delay="1h").submit().id for name in ("default", "hidden")
+    )
+    owner.request("hold", id=mine)
+    owner.request("cancel", ids=[theirs, mine], profile="default")
+    owner.request("delete", ids=[mine])
+    assert isinstance(outcome(owner.request, "delete", {"ids": [mine]}), NotFound)
+    owner.request("queue.suspend", name="default_queue")
+    owner.request("actor", id="spy", plugin="work", profile="hidden", create=True)
+    owner.request("values.set", given={"a": 1}, actor="spy")
+    rig.profile("pools: [")
+    assert all(isinstance(outcome(owner.request, method, {}), InvalidInput) for method in ("reload", "load"))
+    rig.profile("")
+    source = str(rig.write("extra.py", "from tasklet_container import tasklet\n@tasklet\ndef more(): ..."))
+    assert rig.run("tasklets", "install", source).returncode == 0
+    assert [(each["action"], each["parameters"]) for each in reversed(look("audit"))] == [
+        ("hold", {"id": mine}),
+        ("cancel", {"ids": [mine]}),
+        ("delete", {"ids": [mine]}),
+        ("queue.suspend", {"name": "default_queue"}),
+        ("reload", {}),
+        ("load", {}),
+        ("install", {"plugins": ["extra"], "source": source}),
+    ]
+    assert [each["action"] for each in owner.request("audit")].count("delete") == 1
+    hidden = [each["action"] for each in owner.request("audit") if each["profile"] == "hidden"]
+    assert hidden == ["values.set", "actor", "cancel"]
+
+    rig.run("tasklets", "store", "backup", file := str(rig.home / "jobs.backup"))
+    rig.stop()
+    rig.run("tasklets", "store", "restore", file, "--force")
+    with closing(sqlite3.connect(rig.home / ".tasklets/store.db")) as db:
+        assert db.execute("SELECT action FROM audit ORDER BY id DESC").fetchone() == ("restore",)

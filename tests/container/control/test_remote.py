@@ -244,3 +244,32 @@ def test_a_named_certificate_is_checked_by_its_authority_and_older_tokens_go_on(
         connect(local_rig.url, token=newer)
     monkeypatch.setenv("SSL_CERT_FILE", str(path))
     assert connect(local_rig.url, token=newer).request("whoami")["name"] == "newer"
+
+
+def test_clients_leave_a_node_that_answers_but_has_lost_its_store(make_rig, postgres, monkeypatch):
+    import psycopg
+
+    monkeypatch.setattr(Nodes, "ANSWERS_WITHIN", 1.0)
+    database = postgres.new_database()
+    with psycopg.connect(database, autocommit=True) as admin, ThreadPoolExecutor() as pool:
+        admin.execute("CREATE ROLE cut_off SUPERUSER LOGIN PASSWORD 'hunter2-password'")
+        rigs = [make_rig(database.replace("//tasklets:", "//cut_off:")), make_rig(database)]
+        first, second = pool.map(start, rigs)
+        token, url = make(first, "app"), f"{first.url},127.0.0.1:{second.port}"
+        blocking, awaiting, waiting = (connect(url, token=token).tasklet("echo") for _ in range(3))
+        assert asyncio.run(awaiting.acall(0)) == 0
+        later = waiting.options(delay="1h").submit(1)
+        wait = pool.submit(later.wait, 30)
+
+        admin.execute("ALTER ROLE cut_off NOLOGIN")
+        admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'cut_off'")
+        calls = [pool.submit(blocking.call, 2), pool.submit(asyncio.run, awaiting.acall(3))]
+        second.client.job(later.id).cancel()
+        assert [call.result(30) for call in calls] == [2, 3] and wait.exception(30) is None
+        assert len(second.client.jobs(tasklet="echo")) == 4
+    env = first.env | {"TASKLETS_URL": url, "TASKLETS_TOKEN": token}
+    assert first.tell("run", "echo", "far", env=env).stdout == "far\n"
+
+    second.kill()  # With no better node, the error comes at once, and names the store.
+    with pytest.raises(Unavailable, match="store"):
+        connect(url, token=token).jobs()
