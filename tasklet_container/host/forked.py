@@ -10,7 +10,6 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from contextvars import Context
 from time import monotonic, sleep, time
 from typing import Any, NamedTuple, NoReturn
@@ -201,10 +200,7 @@ def _run(server: Server, assignment: m.RunJobs, events: int, signal_mask: set[An
         ending = run.raised(error, started, started + monotonic() - since)
     if assignment.is_isolated:
         atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()
-    inheritance.flush_c_streams()
+    inheritance.flush_files()
     run.tell(Event(ending=ending))
     os._exit(0)
 

@@ -20,6 +20,7 @@ from ..model.policy import FULL_SUSPICION
 from ..model.stack_dumps import thread_in_dump
 from ..model.text import cause_of_exit, format_size
 from ..system.files import shared_file
+from ..system.inheritance import flush_before_forks
 from ..system.marks import run_mark
 from ..system.processes import ProcessTree, memory_over
 from . import forked
@@ -54,6 +55,7 @@ class Forks:
         signal.set_wakeup_fd(self._clapper, warn_on_full_buffer=False)
         if signal.getsignal(signal.SIGCHLD) in (signal.SIG_DFL, signal.SIG_IGN):
             signal.signal(signal.SIGCHLD, lambda *_: None)
+        flush_before_forks()
 
     def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self.on_readable[descriptor] = on_readable

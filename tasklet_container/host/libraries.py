@@ -9,10 +9,8 @@ from typing import Any
 def renew_after_fork() -> None:
     if numpy_random := sys.modules.get("numpy.random"):  # Or every run would draw the same numbers.
         numpy_random.seed()
-    if util := sys.modules.get(
-        "multiprocessing.util"
-    ):  # At its end, the run waits for its own children only.
-        util.process._children.clear()
+    if util := sys.modules.get("multiprocessing.util"):
+        util.process._children.clear()  # At its end, the run waits for its own children only.
         atexit.register(util._exit_function)
     if sqlalchemy := sys.modules.get("sqlalchemy"):
         _replace_pooled_connections(sqlalchemy)

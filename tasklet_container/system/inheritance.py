@@ -1,6 +1,8 @@
 """What a forked process shares with its parent and siblings, and must not."""
 
 import ctypes
+import gc
+import io
 import os
 import select
 import socket
@@ -10,7 +12,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
+_BUFFERED = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 _libc = ctypes.CDLL(None)
+_inherited_files: list[io.IOBase] = []
 
 
 def adopt_orphans() -> None:
@@ -19,9 +23,24 @@ def adopt_orphans() -> None:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def flush_c_streams() -> None:
-    """`os._exit` would drop what C code has printed."""
+def flush_before_forks() -> None:
+    """Or each fork would write again what is waiting in a buffer. Call it once, before the first."""
+    gc.unfreeze()
+    _inherited_files.extend(_unfrozen_files())
+    gc.freeze()
+    flush_files()
+
+
+def flush_files() -> None:
+    """`os._exit` would drop what is waiting in a buffer, be it Python's or C's."""
+    for file in (sys.stdout, sys.stderr, *_inherited_files, *_unfrozen_files()):
+        with suppress(Exception):
+            file.flush()
     _libc.fflush(None)
+
+
+def _unfrozen_files() -> list[io.IOBase]:
+    return [each for each in gc.get_objects() if type(each) in _BUFFERED]
 
 
 def _descriptors() -> Iterator[tuple[int, int]]:

@@ -23,6 +23,8 @@ PLUGIN = """
     POOL = sqlalchemy.QueuePool(lambda: socket.create_connection(SERVER.getsockname()), reset_on_return=None)
     POOL.connect().close()
     atexit.register(mark, "the host ends")
+    NOTES = open(f"notes of {os.getpid()}", "w")
+    NOTES.write("import ")
 
     @run_on_start
     def begin():
@@ -82,6 +84,7 @@ PLUGIN = """
 
     @tasklet(isolated=True)
     def like_a_program():
+        NOTES.write("run ")
         atexit.register(mark, "the run ends")
         threading.Timer(0.05, mark, ["its thread ends"]).start()
         child = multiprocessing.get_context("fork").Process(target=lambda: (mark("child"), hold("never")))
@@ -135,6 +138,7 @@ def test_a_run_ends_as_a_program_does_and_a_lost_connection_is_explained(rig):
     exit_code, left = call(rig, "like_a_program")
     assert exit_code == -signal.SIGTERM and until(lambda: is_gone(left))
     assert [line for line in marks(rig) if line.endswith("ends")] == ["its thread ends", "the run ends"]
+    assert "import run " in [path.read_text() for path in rig.home.glob("notes of *")]
     log = submit(rig, "talks").wait(30).log()
     assert log.startswith("the pool's connection works") and "do not work in an isolated run" in log
 
