@@ -141,7 +141,7 @@ def restore(path: str, address: str, state: str, force: bool, entry: audit.Entry
             jobs = _jobs(staged)
             # The replaced store may have read further in the files, so their entries are in doubt too.
             _add_entries(staged, os.path.join(state, FOLDER))
-            interrupted = _allow_for_lost_work(staged, _last_id_of_replaced(address))
+            interrupted = _allow_for_lost_work(staged, *_counters_of_replaced(address))
             _keep_later_access(staged, address)
             if entry:
                 audit.record_apart(staged, entry)
@@ -179,15 +179,15 @@ def _opened(path: str, plain: str) -> Sqlite:
     return db
 
 
-def _last_id_of_replaced(address: str) -> int:
-    """Zero where there is no store yet, or none that can be read."""
+def _counters_of_replaced(address: str) -> tuple[int, int]:
+    """Its last job id and its serial. Zero where there is no store yet, or none that can be read."""
     if os.path.isabs(address) and not os.path.exists(address):
-        return 0
+        return 0, 0
     with suppress(StoreError), closing(open_database(address)) as db:
         schema.stored_version(db, db.tables())
-        [(pinned, highest)] = db.run("SELECT last_id, (SELECT max(id) FROM jobs) FROM meta")
-        return int(max(pinned, highest or 0))
-    return 0
+        [(pinned, highest, serial)] = db.run("SELECT last_id, (SELECT max(id) FROM jobs), serial FROM meta")
+        return max(pinned, highest or 0), serial
+    return 0, 0
 
 
 def _keep_later_access(staged: Sqlite, address: str) -> None:
@@ -207,7 +207,7 @@ def _keep_later_access(staged: Sqlite, address: str) -> None:
         staged.rollback()
 
 
-def _allow_for_lost_work(staged: Database, last_id_since: int) -> int:
+def _allow_for_lost_work(staged: Database, last_id_since: int, serial_since: int) -> int:
     """Work may have gone on after the backup was made, and its callers still hold their jobs' ids.
 
     Returns how many queued jobs were failed, as they may have run since and must not run twice.
@@ -215,7 +215,9 @@ def _allow_for_lost_work(staged: Database, last_id_since: int) -> int:
 
     def work(tx: Transaction) -> int:
         was_in_use = bool(owners.nodes(tx.db, tx.now))
-        if not was_in_use and last_id_since <= tx.last_id:  # As in a move to the other database.
+        # Each start of a container raises the serial, and may have run jobs without adding any.
+        has_gone_on = last_id_since > tx.last_id or serial_since > tx.db.value("SELECT serial FROM meta")
+        if not (was_in_use or has_gone_on):  # As in a move to the other database.
             return 0
         tx.last_id = max(tx.last_id, last_id_since) + (_IDS_SKIPPED if last_id_since < tx.last_id else 0)
         tx.pin_last_id()

@@ -133,6 +133,22 @@ def test_a_damaged_store_is_neither_backed_up_nor_destroyed(local_rig):
     assert "already exists" in run_store(local_rig, "backup", "tasklets.yaml", code=16)
 
 
+def test_a_restore_repeats_no_at_most_once_job_that_a_later_start_may_have_run(store, tmp_path):
+    store.now = time.time()
+    node = store.write(owners.add, "node", "n", 1)
+    job = store.submit("pay")
+    store.write(
+        lambda tx: descriptions.save(tx, "default", "demo", [Tasklet("demo.pay", "demo", at_most_once=True)])
+    )
+    store.write(owners.release, node, "it stopped")
+    backup.write(store.db, f"{tmp_path}/stopped")
+    store.write(owners.release, store.write(owners.add, "node", "n", 1), "it stopped")
+    store.close()
+    assert backup.restore(f"{tmp_path}/stopped", store.address, str(tmp_path), True).interrupted == 1
+    with closing(Store(store.address)) as copy:
+        assert (copy.job(job).state, copy.submit()) == ("failed", job + 1)
+
+
 def test_a_restore_gives_out_no_id_again_and_repeats_no_at_most_once_job(store, tmp_path):
     def restored(name, into=None):
         address = into or f"{tmp_path}/{name}.db"
