@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 #: The pages with whole plugins. For some of their tasklets: arguments, and the result or the type of that.
 PAGES = {
-    "README.md": {},
+    "README.md": {"charge": ([7], "receipt 7")},
     "docs/plugins.md": {
         "count": (["0"], 0),
         "report": (
