@@ -116,8 +116,12 @@ def test_by_keyboard_the_owner_makes_a_token_whose_holder_sees_one_profile_and_n
     web.sign_in_by_link(page, token=token)
     visit(page, "/tokens")
     expect(page.locator("#refusal")).to_contain_text("is for the container's owner")
+    visit(page, "/tasklets")
+    (search := page.get_by_label("Find by name")).fill("half a wo")
     web.act("revoke-token", name="reader")
-    expect(page.get_by_label("Token")).to_be_visible()
+    expect(page.locator("h1")).to_have_text("Signed out")
+    expect(search).to_have_value("half a wo")
+    expect(page.locator("table")).to_have_count(0)
 
 
 def test_a_flow_shows_its_steps_and_children_and_is_signalled_and_retried_from_a_step(page, web):

@@ -50,16 +50,16 @@ function labelCells(page) {
   }
 }
 
-// A card that was typed in outlives its page, as when the session ends or the tasklet is removed.
+// A form that was typed in outlives its page, as when the session ends or the tasklet is removed.
 // It stands at the end until the page has a place for it again.
 function morphAroundTyped(page) {
   const typed = [...main.querySelectorAll("[data-typed]")];
-  for (const card of typed) {
-    const isOrphan = card.classList.toggle("orphan", !page.getElementById(card.id));
-    if (isOrphan) page.getElementById("main").append(card.cloneNode());
+  for (const form of typed) {
+    const isOrphan = form.classList.toggle("orphan", !page.getElementById(form.id));
+    if (isOrphan) page.getElementById("main").append(form.cloneNode());
   }
   for (const id of ["sections", "main"]) morph(document.getElementById(id), page.getElementById(id));
-  for (const card of typed) if (!card.isConnected) document.getElementById(card.id).replaceWith(card);
+  for (const form of typed) if (!form.isConnected) document.getElementById(form.id).replaceWith(form);
 }
 
 function show(page) {
@@ -126,7 +126,7 @@ export async function keepLive() {
   if (main.isConnected) setTimeout(keepLive, isSearching ? 0 : pause);
 }
 
-main.addEventListener("input", ({ target }) => target.closest(".card[data-keep]")?.toggleAttribute("data-typed", true));
+main.addEventListener("input", ({ target }) => target.closest("[data-keep]")?.toggleAttribute("data-typed", true));
 live.addEventListener("click", () => {
   paused = !paused;
   paused ? showState() : refresh();
