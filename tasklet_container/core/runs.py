@@ -1,6 +1,6 @@
 """The one owner of this node's runs, its pools' slots, and its runs' waits for other jobs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 
@@ -15,7 +15,7 @@ from .assignments import Assignment, Run
 from .claiming import Slots
 from .reports import LastWords, Reports
 from .run_times import RunTimes
-from .tasklets import PoolKey
+from .tasklets import LoadedTasklet, PoolKey
 from .waits import Wait, WaitGraph
 
 #: A tasklet with this many waiting runs starts no more, so that free slots go to what they wait for.
@@ -135,20 +135,23 @@ class Runs:
 
     def end(self, host: int, endings: list[Ending]) -> list[tuple[Run, Error]]:
         """Returns the runs that ended with an error."""
-        runs, measure, failed = self._by_host[host], self.times.measure, []
+        runs, failed = self._by_host[host], []
+        took: dict[LoadedTasklet, list[float]] = defaultdict(list)
         for ending in endings:
             run = runs.get(ending.job)
             if run is None or run.claimed.claim != ending.claim:
                 continue  # It was recalled. The store refuses an ending whose claim is over.
             del runs[ending.job]
             if ending.started and ending.finished:
-                measure(run.loaded.key, ending.finished - ending.started)
+                took[run.loaded].append(ending.finished - ending.started)
             elif ending.outcome is Outcome.UNSTARTED:
                 self.times.stop_presuming(run.loaded.key)
             if ending.error:
                 failed.append((run, ending.error))
             if run.assignment.on_end:
                 run.assignment.on_end(ending)
+        for loaded, seconds in took.items():
+            self.times.measure(loaded.key, sum(seconds) / len(seconds))
         self._reports.endings += endings
         return failed
 

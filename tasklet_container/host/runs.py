@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .workdir import Workdir
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4000, 20_000
+_SUCCEEDED = Outcome.SUCCEEDED  # An enum's members are slow to look up.
 
 
 class HostRun(Run):
@@ -155,7 +156,7 @@ class HostRun(Run):
         return Values(self.connect(), scope)
 
     def returned(self, value: object, started: float, finished: float) -> Ending:
-        ending = Ending(self.job_id, self.claim, Outcome.SUCCEEDED, started, finished)
+        ending = Ending(self.job_id, self.claim, _SUCCEEDED, started, finished)
         if value is not None:
             self._add_result(ending, value)
         return self._complete(ending) if self.beat or self.warnings or self.stop else ending

@@ -102,7 +102,7 @@ def finish_if_claimed(tx: Transaction, owner: int, endings: Sequence[Ending]) ->
     ]  # fmt: skip
     returned = sorted(tx.db.each(_REPORTED, reported, _RECORD, tx.now, owner))  # By kind, then by job.
     recorded = list(starmap(_Recorded, returned))
-    tx.memory.bytes_added += sum(len(it.result) for it in endings if it.result)
+    tx.memory.bytes_added += sum([len(it.result) for it in endings if it.result])
     groups: list[_Group] = []
     unjudged: list[_Recorded] = []
     for (state, _, _, quiet), rows in groupby(recorded, _kind_of):
