@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from tasklet_container.system.marks import marked_job, run_mark, variables_of
+from tasklet_container.system.marks import marked_run, run_mark, variables_of
 from tasklet_container.system.processes import ProcessTree
 from tests.support.rig import is_gone, until
 
@@ -19,13 +19,12 @@ def pid_in(path):
     return int(until(lambda: path.exists() and path.read_text()))
 
 
-def test_a_mark_names_its_job_only_in_its_own_home(tmp_path, monkeypatch):
+def test_a_mark_names_its_job_only_in_its_own_home(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path)
-    monkeypatch.setenv("TASKLETS_RUN", run_mark(str(tmp_path), 12, 3))
-    assert marked_job(str(tmp_path / "link")) == 12
-    assert marked_job(str(tmp_path / "other")) is None
-    monkeypatch.setenv("TASKLETS_RUN", "junk")
-    assert marked_job(str(tmp_path)) is None
+    mark = run_mark(str(tmp_path), 12, 3)
+    assert marked_run(str(tmp_path / "link"), mark) == (12, 3)
+    assert marked_run(str(tmp_path / "other"), mark) is None
+    assert marked_run(str(tmp_path), "junk") is None
 
 
 def test_strays_end_whatever_their_session_and_other_claims_are_left(tmp_path):

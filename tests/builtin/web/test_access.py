@@ -21,9 +21,17 @@ def test_only_the_owners_token_opens_pages_and_actions(web):
     assert web.post("/sign-in", {"token": TRIGGER_TOKEN}, token="").status == 401
 
 
-def test_health_needs_no_token_and_gives_no_detail(web):
-    answer = web.get("/healthz", token="", Host="balancer.internal")
-    assert (answer.status, answer.text) == (200, "ok\n")
+def test_health_needs_no_token_and_counts_problems_without_naming_them(local_rig):
+    web = Web(local_rig)
+
+    def health(query=""):
+        answer = web.get(f"/healthz{query}", token="", Host="balancer.internal")
+        return answer.status, answer.text
+
+    assert health() == health("?strict") == (200, "ok\n")
+    web.post("/trigger/FAIL?sync=1", "{}", token=TRIGGER_TOKEN)
+    until(lambda: health() == (200, "degraded: 1 problem\n"))
+    assert health("?strict") == (503, "degraded: 1 problem\n")
 
 
 def test_signing_in_gives_a_session_that_is_neither_the_token_nor_a_cookie(web):
