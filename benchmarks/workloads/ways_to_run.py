@@ -8,7 +8,7 @@ from ..peers import pgqueuer, rq
 from ..product import run_rate, run_rate_in_pool, running, source
 from ..rows import Row, at_least
 
-COROUTINES, POOL = 20_000, 5_000
+COROUTINES, POOL = 20_000, 8_000
 ISOLATED = 2_000
 #: RQ is slow enough for fewer jobs to give its rate.
 RQ_JOBS = 500
@@ -16,7 +16,9 @@ RQ_JOBS = 500
 
 def _coroutines(on_postgres: bool, bench: Bench) -> Figures:
     count, store = bench.count(COROUTINES), bench.new_database() if on_postgres else None
-    with running({name: source(name) for name in ("basic", "waiting")}, store) as product:
+    plugins = {name: source(name) for name in ("basic", "waiting")}
+    with running(plugins, store, profile="processes: {waiting: 2}") as product:
+        product.daemon.until(lambda: len(product.client.request("plugins")[1]["hosts"]) == 2)
         return {"rate": run_rate_in_pool(product, count, "waiting.wait", POOL)}
 
 
