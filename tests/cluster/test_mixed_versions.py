@@ -64,7 +64,7 @@ def test_each_kind_of_work_reaches_a_node_that_can_take_it(make_rig, database):
     old.write("profiles/default/ops.commands.yaml", COMMANDS % "DB: shop")
     new.write("profiles/default/ops.commands.yaml", COMMANDS % "DB: shop, ZIP: fast")
     old.start()
-    [(old_cursor,)] = sql(database, "SELECT id FROM cursors")
+    [(old_cursor,)] = until(lambda: sql(database, "SELECT id FROM cursors"))
     new.start()
     assert (old_cursor,) in sql(database, "SELECT id FROM cursors")
     old.stop()
