@@ -104,7 +104,8 @@ def test_each_kind_of_work_reaches_a_node_that_can_take_it(make_rig, database):
 
     old.plugin("work", MARKS + textwrap.dedent(NEW))
     client.request("reload")
-    assert client.emit("faxed") == [] and len(sql(database, "SELECT id FROM cursors")) == 1
+    assert client.emit("faxed") == []
+    until(lambda: len(sql(database, "SELECT id FROM cursors")) == 1)
     (old.home / "profiles/default/work.py").unlink()
     client.request("reload")
     assert [job.result(30) for job in client.emit("paid")] == ["new"]
