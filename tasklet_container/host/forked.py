@@ -26,8 +26,6 @@ from . import libraries
 from .runner import Server, Stopped, exit_if_forked, set_forked
 from .runs import HostRun
 
-#: What the processes of a crashed run get between SIGTERM and SIGKILL.
-STRAYS_GRACE = 2.0
 STOPPER_NAME = "stopping"
 _REPORT_EVERY = 0.1
 #: Taken now, because a run may let gevent replace it.

@@ -24,11 +24,9 @@ from ..system.inheritance import flush_before_forks
 from ..system.marks import run_mark
 from ..system.processes import ProcessTree, memory_over
 from . import forked
-from .runner import Runner, Server, unstarted
+from .runner import ROOMLESS_DELAY, Runner, Server, unstarted
 from .runs import HostRun
 
-#: How long a job waits when no process could be forked for it.
-FORKLESS_DELAY = 1.0
 #: How often a run's memory is compared with its limit.
 WEIGH_EVERY = 0.02
 #: Finding its descendants means reading every process, so they count only every so many times.
@@ -107,7 +105,7 @@ class ForkRunner(Runner):
             self._fork()
         except OSError as error:
             print(f"No process can be forked ({error}); jobs wait", file=sys.stderr)
-            self._finish(unstarted(assignment.runs, FORKLESS_DELAY)[0])
+            self._finish(unstarted(assignment.runs, ROOMLESS_DELAY)[0])
             return
         if assignment.max_memory:
             self._weigh(self._run, assignment.max_memory)
@@ -221,7 +219,7 @@ class ForkRunner(Runner):
             self._exit_code = os.waitstatus_to_exitcode(status)
             self._read_events()
             if (stop := self._run.stop) or self._ending is None:
-                self._end_tree(stop.grace if stop else forked.STRAYS_GRACE)
+                self._end_tree(stop.grace if stop else m.STRAYS_GRACE)
             else:  # Nothing ties the run's group to the container any longer.
                 with suppress(OSError):
                     os.killpg(self._pid, signal.SIGKILL)

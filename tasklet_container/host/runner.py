@@ -24,6 +24,8 @@ from .runs import HostRun
 Body = Callable[[bytes, HostRun], Any]
 #: Once an assignment's jobs have taken this long, those not yet started go back.
 BUDGET = 0.02
+#: How long jobs wait when the host has no room for them: no page, thread or process.
+ROOMLESS_DELAY = 1.0
 #: The container may send a scheduled job a little ahead of its slot, so that it starts on time.
 _FURTHEST_AHEAD = 0.3
 _NO_LOGS: list[m.LogChunk] = []
@@ -125,9 +127,6 @@ class Runner(ABC):
             run.children.close_output()
         with self.server.reporting:
             return run.drain(last=True)
-
-    def has_news(self) -> bool:
-        return bool(self.pending or self._ended)
 
     def collect(self, news: m.News, keep_pending: bool) -> None:
         """Add what has ended so far and, unless they are kept, the jobs not yet started."""

@@ -28,7 +28,7 @@ from ..model.secrets import mask_text
 from ..model.tasklets import Way
 from . import capture, loading, stacks
 from .output import MOST_UNDRAINED, LogBuffer
-from .runner import Runner, unstarted
+from .runner import ROOMLESS_DELAY, Runner, unstarted
 from .runs import HostRun
 from .step_channel import StepChannel
 from .threads import ThreadRunner
@@ -42,8 +42,6 @@ if TYPE_CHECKING:
 REPORT_EVERY = 0.1
 #: A job that takes this long is no longer short: the jobs behind it go back.
 TURNED_SLOW = 0.01
-#: How long jobs wait when the host has no room for them.
-ROOMLESS_DELAY = 1.0
 
 #: A run waits this long at most for its log to be drained, since it may hold a lock that the drain needs.
 _LONGEST_HOLD = 1.0

@@ -15,6 +15,8 @@ from .tasklets import Tasklet, Way
 
 #: Makes a host write every thread's stack to its stderr, even while the GIL is held.
 DUMP_SIGNAL: int = getattr(signal, "SIGRTMIN", signal.SIGUSR2)
+#: What the processes of a run that crashed or was cut off get between SIGTERM and SIGKILL.
+STRAYS_GRACE = 2.0
 
 
 class Message(Struct, tag=True, array_like=True):

@@ -36,8 +36,6 @@ from .version import Version
 
 #: The supervisor looks at its runs' deadlines no more often than this.
 PATROL_EVERY = 0.1
-#: What the processes of a run get between SIGTERM and SIGKILL, when its host can no longer stop them.
-STRAYS_GRACE = 2.0
 #: No forked run can hold up its host, so a host that is late to stop one is most likely busy with others.
 FORKING_HOST_PATIENCE = 30.0
 
@@ -273,7 +271,7 @@ class Supervisor:
     async def _end_cut_off_runs(self, host: HostHandle) -> None:
         """Their processes end first, so that none runs beside its job's next run."""
         if cut_off := [run.claimed for run, _ in host.started_runs()]:
-            await host.process.end_processes(cut_off, STRAYS_GRACE, signal.SIGTERM)
+            await host.process.end_processes(cut_off, m.STRAYS_GRACE, signal.SIGTERM)
         ended, last_words = endings_after_death(host)
         self._end_runs(host, ended)
         self.runs.remove_host(host.id, last_words)
@@ -369,7 +367,7 @@ class Supervisor:
             host.log.warning("Killing host %d, which does not answer", host.pid)
             await host.process.dump_stacks()
             await host.process.end_processes(
-                [each.claimed for each in host.runs.values()], STRAYS_GRACE, signal.SIGTERM
+                [each.claimed for each in host.runs.values()], m.STRAYS_GRACE, signal.SIGTERM
             )
             self._lose(host)
             host.kill(host.killed_for)
