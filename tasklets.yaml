@@ -1,2 +1,2 @@
-# The repository's root is a working home. docs/settings.md lists every key.
+# The repository's root is a working home. docs/reference/settings.md lists every key.
 web: {port: 7656}

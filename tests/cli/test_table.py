@@ -29,7 +29,7 @@ def test_every_handler_takes_what_the_table_gives_it():
 
 
 def test_the_reference_names_every_command_with_its_options():
-    text = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     sections = dict(re.findall(r"^### `(.+?)`\n(.*?)(?=^##|\Z)", text, re.M | re.S))
     for prefix, command in EVERY:
         [heading] = [each for each in sections if f"{each} ".startswith(f"{prefix} {command.name} ")]

@@ -15,7 +15,7 @@ from tasklet_container.client.tasklets import TaskletHandle
 from tasklet_container.container.commands.table import every_command
 
 DOCS = Path(__file__).parents[2] / "docs"
-PYTHON, PROTOCOL = (DOCS / "python.md").read_text(), (DOCS / "protocol.md").read_text()
+PYTHON, PROTOCOL = (DOCS / "reference/python.md").read_text(), (DOCS / "reference/protocol.md").read_text()
 #: What a client lends to its own handles.
 FOR_HANDLES = {"closed", "session", "transport"}
 

@@ -114,7 +114,7 @@ def test_a_bad_container_setting_is_refused(read_container, content, cause):
 def test_the_reference_pages_examples_are_valid(read_container, read_profile, monkeypatch):
     monkeypatch.setenv("FEED_TOKEN", "abcdef")
     monkeypatch.setenv("TRIGGER_TOKEN", "abcdef")
-    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     container, *profiles = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert read_container(container).web.trigger_token == "abcdef"
     assert profiles

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 #: The pages with whole plugins. For some of their tasklets: arguments, and the result or the type of that.
 PAGES = {
     "README.md": {"charge": ([7], "receipt 7")},
-    "docs/plugins.md": {
+    "docs/reference/tasklets.md": {
         "count": (["0"], 0),
         "report": (
             ['{"first": "2027-01-01", "last": "2027-01-31"}', "a", "b"],
@@ -19,14 +19,14 @@ PAGES = {
         "stale": ([], []),
         "count_rows": (["rows.csv"], 2),
     },
-    "docs/hooks.md": {
+    "docs/guides/hooks.md": {
         "greet": ([], "Hello, world"),
         "send_invoices": ([], "Sent"),
         "note": ([], 1),
         "free_on_root": ([], int),
     },
-    "docs/moving.md": {"resize": (["a.png"], "a.png@800"), "sweep": ([], None)},
-    "docs/schedules.md": {"back_up": ([True], None)},
+    "docs/guides/moving-in.md": {"resize": (["a.png"], "a.png@800"), "sweep": ([], None)},
+    "docs/reference/schedules.md": {"back_up": ([True], None)},
     "plugins/feeds/README.md": {
         "announce": ([{"name": "feeds.entry", "data": {"title": "T", "link": "L"}}], None)
     },

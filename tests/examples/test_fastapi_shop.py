@@ -18,7 +18,7 @@ EXAMPLE = ROOT / "examples/fastapi_shop"
 def test_the_guide_quotes_the_example():
     sources = [path.read_text() for path in (*EXAMPLE.glob("shop/*.py"), *EXAMPLE.rglob("*.yaml"))]
     blocks = re.findall(
-        r"```(?:python|yaml)\n(?:#.*?\n)?(.*?)```", (ROOT / "docs/fastapi.md").read_text(), re.S
+        r"```(?:python|yaml)\n(?:#.*?\n)?(.*?)```", (ROOT / "docs/guides/fastapi.md").read_text(), re.S
     )
     assert blocks and [block for block in blocks if not any(block in source for source in sources)] == []
 

@@ -42,7 +42,7 @@ def test_the_tutorial_ends_with_a_wheel_running_in_a_second_home(tmp_path):
 
 
 def test_the_examples_of_the_testing_page_pass(tmp_path):
-    for _, _, text in BLOCK.findall((DOCS / "testing.md").read_text()):
+    for _, _, text in BLOCK.findall((DOCS / "guides/testing.md").read_text()):
         (tmp_path / text.split()[1]).write_text(text)
     run = "import test_reports as t; print(len([f() for name, f in vars(t).items() if name[:5] == 'test_']))"
     done = subprocess.run([sys.executable, "-c", run], cwd=tmp_path, capture_output=True, text=True)

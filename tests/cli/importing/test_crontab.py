@@ -134,7 +134,7 @@ def test_the_manuals_examples_are_true(imported):
     def blocks(page):
         return re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[3] / page).read_text(), re.DOTALL)
 
-    moving = dict(blocks("docs/moving.md"))
+    moving = dict(blocks("docs/guides/moving-in.md"))
     assert imported("crontab", moving["crontab"]).text == moving["yaml"]
-    files = [text for _, text in blocks("docs/shell-commands.md") if "commands:" in text]
+    files = [text for _, text in blocks("docs/guides/shell-commands.md") if "commands:" in text]
     assert files and all(read_commands(text.encode(), "manual", "/") for text in files)
