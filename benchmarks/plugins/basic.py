@@ -25,6 +25,12 @@ def hold(gate: str) -> None:
 
 
 @tasklet
+def sleep(n: int) -> int:
+    time.sleep(0.05)
+    return n
+
+
+@tasklet
 def compute(n: int) -> int:
     sum(i * i for i in range(300_000))
     return n

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..bench import Workload
-from . import commands, flows, growth, idle, latency, rates, remote, schedules, ways_to_run, wide
+from . import commands, flows, growth, idle, latency, network, rates, remote, schedules, ways_to_run, wide
 
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
@@ -33,6 +33,7 @@ WORKLOADS = {
     "isolated": Workload("speed", ways_to_run.isolated),
     "processes": Workload("scaling", rates.processes),
     "cluster": Workload("scaling", rates.cluster),
+    "network": Workload("scaling", network.nodes),
     "growth-queued": Workload("growth", partial(growth.queued, False)),
     "growth-delayed": Workload("growth", growth.delayed),
     "growth-blocked": Workload("growth", growth.blocked),

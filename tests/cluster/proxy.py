@@ -1,13 +1,26 @@
-"""A TCP proxy on the loopback interface, which a test can break."""
+"""A TCP proxy on the loopback interface, which can be slow like a network, and which a test can break.
 
+The benchmarks give it a process of its own: `python -m tests.cluster.proxy PORT SECONDS` prints its port.
+"""
+
+import select
 import socket
+import sys
 import threading
+import time
+from collections import deque
 from contextlib import suppress
 
 
 class Proxy:
-    def __init__(self, port):
-        self._target = port
+    """Adds `delay` seconds to each round trip.
+
+    The whole delay falls on what the server sends. Its clients cannot tell that from half each way,
+    and the proxy wakes less often.
+    """
+
+    def __init__(self, port, delay=0):
+        self._target, self._delay = port, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = []
@@ -27,7 +40,11 @@ class Proxy:
                 if self._mode == "cut":
                     near.close()
                 elif self._mode == "open":
-                    far = socket.create_connection(("127.0.0.1", self._target))
+                    try:
+                        far = socket.create_connection(("127.0.0.1", self._target))
+                    except ConnectionError:  # The server is down, and may come back.
+                        near.close()
+                        continue
                     self._sockets.append(far)
                     for ends in ((near, far, True), (far, near, False)):
                         ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -35,7 +52,7 @@ class Proxy:
 
     def _pump(self, source, sink, to_server):
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            for data in _received(source, 0 if to_server else self._delay):
                 if to_server and self.cut_after and self.cut_after in data:
                     self.cut_after = None
                     _shut(source)
@@ -65,6 +82,40 @@ class Proxy:
             each.close()
 
 
+def _received(source, delay):
+    """Each piece `delay` seconds after it came. Reading goes on meanwhile, so delays do not add up."""
+    waiting = deque()
+    while True:
+        # Unlike poll and epoll, select takes a timeout that is finer than a millisecond.
+        if waiting and ((left := waiting[0][0] - time.monotonic()) <= 0 or not _readable(source, left)):
+            yield waiting.popleft()[1]
+        elif data := _read(source):
+            waiting.append((time.monotonic() + delay, data))
+        else:
+            break
+    for due, data in waiting:
+        time.sleep(max(0, due - time.monotonic()))
+        yield data
+
+
+def _readable(source, seconds):
+    with suppress(ValueError):  # It has been closed, which reading will show.
+        return select.select([source], [], [], seconds)[0]
+    return True
+
+
+def _read(source):
+    """Empty at the end, also after a reset: what came before that is still delivered."""
+    with suppress(OSError):
+        return source.recv(1 << 16)
+    return b""
+
+
 def _shut(each):
     with suppress(OSError):
         each.shutdown(socket.SHUT_RDWR)
+
+
+if __name__ == "__main__":
+    print(Proxy(int(sys.argv[1]), float(sys.argv[2])).port, flush=True)
+    sys.stdin.read()  # It ends with the program that started it.
