@@ -3,7 +3,20 @@
 from functools import partial
 
 from ..bench import Workload
-from . import commands, flows, growth, idle, latency, network, rates, remote, schedules, ways_to_run, wide
+from . import (
+    commands,
+    flows,
+    growth,
+    idle,
+    latency,
+    limits,
+    network,
+    rates,
+    remote,
+    schedules,
+    ways_to_run,
+    wide,
+)
 
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
@@ -31,6 +44,9 @@ WORKLOADS = {
     "flows-postgres": Workload("speed", partial(flows.many, True)),
     "flows-step": Workload("speed", flows.in_a_row),
     "isolated": Workload("speed", ways_to_run.isolated),
+    "limits": Workload("speed", limits.limited),
+    "topics-sqlite": Workload("speed", partial(limits.topics, False)),
+    "topics-postgres": Workload("speed", partial(limits.topics, True)),
     "processes": Workload("scaling", rates.processes),
     "cluster": Workload("scaling", rates.cluster),
     "network": Workload("scaling", network.nodes),

@@ -35,6 +35,8 @@ class Assignment(Struct, eq=False):
     #: A start-up that the plugin's other jobs, or the actor's, wait for.
     holds_up_jobs: bool = False
     on_end: Callable[[Ending], None] | None = None
+    #: The number under which its starts are held in its tasklet's rate, if it is a batch.
+    reservation: int = 0
 
     id: int = 0
     #: The id of its host, or zero until it has one.
@@ -46,6 +48,21 @@ class Assignment(Struct, eq=False):
     #: How many waits for other jobs its current run is in. Meanwhile it holds no slot.
     waits: int = 0
     has_resumed: bool = False
+    #: How many of its runs are over, and how many of those came back without having started.
+    ended: int = 0
+    unstarted: int = 0
+
+    @property
+    def in_line(self) -> int:
+        """How many of its jobs wait behind the current one."""
+        return max(len(self.runs) - self.ended - 1, 0)
+
+    @property
+    def limited_batch(self) -> LoadedTasklet | None:
+        """The tasklet of its runs, if they are several and have a limit. Those share it with no other."""
+        if len(self.runs) > 1 and (loaded := self.lanes[self.runs[0].lane][0]).is_limited:
+            return loaded
+        return None
 
     def add(self, loaded: LoadedTasklet, runs: list[ClaimedRun], from_queue: bool = False) -> None:
         """The runs are of one lane."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from heapq import heapify, heappop, heappush
 from itertools import takewhile
 from math import inf
@@ -54,6 +54,8 @@ class Slots(Struct):
     crowded: Mapping[TaskletKey, int] = {}
     #: After so many seconds these may change, although nothing else has.
     change_in: float | None = None
+    #: For each owner and limited tasklet: how many claimed jobs wait behind another in their assignment.
+    in_line: Mapping[tuple[int, TaskletKey], int] = {}
 
 
 class Capacity(Struct):
@@ -89,6 +91,7 @@ def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
             claimer.limits.again_at = tx.now
     if for_actors:
         claimer.serve_actors(for_actors)
+    claimer.limits.record_starts(claimer.assignments)
     return Claims(claimer.assignments, claimer.limits.again_at)
 
 
@@ -183,7 +186,7 @@ class _ReadyJobs:
 class _Claimer:
     def __init__(self, tx: Transaction, capacity: Capacity) -> None:
         self._tx, self._capacity = tx, capacity
-        self.limits = Limits(tx, capacity.tasklets, capacity.slots.crowded)
+        self.limits = Limits(tx, capacity.tasklets, capacity.slots.crowded, capacity.slots.in_line)
         self.assignments: list[Assignment] = []
         self._suspects: Counter[PluginKey] = Counter()
 
@@ -191,52 +194,57 @@ class _Claimer:
         """Returns how many slots are left. Where several tasklets read one lane, each gets its turn."""
         while candidates and free:
             by_lane: dict[int, LoadedTasklet] = {}
-            allowed: dict[LoadedTasklet, int] = {}
             later = []
             for lane, loaded in candidates:
                 if lane in by_lane:
                     later.append((lane, loaded))
-                elif allowance := self.limits.allowance(loaded, lane):
-                    by_lane[lane], allowed[loaded] = loaded, allowance
+                elif self.limits.may_start(loaded, lane):
+                    by_lane[lane] = loaded
             if by_lane:
-                free = self._fill_from(pool, free, by_lane, allowed)
+                free = self._fill_from(pool, free, by_lane)
             candidates = later
         return free
 
-    def _fill_from(
-        self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet], allowed: dict[LoadedTasklet, int]
-    ) -> int:
-        tx = self._tx
-        sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in allowed}
-        most = max(min(allowed[loaded], free * size) for loaded, size in sizes.items())
+    def _fill_from(self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet]) -> int:
+        tx, limits = self._tx, self.limits
+        sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in by_lane.values()}
+        most = max(
+            min(limits.jobs_left(loaded, lane), min(free, limits.assignments_left(loaded)) * sizes[loaded])
+            for lane, loaded in by_lane.items()
+        )
         filtered = {
             lane: versions.peek(lane, most)
             for lane, loaded in by_lane.items()
             if loaded.key in tx.catalog.versions
             and (versions := VersionFilter(tx, loaded, self._capacity.node)).is_needed
         }
-        ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane), 2), filtered)
-        #: For each plugin and way: the assignment that short jobs join, and the part of it that is empty.
-        open_batches: dict[tuple[PluginKey, Way], tuple[Assignment, float]] = {}
+        ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane) + 1, 2), filtered)
+        #: The assignment that short jobs join, and the part of it that is empty. There is one for each
+        #: limited tasklet, and one for the others of each plugin and way.
+        open_batches: dict[Hashable, tuple[Assignment, float]] = {}
         while first := ready.pop_first():
             loaded = by_lane[first.lane]
-            if not allowed[loaded]:
+            if not (allowed := limits.jobs_left(loaded, first.lane)):
                 continue
             size = sizes[loaded] if first.arguments else 1
-            assignment, room = open_batches.get((loaded.plugin, loaded.way), (None, 0.0))
+            kind = loaded if loaded.is_limited else (loaded.plugin, loaded.way)
+            assignment, room = open_batches.get(kind, (None, 0.0))
             if size == 1 or assignment is None or not _fitting(room, size):
                 if not free:
                     break
+                if not limits.assignments_left(loaded):
+                    open_batches.pop(kind, None)  # Or the tasklet's later jobs would pass this one.
+                    continue
                 assignment, room = Assignment(loaded.plugin, pool, tx.owner, loaded.way), 1.0
                 if not first.arguments and not self._read_in_full(first, loaded, assignment):
                     continue
                 free -= 1
                 self.assignments.append(assignment)
-            runs = ready.take(first, min(allowed[loaded], _fitting(room, size)), free * sizes[loaded])
+            runs = ready.take(first, min(allowed, _fitting(room, size)), free * sizes[loaded])
+            limits.spend(loaded, len(runs), takes_slot=not assignment.runs)
             assignment.add(loaded, runs, from_queue=bool(tx.catalog.lanes[first.lane].queue))
-            self.limits.spend(allowed, loaded, len(runs))
             if size > 1:
-                open_batches[loaded.plugin, loaded.way] = assignment, room - len(runs) / size
+                open_batches[kind] = assignment, room - len(runs) / size
         self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])
         return free
 
@@ -257,7 +265,7 @@ class _Claimer:
         ready = actors.ready_jobs(tx, list(by_lane))
         tx.memory.ready -= by_lane.keys() - {lane for _, lane, *_ in ready}
         for job, lane, actor, life, node in ready:
-            if node in (None, tx.owner) and self.limits.allowance(loaded := by_lane[lane], lane):
+            if node in (None, tx.owner) and self.limits.may_start(loaded := by_lane[lane], lane):
                 run, _ = claims.in_full(tx, job)
                 if VersionFilter(tx, loaded, self._capacity.node).leaves(run):
                     continue
@@ -265,6 +273,7 @@ class _Claimer:
                     loaded.plugin, None, tx.owner, loaded.way, actor=actor, actor_life=life
                 )
                 assignment.add(loaded, [run])
+                self.limits.spend(loaded, 1, takes_slot=True)
                 self.assignments.append(assignment)
                 actors.set_owner(tx, actor, tx.owner)
                 self._claim([(loaded, assignment.runs)])
@@ -281,7 +290,7 @@ class _Claimer:
                 claims.take(tx, runs, tx.owner, node, loaded.policy, into=lane_id)
             else:
                 by_policy[loaded.policy] += runs
-            self.limits.count_claimed(loaded, lane_id, len(runs))
+            self.limits.count_claimed(lane_id, len(runs))
         for policy, runs in by_policy.items():
             claims.take(tx, runs, tx.owner, node, policy)
 

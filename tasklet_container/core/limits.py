@@ -1,11 +1,13 @@
 """How many of a tasklet's jobs may start now: concurrency, rate, and hand runs against scheduled ones."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from math import inf
 
-from ..store import claims
+from ..store import claims, rates
 from ..store.catalog import Lane, TaskletKey
 from ..store.transaction import Transaction
+from .assignments import Assignment
 from .tasklets import LoadedTasklet, LoadedTasklets
 
 UNLIMITED = 1 << 30
@@ -14,42 +16,61 @@ _CROWDED_AGAIN = 1.0
 
 
 class Limits:
-    """Made for one transaction, whose own claims it counts too."""
+    """Made for one transaction, whose own claims it counts too.
 
-    def __init__(self, tx: Transaction, tasklets: LoadedTasklets, crowded: Mapping[TaskletKey, int]) -> None:
-        self._tx, self._tasklets, self._crowded = tx, tasklets, dict(crowded)
-        #: How many more starts each tasklet's rate allows, as last worked out.
-        self._rate_left: dict[LoadedTasklet, int] = {}
+    An assignment runs one job at a time, so `concurrency` counts this node's assignments. Of other nodes it
+    counts the claimed jobs, which are never fewer than their assignments.
+    """
+
+    def __init__(
+        self,
+        tx: Transaction,
+        tasklets: LoadedTasklets,
+        crowded: Mapping[TaskletKey, int],
+        in_line: Mapping[tuple[int, TaskletKey], int],
+    ) -> None:
+        self._tx, self._tasklets, self._crowded, self._in_line = tx, tasklets, dict(crowded), in_line
+        #: What each tasklet's rate allowed before this round's claims, and when it will allow more.
+        self._windows: dict[LoadedTasklet, tuple[int, float]] = {}
+        #: This round's claims under each `rate_key`.
+        self._starts: Counter[str] = Counter()
+        self._assignments_left: dict[LoadedTasklet, int] = {}
         self._running: dict[int, int] | None = None
         #: The store's time at which a job that was held back here may go.
         self.again_at = inf
 
-    def _running_in(self, lane: int) -> int:
+    def _running_by_lane(self) -> dict[int, int]:
         if self._running is None:
             self._running = claims.running_by_lane(self._tx)
-        return self._running.get(lane, 0)
+        return self._running
 
-    def allowance(self, loaded: LoadedTasklet, lane_id: int) -> int:
-        """How many jobs of the lane the tasklet may start."""
-        tx, tasklet, allowed = self._tx, loaded.tasklet, UNLIMITED
-        own_lanes = tx.catalog.by_tasklet.get(loaded.key, ())
-        if len(own_lanes) > 1 and self._would_overlap(loaded, lane_id):
-            return 0
-        if tasklet.concurrency:
-            allowed = tasklet.concurrency - sum(map(self._running_in, own_lanes))
-        if tasklet.rate:
-            allowed = min(allowed, self._starts_left(loaded, tasklet.rate))
+    def may_start(self, loaded: LoadedTasklet, lane_id: int) -> bool:
+        if len(self._tx.catalog.by_tasklet.get(loaded.key, ())) > 1 and self._would_overlap(loaded, lane_id):
+            return False
+        return bool(self.assignments_left(loaded) and self.jobs_left(loaded, lane_id))
+
+    def assignments_left(self, loaded: LoadedTasklet) -> int:
+        """How many more slots the tasklet's concurrency lets it take."""
+        if not (limit := loaded.tasklet.concurrency):
+            return UNLIMITED
+        if loaded not in self._assignments_left:
+            lanes = self._tx.catalog.lanes
+            claimed = sum(n for lane, n in self._running_by_lane().items() if lanes[lane][:2] == loaded.key)
+            in_line = self._in_line.get((self._tx.owner, loaded.key), 0)
+            self._assignments_left[loaded] = max(limit - claimed + in_line, 0)
+        return self._assignments_left[loaded]
+
+    def jobs_left(self, loaded: LoadedTasklet, lane_id: int) -> int:
+        """How many more jobs of the lane the tasklet's rate, and its crowd of waiting runs, let it start."""
+        tx, allowed = self._tx, UNLIMITED
+        if rate := loaded.tasklet.rate:
+            if loaded not in self._windows:
+                self._windows[loaded] = rates.starts_left(tx, loaded.rate_key, rate)
+            allowed = self._windows[loaded][0] - self._starts[loaded.rate_key]
         if loaded.key in self._crowded and tx.catalog.lanes[lane_id].origin in ("demand", "queue"):
             allowed = min(allowed, self._crowded[loaded.key])
             self.again_at = min(self.again_at, tx.now + _CROWDED_AGAIN)
         return max(allowed, 0)
-
-    def _starts_left(self, loaded: LoadedTasklet, rate: tuple[int, float]) -> int:
-        left, frees_at = claims.starts_left(self._tx, loaded.rate_key, rate)
-        self._rate_left[loaded] = left
-        if left <= 0:
-            self.again_at = min(self.again_at, frees_at)
-        return left
 
     def _would_overlap(self, loaded: LoadedTasklet, lane_id: int) -> bool:
         """Runs by hand may overlap each other, but not a scheduled one.
@@ -62,7 +83,7 @@ class Limits:
         if by_hand is None or scheduled is None or lane_id not in (by_hand, scheduled):
             return False
         other = scheduled if lane_id == by_hand else by_hand
-        if self._running_in(other):
+        if self._running_by_lane().get(other):
             return True
         if other not in tx.memory.ready or not claims.peek(tx, [other], 1):
             return False
@@ -71,27 +92,31 @@ class Limits:
             self.again_at = tx.now
         return hand_goes_first == (lane_id == scheduled)
 
-    def spend(self, allowed: dict[LoadedTasklet, int], loaded: LoadedTasklet, n: int) -> None:
-        """Take jobs that are about to be claimed off their tasklet's allowance, and off its rate group's."""
-        allowed[loaded] -= n
-        for member in allowed if loaded.tasklet.rate_group else ():
-            if member.rate_key == loaded.rate_key:
-                left = self._rate_left[member] = self._rate_left[member] - n
-                allowed[member] = max(min(allowed[member], left), 0)
-                if left <= 0 and member is not loaded:
-                    self.again_at = self._tx.now  # The next round works out when this member may go on.
+    def spend(self, loaded: LoadedTasklet, jobs: int, takes_slot: bool) -> None:
+        """Count jobs that are about to be claimed."""
+        if takes_slot and loaded.tasklet.concurrency:
+            self._assignments_left[loaded] -= 1
+        if loaded.tasklet.rate:
+            self._starts[loaded.rate_key] += jobs
+        if loaded.key in self._crowded:
+            self._crowded[loaded.key] -= jobs
 
-    def count_claimed(self, loaded: LoadedTasklet, lane: int, n: int) -> None:
+    def count_claimed(self, lane: int, n: int) -> None:
         if self._running is not None:
             self._running[lane] = self._running.get(lane, 0) + n
-        if loaded.key in self._crowded:
-            self._crowded[loaded.key] -= n
-        if rate := loaded.tasklet.rate:
-            claims.record_starts(
-                self._tx, loaded.rate_key, self._tasklets.longest_periods[loaded.rate_key], n
-            )
-            # This sets `again_at`. The runs may outlast the rate's window, and so cause no round in time.
-            self._starts_left(loaded, rate)
+
+    def record_starts(self, assignments: Iterable[Assignment]) -> None:
+        """Call it last. A job that travels alone starts now, and a batch only reserves its starts."""
+        for loaded, (left, frees_at) in self._windows.items():
+            if left <= self._starts[loaded.rate_key]:
+                self.again_at = min(self.again_at, frees_at)
+        for each in assignments if self._starts else ():
+            if (batched := each.limited_batch) and batched.tasklet.rate:
+                each.reservation = rates.reserve(self._tx, batched.rate_key, len(each.runs))
+                self._starts[batched.rate_key] -= len(each.runs)
+        for key, n in self._starts.items():
+            rates.record_starts(self._tx, key, n)
+            rates.forget_older(self._tx, key, self._tasklets.longest_periods[key])
 
 
 def count_late_start(tx: Transaction, loaded: LoadedTasklet, rate: tuple[int, float], waited: float) -> float:
@@ -99,8 +124,8 @@ def count_late_start(tx: Transaction, loaded: LoadedTasklet, rate: tuple[int, fl
 
     Returns how long it must wait first, which it may only if its claim has left the rate's window.
     """
-    left, frees_at = claims.starts_left(tx, loaded.rate_key, rate)
+    left, frees_at = rates.starts_left(tx, loaded.rate_key, rate)
     if left <= 0 and waited > rate[1]:
         return frees_at - tx.now
-    claims.record_starts(tx, loaded.rate_key, inf, 1)  # The next claim forgets the old ones.
+    rates.record_starts(tx, loaded.rate_key, 1)
     return 0

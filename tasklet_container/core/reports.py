@@ -7,6 +7,7 @@ from msgspec import Struct
 from ..model.flows import StepWrite
 from ..model.jobs import Ending
 from ..model.messages import Beat, LogChunk
+from ..store.rates import Settlement
 
 #: While the store is away, output beyond this many bytes is left out of the logs.
 MOST_UNRECORDED = 64 << 20
@@ -27,6 +28,7 @@ class Reports(Struct):
     beats: dict[int, Beat] = {}
     last_words: list[LastWords] = []
     steps: list[StepWrite] = []
+    settlements: list[Settlement] = []
     log_size: int = 0
 
     def add_output(self, chunks: list[LogChunk], beats: list[Beat]) -> None:
@@ -41,3 +43,4 @@ class Reports(Struct):
         self.endings += later.endings
         self.last_words += later.last_words
         self.steps += later.steps
+        self.settlements += later.settlements

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..model.jobs import JobView
-from ..store import endings, expiry, job_control, logs, owners, receipts, steps, views
+from ..store import endings, expiry, job_control, logs, owners, rates, receipts, steps, views
 from ..store.database import StoreError
 from ..store.transaction import Transaction
 from ..store.writer import Writer
@@ -188,6 +188,8 @@ def _record(tx: Transaction, reports: Reports, log_limit: int) -> None:
         logs.set_progress(tx, tx.owner, list(reports.beats.values()))
     if reports.endings:
         endings.finish_if_claimed(tx, tx.owner, reports.endings)
+    for settlement in reports.settlements:
+        rates.settle(tx, *settlement)
 
 
 def _begin_life(tx: Transaction, node: NodeProcess) -> int:

@@ -10,21 +10,17 @@ ASSIGNMENT_SECONDS = 0.004
 MOST_AT_ONCE = 512
 #: What a host spends on each job, beside the tasklet's own time.
 _OVERHEAD = 5e-6
+#: A batch that is lost with its container counts as started, so each takes only a small part of a rate.
+_BATCHES_IN_A_WINDOW = 100
 
 
 def batch_size(loaded: LoadedTasklet, estimates: Mapping[TaskletKey, float]) -> int:
     """How many of the tasklet's jobs one assignment may hold."""
     tasklet, seconds = loaded.tasklet, estimates.get(loaded.key)
-    if (
-        seconds is None
-        or tasklet.isolated
-        or tasklet.is_flow
-        or tasklet.at_most_once
-        or tasklet.rate
-        or tasklet.concurrency
-    ):
+    if seconds is None or tasklet.isolated or tasklet.is_flow or tasklet.at_most_once:
         return 1
-    return max(1, min(MOST_AT_ONCE, int(ASSIGNMENT_SECONDS / (seconds + _OVERHEAD))))
+    most = min(MOST_AT_ONCE, tasklet.rate[0] // _BATCHES_IN_A_WINDOW) if tasklet.rate else MOST_AT_ONCE
+    return max(1, min(most, int(ASSIGNMENT_SECONDS / (seconds + _OVERHEAD))))
 
 
 class RunTimes:

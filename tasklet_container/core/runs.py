@@ -11,6 +11,7 @@ from ..model.jobs import Ending, Error, Outcome
 from ..model.messages import Beat, LogChunk
 from ..model.tasklets import Way
 from ..store.catalog import TaskletKey
+from ..store.rates import Settlement
 from .assignments import Assignment, Run
 from .claiming import Slots
 from .reports import LastWords, Reports
@@ -55,6 +56,8 @@ class Runs:
         self._kept: dict[Wait, float] = {}
         #: Assignments whose jobs were taken back from a stalled host, until that host answers.
         self.recalled: set[Assignment] = set()
+        #: Batches of a tasklet with a limit, until none of their jobs waits behind another.
+        self._limited: dict[Assignment, LoadedTasklet] = {}
         self._reports = Reports()
         self._ids = count(1)
         self._trickled_at = 0.0
@@ -107,6 +110,8 @@ class Runs:
         assignment.id, assignment.given_at = next(self._ids), now
         self._assignments[0][assignment.id] = assignment
         self._count_slot(assignment, +1)
+        if loaded := assignment.limited_batch:
+            self._limited[assignment] = loaded
 
     def place(self, assignment: Assignment, host: int, now: float) -> None:
         assignment.host, assignment.given_at, lanes = host, now, assignment.lanes
@@ -118,6 +123,7 @@ class Runs:
     def give_back(self, assignment: Assignment, delay: float = 0) -> None:
         """No host could take it. Its jobs are ready again after `delay`."""
         self.release(0, [assignment.id])
+        assignment.ended = assignment.unstarted = len(assignment.runs)
         self._reports.endings += [
             Ending(run.job, run.claim, Outcome.UNSTARTED, delay=delay) for run in assignment.runs
         ]
@@ -142,9 +148,11 @@ class Runs:
             if run is None or run.claimed.claim != ending.claim:
                 continue  # It was recalled. The store refuses an ending whose claim is over.
             del runs[ending.job]
+            run.assignment.ended += 1
             if ending.started and ending.finished:
                 took[run.loaded].append(ending.finished - ending.started)
             elif ending.outcome is Outcome.UNSTARTED:
+                run.assignment.unstarted += 1
                 self.times.stop_presuming(run.loaded.key)
             if ending.error:
                 failed.append((run, ending.error))
@@ -216,6 +224,10 @@ class Runs:
 
     def take_reports(self) -> Reports:
         reports, self._reports = self._reports, Reports()
+        for batch in [each for each in self._limited if not each.in_line]:
+            key, starts = self._limited.pop(batch).rate_key, len(batch.runs) - batch.unstarted
+            if batch.reservation:
+                reports.settlements.append(Settlement(key, batch.reservation, starts))
         return reports
 
     def put_back(self, reports: Reports) -> None:
@@ -225,8 +237,11 @@ class Runs:
 
     def free_slots(self, now: float) -> Slots:
         """What the next round may fill. Runs resume only here, so no slot is given out twice."""
+        in_line: dict[tuple[int, TaskletKey], int] = defaultdict(int)
+        for batch, loaded in self._limited.items():
+            in_line[batch.owner, loaded.key] += batch.in_line
         if not self.waits:
-            return Slots(self._free())
+            return Slots(self._free(), in_line=in_line)
         self._resume(now)
         unmet = [wait for wait in self.waits if wait not in self._resuming]
         free, awaited = self._free(), {key for wait in unmet for key in wait.may_need}
@@ -234,7 +249,7 @@ class Runs:
             if (pool := wait.run.assignment.pool) and free.get(pool):
                 free[pool] -= 1
         change_in = KEPT_FOR if self._kept else SQUEEZE_IN_AFTER if self._resuming else None
-        return Slots(free, awaited, self._lent_slots(unmet), self._crowded(now), change_in)
+        return Slots(free, awaited, self._lent_slots(unmet), self._crowded(now), change_in, in_line)
 
     def _free(self) -> dict[PoolKey, int]:
         return {key: pool.size - pool.busy for key, pool in self.pools.items() if pool.size > pool.busy}

@@ -34,6 +34,7 @@ class LoadedTasklet:
         )
         #: The name under which its starts are counted for its rate, in the whole store.
         self.rate_key = f"group {tasklet.rate_group}" if tasklet.rate_group else "/".join(self.key)
+        self.is_limited = bool(tasklet.rate or tasklet.concurrency)
         self.way: Way = "process" if tasklet.isolated else "coroutine" if tasklet.is_async else "thread"
         #: A shell command that names no pool takes no slot of the profile's. It has a pool to itself.
         self.own_pool: PoolKey | None = self.key if tasklet.program and not tasklet.pool else None

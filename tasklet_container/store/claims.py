@@ -115,34 +115,6 @@ def running_by_lane(tx: Transaction) -> dict[int, int]:
     return dict(rows)
 
 
-def starts_left(tx: Transaction, tasklet: str, rate: tuple[int, float]) -> tuple[int, float]:
-    """How many more runs the sliding window allows now, and when its oldest start leaves it."""
-    limit, period = rate
-    oldest = tx.db.run(
-        "SELECT total - n, at, (SELECT max(total) FROM starts WHERE tasklet = ?) FROM starts"
-        " WHERE tasklet = ? AND at > ? ORDER BY total LIMIT 1",
-        tasklet, tasklet, tx.now - period,
-    )  # fmt: skip
-    if not oldest:
-        return limit, tx.now + period
-    [(before, at, total)] = oldest
-    # After the clock has stepped back, a start that lies ahead must not hold the window for the whole step.
-    if at > tx.now + 1:
-        tx.db.run("UPDATE starts SET at = ? WHERE tasklet = ? AND at > ?", tx.now, tasklet, tx.now)
-    return limit - (total - before), min(at, tx.now) + period
-
-
-def record_starts(tx: Transaction, tasklet: str, period: float, n: int) -> None:
-    """Starts that are older than `period` are forgotten."""
-    tx.db.run(
-        "DELETE FROM starts WHERE tasklet = ? AND total < coalesce((SELECT total FROM starts"
-        " WHERE tasklet = ? AND at > ? ORDER BY total LIMIT 1), 9223372036854775807)",
-        tasklet, tasklet, tx.now - period,
-    )  # fmt: skip
-    total = tx.db.value("SELECT max(total) FROM starts WHERE tasklet = ?", tasklet) or 0
-    tx.db.run("INSERT INTO starts VALUES (?, ?, ?, ?)", tasklet, total + n, n, tx.now)
-
-
 def not_succeeded(db: Database, runs: Collection[tuple[int, int]]) -> set[tuple[int, int]]:
     """Of some runs, each as its job and claim: those whose job is on record, and was not done by them."""
     rows = db.run("SELECT id, claim, state FROM jobs WHERE id IN [?]", db.ids({job for job, _ in runs}))

@@ -25,12 +25,20 @@ WORK = """
             time.sleep(0.002)
 
     @tasklet(concurrency=1)
-    def single():
+    def single(n: int):
         with alone("single"):
-            time.sleep(0.005)
+            time.sleep(0.0001 if n % 40 else 0.03)  # Mostly short, so batches form and are given back.
 
-    @tasklet(rate="4/h")
-    def rationed(): ...
+    @tasklet(concurrency=1)
+    async def single_coroutine(n: int):
+        import asyncio
+
+        with alone("single coroutine"):
+            await asyncio.sleep(0 if n % 40 else 0.03)
+
+    @tasklet(rate="400/h")
+    def rationed(n: int):
+        time.sleep(0 if n % 40 else 0.03)
 
     @tasklet
     def where():
@@ -103,19 +111,20 @@ def test_a_unique_key_makes_one_job_whichever_nodes_race(nodes):
     assert first == second == third and len(set(first)) == 15
 
 
-def test_concurrency_is_per_store(nodes):
-    for batch in [node.client.tasklet("single").submit_many([()] * 8) for node in nodes]:
+@pytest.mark.parametrize("name", ["single", "single_coroutine"])
+def test_concurrency_is_per_store(nodes, name):
+    for batch in [node.client.tasklet(name).submit_many([(n,) for n in range(1, 120)]) for node in nodes]:
         batch.results(30)
     assert not marks(nodes[0], "overlaps")
 
 
 def test_a_rate_is_per_store(nodes):
     for node in nodes:
-        node.client.tasklet("rationed").submit_many([()] * 4)
-    until(lambda: len(nodes[0].client.jobs(tasklet="rationed", states="succeeded")) >= 4)
+        node.client.tasklet("rationed").submit_many([(n,) for n in range(1, 151)])
+    until(lambda: len(nodes[0].client.jobs(tasklet="rationed", states="succeeded", limit=None)) >= 400)
     for node in nodes:  # Each has now had a round in which to claim more.
         node.client.tasklet("where").call()
-    assert len(nodes[0].client.jobs(tasklet="rationed", states="queued")) == 8
+    assert len(nodes[0].client.jobs(tasklet="rationed", states="queued", limit=None)) == 50
 
 
 def test_a_service_runs_once_unless_it_is_for_everywhere(nodes):

@@ -75,11 +75,11 @@ class Model:
             and all(holders[lock] is job for lock in job.locks)
         ]
 
-    def room(self, name):
-        """How many more runs the tasklet's limits allow."""
+    def room(self, name, in_line=0):
+        """How many more runs the tasklet's limits allow, if `in_line` of its claims wait behind others."""
         tasklet, room = self.tasklets[name], float("inf")
         if tasklet.concurrency:
-            room = tasklet.concurrency - sum(job.tasklet == name for job in self.having("running"))
+            room = tasklet.concurrency + in_line - sum(job.tasklet == name for job in self.having("running"))
         if tasklet.rate:
             most, period = tasklet.rate
             room = min(room, most - sum(at > self.now - period for at in self.starts[name]))

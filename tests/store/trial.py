@@ -166,7 +166,7 @@ class Trial:
         model, owner = self.model, self.owners[self.node]
         free = {pool: free or self.random.randint(0, 4) for pool in POOLS}
         estimates = {key: self.random.choice((None, 1e-6, 0.0013, 1)) for key in self.tasklets.by_key}
-        ready, latest = {job.id: job for job in model.ready()}, {}
+        ready, latest, in_line = {job.id: job for job in model.ready()}, {}, Counter()
         slots = Slots({pool: n for pool, n in free.items() if n})
         tx.owner = owner
         claims = claim_ready_jobs(
@@ -181,7 +181,9 @@ class Trial:
             ):
                 assert job_id in ready, f"job {job_id} was claimed, but was not ready"
                 job, loaded = ready.pop(job_id), assignment.lanes[lane][0]
-                assert loaded.tasklet.name in self.able_to_run(job) and model.room(loaded.tasklet.name) > 0
+                name = loaded.tasklet.name
+                in_line[name] += job_id != assignment.runs[0].job
+                assert name in self.able_to_run(job) and model.room(name, in_line[name]) > 0
                 assert len(assignment.runs) == 1 or batch_size(loaded, estimates) > 1
                 assert model.actors.get(job.actor) in (None, owner)
                 model.claim(job, owner, loaded.tasklet.name)
@@ -194,7 +196,7 @@ class Trial:
         for job in ready.values():
             for name in self.able_to_run(job):
                 pool = "default", TASKLETS[name].pool or "on_demand"
-                if model.room(name) <= 0:
+                if model.room(name, in_line[name]) <= 0:
                     self.seen["held by a limit"] += 1
                     if (rate := TASKLETS[name].rate) and free[pool]:
                         assert claims.again_at <= tx.now + rate[1], f"nothing will wake job {job.id}"

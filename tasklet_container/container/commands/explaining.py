@@ -91,7 +91,7 @@ def _explain(call: Call, job: JobView, ahead: int) -> tuple[str, float | None]:
     width = min(pool.size if pool else 1, tasklet.concurrency or 1 << 30)
     estimate = None if seconds is None else round((ahead // width + 0.5) * seconds, 3)
     before = f", behind {counted(ahead, 'job')}" if ahead else ""
-    running = [run for run in runs if run.loaded.key == key]
+    running = {run.assignment for run in runs if run.loaded.key == key}
     if tasklet.concurrency and len(running) >= tasklet.concurrency:
         return f"its concurrency limit of {tasklet.concurrency}{before}", estimate
     if pool and pool.busy >= pool.size:

@@ -109,7 +109,9 @@ class Scheduler:
             for entry in near:
                 self._times.presume_short(entry.loaded.key)
         estimates = self._times.estimates()
-        is_short = {entry: batch_size(entry.loaded, estimates) > 1 for entry in near}
+        is_short = {
+            entry: batch_size(entry.loaded, estimates) > 1 and not entry.loaded.is_limited for entry in near
+        }
         short = [entry for entry in near if is_short[entry]]
         # The others go back, to wait for their very instant. This also sets the alarm.
         self._place({entry: entry.due for entry in near if not is_short[entry]})
