@@ -25,7 +25,7 @@ smoke: .venv/.installed .venv-newest/bin/python
 	$(INSTALL_FOR_SMOKE) --python .venv-newest/bin/python
 	.venv-newest/bin/python -m pytest -q tests/test_smoke.py
 
-bench: .venv-bench/.installed
+bench: .venv-bench/.installed .venv-bench/node_modules
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 soak: .venv/.installed .venv/.dev
@@ -59,3 +59,6 @@ INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)/bin
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt | .venv-bench/bin/uv
 	$(INSTALL) --editable '.[postgres]' --requirements benchmarks/requirements.txt
 	@touch $@
+
+.venv-bench/node_modules: | .venv-bench/.installed
+	npm install --silent --no-save --no-package-lock --no-audit --no-fund --prefix $(@D) graphile-worker@0.17

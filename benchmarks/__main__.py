@@ -54,7 +54,7 @@ def main() -> int:
     names = [name for name in WORKLOADS if not options.names or any(name in each for each in options.names)]
     setting = machine.describe(options.scale, options.rounds) if options.write else ""
     chosen: dict[tuple[str, ...], str] = {}
-    rows, failed = [], []
+    rows, failed, started = [], [], time.monotonic()
     for name in names:
         print(name, flush=True)
         workload, began = WORKLOADS[name], time.monotonic()
@@ -74,7 +74,8 @@ def main() -> int:
         rows += result.rows
         print(f"  took {time.monotonic() - began:.0f} s", flush=True)
     missed = [row for row in rows if row.met is False]
-    print(f"\nTargets: {sum(row.met is True for row in rows)} met, {len(missed)} missed")
+    print(f"\nTook {time.monotonic() - started:.0f} s")
+    print(f"Targets: {sum(row.met is True for row in rows)} met, {len(missed)} missed")
     for row in missed:
         print(f"  {report.line(row)}")
     if failed:

@@ -12,6 +12,7 @@ import psutil
 
 from tests.support.postgres import find_binaries
 
+from .peers import graphile
 from .processes import ROOT, output_of
 
 PEERS = "huey", "pgqueuer", "rq", "dbos", "absurd-sdk", "APScheduler", "supervisor"
@@ -27,6 +28,7 @@ def file_system() -> str:
 def describe(scale: float, rounds: int) -> str:
     model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     software = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PEERS)]
+    software.append(f"Graphile Worker {graphile.version()} on Node.js {output_of(ROOT, 'node', '-v')[1:-1]}")
     if binaries := find_binaries():
         software.append(f"PostgreSQL {output_of(ROOT, Path(binaries, 'postgres'), '--version').split()[2]}")
     return (

@@ -89,6 +89,9 @@ class Daemon:
     def megabytes(self) -> float:
         return float(sum(process.memory_full_info().pss for process in self._family()) / 2**20)
 
+    def threads(self) -> int:
+        return sum(process.num_threads() for process in self._family())
+
     def percent_of_a_core(self, seconds: float) -> float:
         """Over the next `seconds`, by Linux's CPU clock for each pid: /proc only counts in 10 ms."""
         clocks = [~process.pid << 3 | 2 for process in self._family()]

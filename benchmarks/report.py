@@ -1,17 +1,22 @@
-"""Results as lines for a terminal, and as the tables of docs/performance.md."""
+"""Results as lines for a terminal, and as the tables of docs/performance.md and the README."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from .bench import require
 from .chart import chart
 from .rows import Result, Row, Table, number
 
 HEADINGS = "workload", "tasklets", "compared with", "its figure", "ratio", "target", "verdict"
+#: The workloads whose first rows make the README's table.
+HEADLINES = (
+    "async-sqlite", "flows-sqlite", "isolated", "submit-http", "enqueue-one", "call-sqlite",
+    "schedules-together", "run-sqlite", "run-postgres", "submit-one", "start",
+)  # fmt: skip
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -22,7 +27,9 @@ def _cells(row: Row) -> tuple[str, ...]:
         row.against or "",
         "" if row.other is None else f"{number(row.other)} {row.unit}",
         "" if row.ratio is None else f"{number(row.ratio)}x",
-        f"{target.relation} {target.bound:g}{f' {row.unit}' if target.absolute else 'x'}" if target else "",
+        f"{target.relation} {number(target.bound)}{f' {row.unit}' if target.absolute else 'x'}"
+        if target
+        else "",
         {True: "met", False: "**missed**", None: ""}[row.met],
     )
 
@@ -53,19 +60,24 @@ def _hardware(results: dict[str, Result]) -> str:
     for name, result in results.items():
         names.setdefault(result.setting, []).append(f"`{name}`")
     usual, *others = sorted(names, key=lambda setting: -len(names[setting]))
-    return "\n\n".join([usual, *(f"{', '.join(names[setting])}: {setting}" for setting in others)])
+    hardware = usual.partition(": ")[2]
+    exceptions = (f"{', '.join(names[each])}: {each.replace(f': {hardware}', '.')}" for each in others)
+    return "\n\n".join([usual, *exceptions])
 
 
-def _between_markers(text: str, name: str, content: str) -> str:
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    text, found = re.subn(f"{start}.*?{end}", lambda _: f"{start}\n{content}\n{end}", text, flags=re.DOTALL)
-    require(found, f"docs/performance.md lacks the markers {start} and {end}")
-    return text
+def _fill(page: Path, parts: dict[str, str]) -> None:
+    """Each part replaces what stands between the markers of its name."""
+    text = page.read_text()
+    for name, content in parts.items():
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        require(start in text and end in text, f"{page} lacks the markers {start} and {end}")
+        text = f"{text.partition(start)[0]}{start}\n{content}\n{end}{text.partition(end)[2]}"
+    page.write_text(text)
 
 
 def write(root: Path, fresh: dict[str, Result], order: Iterable[str]) -> None:
     """Workloads that were not measured this time keep their figures."""
-    figures, page = root / "benchmarks/figures.json", root / "docs/performance.md"
+    figures = root / "benchmarks/figures.json"
     known = msgspec.json.decode(figures.read_bytes(), type=dict[str, Result]) if figures.exists() else {}
     known |= fresh
     results = {name: known[name] for name in order if name in known}
@@ -74,9 +86,8 @@ def write(root: Path, fresh: dict[str, Result], order: Iterable[str]) -> None:
         table: [row for result in results.values() if result.table == table for row in result.rows]
         for table in get_args(Table)
     }
-    text = _between_markers(page.read_text(), "hardware", _hardware(results))
-    for table, rows in tables.items():
-        text = _between_markers(text, table, _table(rows))
-    (root / "docs/images").mkdir(exist_ok=True)
     (root / "docs/images/speed.svg").write_text(chart(tables["speed"]))
-    page.write_text(_between_markers(text, "chart", "![Each workload's ratio to its peer](images/speed.svg)"))
+    parts = {table: _table(rows) for table, rows in tables.items()}
+    _fill(root / "docs/performance.md", {"hardware": _hardware(results), **parts})
+    headlines = [replace(results[name].rows[0], target=None) for name in HEADLINES if name in results]
+    _fill(root / "README.md", {"headline": _table(headlines)})

@@ -10,7 +10,7 @@ Table = Literal["speed", "scaling", "growth", "wide"]
 class Target(Struct, frozen=True):
     """A bound on the ratio to the other figure or, where `absolute`, on the product's own."""
 
-    relation: Literal["at least", "at most"]
+    relation: Literal["at least", "at most", "no worse than"]
     bound: float
     absolute: bool = False
 
@@ -33,13 +33,18 @@ class Row(Struct, frozen=True):
         """None without a target, or without the figure that the target refers to."""
         if self.target is None or (figure := self.value if self.target.absolute else self.ratio) is None:
             return None
-        bound = self.target.bound
-        return figure >= bound if self.target.relation == "at least" else figure <= bound
+        relation, bound = self.target.relation, self.target.bound
+        more_is_better = self._is_rate if relation == "no worse than" else relation == "at least"
+        return figure >= bound if more_is_better else figure <= bound
 
     @property
     def advantage(self) -> float | None:
         """How many times better than the other figure. Only in a rate is more better."""
-        return self.ratio and (self.ratio if self.unit.endswith("/s") else 1 / self.ratio)
+        return self.ratio and (self.ratio if self._is_rate else 1 / self.ratio)
+
+    @property
+    def _is_rate(self) -> bool:
+        return self.unit.endswith("/s")
 
 
 class Result(Struct, frozen=True):
@@ -58,6 +63,11 @@ def at_least(ratio: float) -> Target:
 
 def at_most(ratio: float) -> Target:
     return Target("at most", ratio)
+
+
+def no_worse_than(ratio: float) -> Target:
+    """For a figure that has no target, but must not fall behind the ratio that the first release had."""
+    return Target("no worse than", ratio)
 
 
 def within(figure: float) -> Target:

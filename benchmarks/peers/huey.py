@@ -58,11 +58,12 @@ def _name(kind: str, synced: bool, detail: str) -> str:
     return f"{KINDS[kind]}, {'synced' if synced else 'unsynced'}, {detail}"
 
 
-def running(jobs: int, synced: bool) -> list[Side]:
+def running(jobs: int) -> list[Side]:
+    """Unsynced, which is five times as fast."""
+
     def measure(kind: str, workers: int, worker_kind: str, bench: Bench) -> Figures:
         count = bench.count(jobs)
-        with _store(kind, synced) as store, Gate(store.folder) as gate:
-            store.queue.storage.sql("pragma synchronous=0")  # Filling is not timed; this is the filler's own.
+        with _store(kind, synced=False) as store, Gate(store.folder) as gate:
             results = [store.noop(n) for n in range(count)]
             with store.consumer(f"-w{workers}", f"-k{worker_kind}", *POLLING, gate=gate.path) as daemon:
                 daemon.until(lambda: gate.holds(workers))
@@ -75,18 +76,18 @@ def running(jobs: int, synced: bool) -> list[Side]:
         return {"rate": count / seconds}
 
     return [
-        Side(_name(kind, synced, words), partial(measure, kind, *workers))
+        Side(_name(kind, False, words), partial(measure, kind, *workers))
         for kind in KINDS
         for words, workers in WORKERS.items()
     ]
 
 
-def answering(synced: bool, idle: bool) -> Side:
+def answering() -> Side:
     def measure(bench: Bench) -> Figures:
-        with _store("SqliteHuey", synced) as store, store.consumer(*POLLING):
-            return round_trips(bench, store.call, idle)
+        with _store("SqliteHuey") as store, store.consumer(*POLLING):
+            return round_trips(bench, store.call, idle=True)
 
-    return Side(_name("SqliteHuey", synced, "polling every 1 ms"), measure)
+    return Side(_name("SqliteHuey", True, "polling every 1 ms"), measure)
 
 
 def answering_on_postgres() -> Side:

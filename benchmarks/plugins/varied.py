@@ -41,21 +41,6 @@ def sleeps(n: int, seconds: float) -> int:
     return n
 
 
-@tasklet
-async def awaits(n: int) -> int:
-    return n
-
-
-@tasklet(rate="100000/s")
-def rated(n: int) -> int:
-    return n
-
-
-@tasklet(concurrency=4)
-def limited(n: int) -> int:
-    return n
-
-
 @run_on_queue("inside")
 def consumes(payload: int) -> int:
     return payload

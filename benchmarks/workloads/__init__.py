@@ -3,6 +3,7 @@
 from functools import partial
 
 from ..bench import Workload
+from ..rows import at_least, no_worse_than
 from . import (
     commands,
     flows,
@@ -21,10 +22,10 @@ from . import (
 WORKLOADS = {
     "run-sqlite": Workload("speed", rates.run_on_sqlite),
     "call-sqlite": Workload("speed", latency.call_on_sqlite),
-    "enqueue-one": Workload("speed", partial(rates.submit, "enqueue", 1, 1.5)),
+    "enqueue-one": Workload("speed", partial(rates.submit, "enqueue", 1, at_least(1.5))),
     "enqueue-many": Workload("speed", partial(rates.submit, "enqueue", 16, None)),
-    "submit-one": Workload("speed", partial(rates.submit, "submit", 1, None)),
-    "submit-many": Workload("speed", partial(rates.submit, "submit", 16, 2)),
+    "submit-one": Workload("speed", partial(rates.submit, "submit", 1, no_worse_than(0.44))),
+    "submit-many": Workload("speed", partial(rates.submit, "submit", 16, at_least(2))),
     "submit-bulk": Workload("speed", rates.submit_in_bulk),
     "submit-http": Workload("speed", remote.submit_over_http),
     "call-remote": Workload("speed", remote.call_over_tls),
@@ -34,6 +35,7 @@ WORKLOADS = {
     "status": Workload("speed", latency.status),
     "start": Workload("speed", latency.start),
     "idle": Workload("speed", idle.idle),
+    "plugins": Workload("speed", wide.plugins),
     "reload": Workload("speed", latency.reload),
     "worked": Workload("speed", latency.worked),
     "run-postgres": Workload("speed", rates.run_on_postgres),
@@ -56,5 +58,4 @@ WORKLOADS = {
     "growth-flows": Workload("growth", flows.waiting),
     "growth-postgres": Workload("growth", partial(growth.queued, True)),
     **{f"wide-{name}": Workload("wide", rows) for name, rows in wide.ROWS.items()},
-    "wide-plugins": Workload("wide", wide.plugins),
 }

@@ -35,11 +35,12 @@ def many(on_postgres: bool, bench: Bench) -> Iterator[Row]:
         *(Side(way, partial(_rate, way, on_postgres)) for way in WAYS),
         *(bench.best_peer(durable.running(peer, PEER_FLOWS, STEPS), "rate") for peer in ("Absurd", "DBOS")),
     )
+    # The two are too close for a trial at a smaller size to tell which is faster.
+    peer = max(absurd, dbos, key=lambda each: each.figures.get("rate", 0))
     verb, ratio = ("PostgreSQL: run", 5) if on_postgres else ("Run", 10)
     for way in ours:
         label = f"{verb} {bench.count(FLOWS):,} {way.name} flows of five steps"
-        for peer in (absurd, dbos) if bench.peers else (None,):
-            yield way.row("rate", label, "flows/s", peer, at_least(ratio))
+        yield way.row("rate", label, "flows/s", peer, at_least(ratio))
 
 
 def _step(bench: Bench) -> Figures:
@@ -65,6 +66,10 @@ def _park(product: Product, count: int) -> None:
 def waiting(bench: Bench) -> Iterator[Row]:
     count = bench.count(WAITING)
     with running(_plugins()) as product:
-        _park(product, count)
+        _park(product, few := bench.count(WAITING // 100))
+        threads = product.daemon.threads()
+        _park(product, count - few)
         require(product.count("queued") == count, "some of the flows are not waiting")
+        label = f"{count:,} waiting flows: threads"
+        yield Row(label, "threads", product.daemon.threads(), f"{few:,} waiting flows", threads, at_most(1))
         yield from beside_an_empty_store(bench, product, f"{count:,} waiting flows", plugins=_plugins())

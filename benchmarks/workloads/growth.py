@@ -72,7 +72,7 @@ def beside_an_empty_store(
             Side(what, partial(measure, grown, backlog)), Side("an empty store", partial(measure, empty, 0))
         )
     yield ours.row("rate", f"{what}: run no-ops", "jobs/s", other, at_least(0.8))
-    yield ours.row("memory", f"{what}: memory (PSS)", "MB", other, at_most(1.2))
+    yield ours.row("memory", "The same: memory (PSS)", "MB", other, at_most(1.2))
 
 
 def queued(on_postgres: bool, bench: Bench) -> Iterator[Row]:
@@ -85,23 +85,17 @@ def queued(on_postgres: bool, bench: Bench) -> Iterator[Row]:
         what = f"{'PostgreSQL, ' * on_postgres}{count:,} queued and {count:,} in history"
         yield from beside_an_empty_store(bench, product, what, count, web=True)
         _add(product, count - product.count("queued"))
-        listings = _listings(product)
+        yield _slowest("The same: the slowest listing", _listings(product))
         pages = {
-            f"page `{path}`": median_ms(partial(product.fetch, path.format(batch=batch.id, job=job.id)))
+            f"`{path}`": median_ms(partial(product.fetch, path.format(batch=batch.id, job=job.id)))
             for path in PAGES
         }
-    if on_postgres:
-        yield _slowest("The same: the slowest listing", listings)
         yield _slowest("The same: the slowest page", pages)
-    else:
-        yield from (
-            Row(f"The same: {name}", "ms", ms, target=QUICK) for name, ms in (listings | pages).items()
-        )
 
 
 def _slowest(label: str, timings: dict[str, float]) -> Row:
     name = max(timings, key=timings.__getitem__)
-    return Row(f"{label} ({name.removeprefix('page ')})", "ms", timings[name], target=QUICK)
+    return Row(f"{label} ({name})", "ms", timings[name], target=QUICK)
 
 
 def _waiting(bench: Bench, word: str, fill: Callable[[Product, int], object]) -> Iterator[Row]:
@@ -110,7 +104,7 @@ def _waiting(bench: Bench, word: str, fill: Callable[[Product, int], object]) ->
         fill(product, count)
         yield from beside_an_empty_store(bench, product, f"{count:,} {word}")
         require(product.count("queued") >= count, f"some of the {word} jobs ran")
-        yield _slowest(f"{count:,} {word}: the slowest listing", _listings(product))
+        yield _slowest("The same: the slowest listing", _listings(product))
 
 
 def delayed(bench: Bench) -> Iterator[Row]:

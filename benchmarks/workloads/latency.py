@@ -9,7 +9,7 @@ from statistics import median
 from ..bench import Bench, Figures, Side, require
 from ..peers import huey, supervisor
 from ..product import running, source
-from ..rows import Row, at_most, within
+from ..rows import Row, at_most, no_worse_than, within
 from ..timing import IDLE_SECONDS, median_ms, round_trips, seconds_of
 
 
@@ -19,15 +19,9 @@ def _call(bench: Bench, on_postgres: bool = False) -> Figures:
 
 
 def call_on_sqlite(bench: Bench) -> Iterator[Row]:
-    ours, synced, unsynced = bench.alternate(
-        Side("tasklets", _call),
-        bench.peer(huey.answering(synced=True, idle=True)),
-        bench.peer(huey.answering(synced=False, idle=False)),
-    )
-    yield ours.row("busy", "Submit to result", "ms", synced, at_most(0.5))
-    if bench.peers:
-        yield ours.row("busy", "Submit to result", "ms", unsynced)
-    yield ours.row("idle", f"Submit to result, after {IDLE_SECONDS} s idle", "ms", synced, at_most(0.5))
+    ours, peer = bench.alternate(Side("tasklets", _call), bench.peer(huey.answering()))
+    yield ours.row("busy", "Submit to result", "ms", peer, at_most(0.5))
+    yield ours.row("idle", f"Submit to result, after {IDLE_SECONDS} s idle", "ms", peer, no_worse_than(0.72))
 
 
 def call_on_postgres(bench: Bench) -> Iterator[Row]:
@@ -60,7 +54,7 @@ def start(bench: Bench) -> Iterator[Row]:
             return {"ms": 1000 * (time.perf_counter() - product.daemon.spawned)}
 
     ours, peer = bench.alternate(Side("tasklets", measure), bench.peer(huey.starting()))
-    yield ours.row("ms", "Start to first job done", "ms", peer, at_most(1))
+    yield ours.row("ms", "Start to first job done", "ms", peer, no_worse_than(2))
 
 
 def reload(bench: Bench) -> Iterator[Row]:

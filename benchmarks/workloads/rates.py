@@ -7,14 +7,12 @@ from functools import partial
 from tasklet_container import connect
 
 from ..bench import Bench, Figures, Side, require
-from ..peers import huey, pgqueuer
+from ..peers import graphile, huey, pgqueuer
 from ..product import Product, numbered, run_rate, running
-from ..rows import Row, at_least
+from ..rows import Row, Target, at_least
 from ..timing import seconds_of, submit_rate
 
 JOBS = 50_000
-#: Synced huey is slow enough for fewer jobs to give its rate.
-SYNCED_JOBS = 5_000
 #: Jobs in all, for each number of producers.
 SUBMITS = {1: 2_000, 16: 4_800}
 
@@ -25,19 +23,16 @@ def _run(bench: Bench, on_postgres: bool = False) -> Figures:
 
 
 def run_on_sqlite(bench: Bench) -> Iterator[Row]:
-    ours, *peers = bench.alternate(
-        Side("tasklets", _run),
-        bench.best_peer(huey.running(JOBS, synced=False), "rate"),
-        bench.best_peer(pgqueuer.running(JOBS), "rate"),
-        bench.best_peer(huey.running(SYNCED_JOBS, synced=True), "rate"),
+    ours, peer = bench.alternate(
+        Side("tasklets", _run), bench.best_peer(huey.running(JOBS) + pgqueuer.running(JOBS), "rate")
     )
-    for peer, ratio in zip(peers, (5, 5, 10) if bench.peers else (5,), strict=False):
-        yield ours.row("rate", f"Run {bench.count(JOBS):,} queued no-ops", "jobs/s", peer, at_least(ratio))
+    yield ours.row("rate", f"Run {bench.count(JOBS):,} queued no-ops", "jobs/s", peer, at_least(5))
 
 
 def run_on_postgres(bench: Bench) -> Iterator[Row]:
     ours, peer = bench.alternate(
-        Side("tasklets", partial(_run, on_postgres=True)), bench.best_peer(pgqueuer.running(JOBS), "rate")
+        Side("tasklets", partial(_run, on_postgres=True)),
+        bench.best_peer(pgqueuer.running(JOBS) + graphile.running(JOBS), "rate"),
     )
     yield ours.row(
         "rate", f"PostgreSQL: run {bench.count(JOBS):,} queued no-ops", "jobs/s", peer, at_least(2)
@@ -56,7 +51,7 @@ def _submit_rate(bench: Bench, nodes: Sequence[Product], producers: int, call: s
     return rate
 
 
-def submit(call: str, producers: int, ratio: float | None, bench: Bench) -> Iterator[Row]:
+def submit(call: str, producers: int, target: Target | None, bench: Bench) -> Iterator[Row]:
     def measure(bench: Bench) -> Figures:
         with running() as product:
             return {"rate": _submit_rate(bench, [product], producers, call)}
@@ -65,7 +60,7 @@ def submit(call: str, producers: int, ratio: float | None, bench: Bench) -> Iter
         Side("tasklets", measure), bench.best_peer(huey.submitting(producers, SUBMITS[producers]), "rate")
     )
     label = f"{call.title()} one job a call, {producers} producer{'s' * (producers > 1)}"
-    yield ours.row("rate", label, "jobs/s", peer, at_least(ratio) if ratio else None)
+    yield ours.row("rate", label, "jobs/s", peer, target)
 
 
 def submit_in_bulk(bench: Bench) -> Iterator[Row]:
@@ -91,10 +86,11 @@ def cluster(bench: Bench) -> Iterator[Row]:
             nodes = [stack.enter_context(running(store=store)) for _ in range(size)]
             return {"run": run_rate(nodes[0], bench.count(JOBS)), "submit": _submit_rate(bench, nodes, 16)}
 
-    sizes = bench.long.alternate(*(Side(f"{n} node{'s' * (n > 1)}", partial(measure, n)) for n in (1, 2, 3)))
-    for key, label in ("run", "Run queued no-ops"), ("submit", "Submit one job a call, 16 producers"):
-        for size in sizes:
-            yield size.row(key, f"{label}, {size.name}", "jobs/s", None if size is sizes[0] else sizes[0])
+    three, one = bench.long.alternate(
+        Side("3 nodes", partial(measure, 3)), Side("1 node", partial(measure, 1))
+    )
+    for key, label in ("run", "run queued no-ops"), ("submit", "submit one job a call, 16 producers"):
+        yield three.row(key, f"With no network, {three.name}: {label}", "jobs/s", one)
 
 
 def processes(bench: Bench) -> Iterator[Row]:

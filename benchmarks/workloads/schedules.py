@@ -60,10 +60,9 @@ def together(bench: Bench) -> Iterator[Row]:
         Side(f"{count:,} tasklets", partial(_measure, _due_together, _as_many_tasklets)),
         bench.best_peer(apscheduler.scheduling(_due_together), "later", min),
     )
-    for side in ours:
-        for key, words in ("first", "first round"), ("later", "later rounds"):
-            label = f"{count:,} schedules due together, {side.name}, {words}: p99 lateness"
-            yield side.row(key, label, "ms", peer, at_most(0.5))
+    label = f"{count:,} schedules due together: p99 lateness"
+    rows = [side.row(key, label, "ms", peer, at_most(0.5)) for side in ours for key in ("first", "later")]
+    yield max(rows, key=lambda row: row.ratio or row.value)
     require(not any(side.figures["missed"] for side in ours), "a slot had no run before the next was due")
 
 

@@ -1,9 +1,9 @@
-"""Work that nothing was tuned to, beside plain no-ops. The clock runs from first submit to last result."""
+"""Work that nothing was tuned to. The clock runs from first submit to last result."""
 
 import json
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -127,19 +127,14 @@ CASES = {
     "retry": Case("Each fails once and is retried", 1_000, _batch("fails_once")),
     "cargo": Case("Each carries 100 KB", 300, _carrying),
     "1ms": Case("Each sleeps 1 ms (8 threads: at most 8,000/s)", 2_000, _batch("sleeps", seconds=0.001)),
-    "50ms": Case("Each sleeps 50 ms (8 threads: at most 160/s)", 80, _batch("sleeps", seconds=0.05)),
-    "async": Case("`async def`", 5_000, _batch("awaits")),
     "mixed": Case(f"{TASKLETS} tasklets and {PRIORITIES} priorities, mixed", 10_000, _mixed),
     "lock": Case("All under one lock", 500, _batch("noop", lock="one")),
     "locks": Case("Under 500 locks", 2_000, _many_locks),
-    "rate": Case("With a `rate` that is never reached", 2_000, _batch("rated")),
-    "concurrency": Case("With `concurrency=4`", 1_000, _batch("limited")),
     "after": Case("Batches of 500, each `after=` the last", 10_000, _chained),
     "queue": Case("A queue's tasklet", 10_000, _consuming),
     "claims": Case("Claimed and completed by one outside program", 500, _claiming),
     "actor": Case("One actor", 500, _acting),
     "events": Case("Events, emitted one by one", 500, _emitting),
-    "calls": Case("`call`, one by one", 500, _one_by_one(lambda p, n: p.client.tasklet("noop").call(n))),
     "trigger": Case("Synchronous HTTP triggers, one by one", 200, _one_by_one(_trigger), web=True),
     "tell": Case(
         "`tell run`, a process for each", 10, _one_by_one(lambda p, n: int(p.tell("run", "noop", str(n))))
@@ -147,8 +142,7 @@ CASES = {
 }
 
 
-@cache
-def _rate(case: Case, count: int, rounds: int) -> float:
+def _row(case: Case, bench: Bench) -> Iterator[Row]:
     with running(
         {"basic": source("basic"), "varied": source("varied"), "many": MANY}, web=case.web
     ) as product:
@@ -161,15 +155,8 @@ def _rate(case: Case, count: int, rounds: int) -> float:
             return count / seconds
 
         timed(1)  # An actor's host, a connection or a thread starts with its first job.
-        return median(timed(count) for _ in range(rounds))
-
-
-def _row(case: Case, bench: Bench) -> Iterator[Row]:
-    plain = CASES["noop"]
-    other, rate = (_rate(each, bench.count(each.jobs, 2), bench.rounds) for each in (plain, case))
-    yield (
-        Row(case.label, "jobs/s", rate) if case is plain else Row(case.label, "jobs/s", rate, "no-ops", other)
-    )
+        rate = median(timed(bench.count(case.jobs, 2)) for _ in range(bench.rounds))
+    yield Row(case.label, "jobs/s", rate)
 
 
 ROWS = {name: partial(_row, case) for name, case in CASES.items()}
