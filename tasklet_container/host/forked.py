@@ -1,29 +1,35 @@
-"""Inside an isolated run's process: it parts from its host, runs the job, and tells how that went."""
+"""Inside an isolated run's process: it parts from its host, runs the job, and tells how that went.
 
+A fork costs little but the pages that it then writes to, and Python writes to every object that it touches.
+So the host prepares all that it can, and the process runs as little code as it can.
+"""
+
+import _signal  # type: ignore[import-not-found]  # The enums of `signal` would touch 25 more pages.
 import _thread
 import atexit
-import codecs
 import faulthandler
+import gc
 import os
 import signal
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextvars import Context
+from functools import partial
 from time import monotonic, sleep, time
 from typing import Any, NamedTuple, NoReturn
 
 from msgspec import Struct
 
+from ..authoring.runnable import Runnable
 from ..model import messages as m
 from ..model.context import current_run
 from ..model.jobs import Ending, Outcome, Progress
 from ..system import inheritance
 from ..system.lifeline import tie_group_to
 from ..system.marks import mark_this_process, set_last_argument
-from . import libraries
-from .runner import Server, Stopped, exit_if_forked, set_forked
+from . import libraries, streams
+from .runner import Stopped, exit_if_forked, set_forked
 from .runs import HostRun
 
 STOPPER_NAME = "stopping"
@@ -50,21 +56,30 @@ class Ends(NamedTuple):
     stacks: int
 
 
-def text_decoder() -> Callable[[bytes], str]:
-    return codecs.getincrementaldecoder("utf-8")("replace").decode
+class ForkedRun(HostRun):
+    """The host makes it, and the process calls `main`."""
 
-
-class _Run(HostRun):
     has_process = True
-    events: int
+    _is_in_body = True
     _secrets: tuple[str, ...] = ()
     _beat = 0.0
 
+    def __init__(self, assignment: m.RunJobs, runnable: Runnable, mark: str, ends: Ends) -> None:
+        [claimed] = assignment.runs
+        name, is_payload = assignment.lanes[claimed.lane]
+        super().__init__(claimed.job, claimed.claim, claimed.attempt, name)
+        self.scheduled_for, self.zone, self.history = claimed.scheduled_for, claimed.zone, claimed.history
+        self._body = partial(runnable.call_with_first if is_payload else runnable.call, claimed.arguments)
+        self._is_async, self._is_isolated = runnable.is_async, assignment.is_isolated
+        # The host knows why the run was stopped, and puts that in the place of this outcome.
+        self._stop_by_signal = m.Stop(assignment.id, claimed.job, Outcome.CRASHED, "")
+        self._mark, self.ends, self._telling = mark, ends, _thread.allocate_lock()
+
     def tell(self, event: Event) -> None:
         data = memoryview(m.frame(event))
-        with self.__dict__.setdefault("_telling", _thread.allocate_lock()):
+        with self._telling:
             while data:
-                data = data[os.write(self.events, data) :]
+                data = data[os.write(self.ends.events, data) :]
 
     def write(self, text: str) -> None:
         data = memoryview(text.encode(errors="replace"))
@@ -113,94 +128,104 @@ class _Run(HostRun):
 
         return asyncio.run(body())
 
-
-def fork(server: Server, assignment: m.RunJobs, mark: str, ends: Ends, hosts_own: list[int]) -> int:
-    """Returns the pid, in the host. A stop that comes before the process is ready for it waits."""
-    held = {signal.SIGTERM, m.DUMP_SIGNAL}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
-    try:
-        with warnings.catch_warnings():  # Python warns of the host's idle threads, which hold no lock.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            if pid := os.fork():
-                return pid
+    def main(self, others_descriptors: list[int], signal_mask: set[int]) -> NoReturn:
         try:
-            _part_from_host(mark, ends, hosts_own)
-            Context().run(_run, server, assignment, ends.events, mask)
+            self._part_from_host(others_descriptors)
+            self.tell(Event(ending=Context().run(self._run, signal_mask)))
+            os._exit(0)
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
             os._exit(1)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    def _part_from_host(self, others_descriptors: list[int]) -> None:
+        output, _, lifeline, stacks = self.ends
+        gc.freeze()  # The search for unflushed files then touches only the run's own objects.
+        set_forked(False)
+        signal.set_wakeup_fd(-1)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        for descriptor in others_descriptors:
+            os.close(descriptor)
+        os.setpgid(0, 0)
+        tie_group_to(lifeline, os.getpid())
+        for standard in (1, 2):
+            os.dup2(output, standard)
+        os.close(output)
+        faulthandler.enable(stacks)
+        faulthandler.register(m.DUMP_SIGNAL, stacks)
+        mark_this_process(self._mark)
+        set_last_argument(f"job {self.job_id} {self.tasklet}")
+        inheritance.adopt_orphans()
+        inheritance.unshare_descriptors()
+        atexit._clear()  # Those functions clean up what the host and later runs still need.
+        libraries.renew_after_fork()
+        os.register_at_fork(after_in_child=self._reset_term)
 
-def _part_from_host(mark: str, ends: Ends, hosts_own: list[int]) -> None:
-    set_forked(False)
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for descriptor in hosts_own:
-        os.close(descriptor)
-    os.setpgid(0, 0)
-    tie_group_to(ends.lifeline, os.getpid())
-    for standard in (1, 2):
-        os.dup2(ends.output, standard)
-    os.close(ends.output)
-    faulthandler.enable(ends.stacks)
-    faulthandler.register(m.DUMP_SIGNAL, ends.stacks)
-    mark_this_process(mark)
-    inheritance.adopt_orphans()
-    inheritance.unshare_descriptors()
-    atexit._clear()  # Those functions clean up what the host and later runs still need.
-    libraries.renew_after_fork()
+    def _run(self, signal_mask: set[int]) -> Ending:
+        current_run.set(self)
+        started, since = time(), monotonic()
+        try:
+            try:
+                _signal.signal(_signal.SIGTERM, self._on_term)
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, signal_mask)
+                value = self._body(self)
+                value = self.wait_for(value) if self._is_async else value
+                exit_if_forked()
+                # As a program does, it waits for the threads that are no daemons.
+                if self._is_isolated and threading.active_count() > 1:
+                    threading._shutdown()  # type: ignore[attr-defined]
+            finally:
+                self._is_in_body = False
+                exit_if_forked()
+            ending = self.returned(value, started, started + monotonic() - since)
+        except BaseException as error:
+            ending = self.raised(error, started, started + monotonic() - since)
+        if self._is_isolated:
+            atexit._run_exitfuncs()
+        inheritance.flush_files()
+        return ending
 
-
-def _run(server: Server, assignment: m.RunJobs, events: int, signal_mask: set[Any]) -> NoReturn:
-    [claimed] = assignment.runs
-    name, is_payload = assignment.lanes[claimed.lane]
-    set_last_argument(f"job {claimed.job} {name}")
-    run, runnable = _Run(claimed.job, claimed.claim, claimed.attempt, name), server.runnables[name]
-    run.events, run.scheduled_for, run.zone = events, claimed.scheduled_for, claimed.zone
-    run.history = claimed.history
-    current_run.set(run)
-    is_in_body = True
-
-    def on_term(*_: object) -> None:
-        # The host knows why, and puts that in the place of this outcome.
-        run.stop = m.Stop(assignment.id, claimed.job, Outcome.CRASHED, "")
-        _start_thread(run.cancel, ())  # This handler may have interrupted code that holds its lock.
-        if run.task and not run.task.done():
-            run.task.get_loop().call_soon_threadsafe(run.task.cancel)
-        elif assignment.is_isolated and is_in_body:
-            run.saw_cancel = True
+    def _on_term(self, *_: object) -> None:
+        self.stop = self._stop_by_signal
+        _start_thread(self.cancel, ())  # This handler may have interrupted code that holds its lock.
+        if self.task and not self.task.done():
+            self.task.get_loop().call_soon_threadsafe(self.task.cancel)
+        elif self._is_isolated and self._is_in_body:
+            self.saw_cancel = True
             raise Stopped
 
-    def reset_term() -> None:
+    def _reset_term(self) -> None:
         """A process that the run forks, as `multiprocessing` does, ends on SIGTERM as usual."""
-        if signal.getsignal(signal.SIGTERM) is on_term:
+        if signal.getsignal(signal.SIGTERM) == self._on_term:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    os.register_at_fork(after_in_child=reset_term)
-    started, since = time(), monotonic()
-    try:
-        try:
-            signal.signal(signal.SIGTERM, on_term)
-            signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
-            value = (runnable.call_with_first if is_payload else runnable.call)(claimed.arguments, run)
-            value = run.wait_for(value) if runnable.is_async else value
-            exit_if_forked()
-            if assignment.is_isolated:  # As a program does, it waits for the threads that are no daemons.
-                threading._shutdown()  # type: ignore[attr-defined]
-        finally:
-            is_in_body = False
-            exit_if_forked()
-        ending = run.returned(value, started, started + monotonic() - since)
-    except BaseException as error:
-        ending = run.raised(error, started, started + monotonic() - since)
-    if assignment.is_isolated:
-        atexit._run_exitfuncs()
+
+def prepare_host() -> None:
+    """Do once what each process would otherwise do for itself."""
+    inheritance.find_frozen_files()
+    for stream in (streams.STDOUT, streams.STDERR):
+        streams.line_writer(stream)
+
+
+def fork_all(runs: list[ForkedRun], hosts_own: list[int]) -> list[int | OSError]:
+    """Each run's pid, or why it has none. After every fork the host must copy the pages that it writes to
+    again, so it does nothing else between these.
+    """
     inheritance.flush_files()
-    run.tell(Event(ending=ending))
-    os._exit(0)
+    held = {*hosts_own, *(end for run in runs for end in run.ends)}
+    plans = [(run, list(held.difference(run.ends))) for run in runs]
+    pids: list[int | OSError] = []
+    # A stop that comes before a process is ready for it waits.
+    mask = _signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, m.DUMP_SIGNAL})
+    try:
+        for run, others_descriptors in plans:
+            try:
+                pids.append(os.fork() or run.main(others_descriptors, mask))
+            except OSError as error:
+                pids.append(error)
+    finally:
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return pids
 
 
 def has_holdings(own_threads: list[threading.Thread], own_descriptors: list[int]) -> bool:

@@ -1,15 +1,20 @@
 """Running isolated jobs: each run has a process, forked from this host. The host only watches it."""
 
+from __future__ import annotations
+
+import codecs
 import os
 import select
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
 from time import monotonic, sleep, time
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,21 +25,25 @@ from ..model.policy import FULL_SUSPICION
 from ..model.stack_dumps import thread_in_dump
 from ..model.text import cause_of_exit, format_size
 from ..system.files import shared_file
-from ..system.inheritance import flush_before_forks
 from ..system.marks import run_mark
-from ..system.processes import ProcessTree, memory_over
 from . import forked
 from .runner import ROOMLESS_DELAY, Runner, Server, unstarted
 from .runs import HostRun
+
+if TYPE_CHECKING:  # psutil is imported when it is needed, as it makes each fork dearer.
+    from ..system.processes import ProcessTree
 
 #: How often a run's memory is compared with its limit.
 WEIGH_EVERY = 0.02
 #: Finding its descendants means reading every process, so they count only every so many times.
 _DESCENDANTS_EVERY = 20
+#: Runs that are given together are forked together, so many at most.
+_MOST_AT_ONCE = 16
 _HOLDINGS_NOTE = (
     "NOTE The plugin's import or start-up left connections, threads or an event loop, which do not work "
     "in an isolated run. If the run used one, such as a session or an executor, let it make its own.\n"
 )
+_TextDecoder = codecs.getincrementaldecoder("utf-8")
 _read_event = msgspec.msgpack.Decoder(forked.Event).decode
 
 
@@ -46,6 +55,7 @@ class Forks:
         self._poller, self._private, self.has_holdings = poller, private, has_holdings
         self.on_readable: dict[int, Callable[[], object]] = {}
         self.running: set[ForkRunner] = set()
+        self._unforked: dict[ForkRunner, forked.ForkedRun] = {}
         bell, self._clapper = os.pipe()
         for end in (bell, self._clapper):
             os.set_blocking(end, False)
@@ -53,7 +63,11 @@ class Forks:
         signal.set_wakeup_fd(self._clapper, warn_on_full_buffer=False)
         if signal.getsignal(signal.SIGCHLD) in (signal.SIG_DFL, signal.SIG_IGN):
             signal.signal(signal.SIGCHLD, lambda *_: None)
-        flush_before_forks()
+        # Python warns of the host's idle threads, which hold no lock.
+        warnings.filterwarnings(
+            "ignore", "This process .* is multi-threaded", DeprecationWarning, "tasklet_container"
+        )
+        forked.prepare_host()
 
     def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self.on_readable[descriptor] = on_readable
@@ -70,14 +84,28 @@ class Forks:
     def _rung(self, bell: int) -> None:
         os.read(bell, 4096)
         self.reap()
+        self.fork_now()
+
+    def fork_soon(self, runner: ForkRunner, run: forked.ForkedRun) -> None:
+        self._unforked[runner] = run
+        if len(self._unforked) == 1:
+            self.ring()
+        elif len(self._unforked) == _MOST_AT_ONCE:
+            self.fork_now()
+
+    def fork_now(self) -> None:
+        if unforked := self._unforked:
+            self._unforked = {}
+            of_runs = [each for runner in (*self.running, *unforked) for each in runner.descriptors]
+            hosts_own = [*self._private, self._clapper, *self.on_readable, *of_runs]
+            for runner, pid in zip(
+                unforked, forked.fork_all(list(unforked.values()), hosts_own), strict=True
+            ):
+                runner.note_fork(pid)
 
     def reap(self) -> None:
         for runner in list(self.running):
             runner.end_if_gone()
-
-    def held_descriptors(self) -> list[int]:
-        of_runs = (descriptor for runner in self.running for descriptor in runner.descriptors)
-        return [*{*self._private, self._clapper, *self.on_readable, *of_runs}]
 
 
 class ForkRunner(Runner):
@@ -100,37 +128,38 @@ class ForkRunner(Runner):
         self._received, self._stoppers = bytearray(), list[threading.Thread]()
         self._tree: ProcessTree | None = None
         self._excess: str | None = None
-        self._decode = forked.text_decoder()
-        try:
-            self._fork()
-        except OSError as error:
-            print(f"No process can be forked ({error}); jobs wait", file=sys.stderr)
-            self._finish(unstarted(assignment.runs, ROOMLESS_DELAY)[0])
-            return
-        if assignment.max_memory:
-            self._weigh(self._run, assignment.max_memory)
-
-    def _fork(self) -> None:
-        theirs = []
+        self._decode = _TextDecoder("replace").decode
+        #: The ends of the pipes that are for the process.
+        self._theirs: list[int] = []
         try:
             for writes in (True, True, False):  # The run's output, its events, and its lifeline.
                 reading, writing = os.pipe()
                 self.descriptors.append(reading if writes else writing)
-                theirs.append(writing if writes else reading)
+                self._theirs.append(writing if writes else reading)
             self._stacks.truncate(0)
             self._stacks.seek(0)
-            self._forks.running.add(self)
-            ends = forked.Ends._make([*theirs, self._stacks.fileno()])
-            self._pid = forked.fork(
-                self.server, self.assignment, self._mark, ends, self._forks.held_descriptors()
-            )
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
+        except OSError as error:
+            self.note_fork(error)
+            return
+        ends = forked.Ends._make([*self._theirs, self._stacks.fileno()])
+        runnable = self.server.runnables[self._run.tasklet]
+        self._forks.fork_soon(self, forked.ForkedRun(assignment, runnable, self._mark, ends))
+
+    def note_fork(self, pid: int | OSError) -> None:
+        for descriptor in self._theirs:
+            os.close(descriptor)
+        if isinstance(pid, OSError):
+            print(f"No process can be forked ({pid}); jobs wait", file=sys.stderr)
+            self._finish(unstarted(self.assignment.runs, ROOMLESS_DELAY)[0])
+            return
+        self._pid = pid
+        self._forks.running.add(self)
         self._output, self._events, _ = self.descriptors
         for descriptor, read in ((self._output, self._read_output), (self._events, self._read_events)):
             os.set_blocking(descriptor, False)
             self._forks.watch(descriptor, read)
+        if self.assignment.max_memory:
+            self._weigh(self._run, self.assignment.max_memory)
 
     def _read(self, descriptor: int) -> bytes:
         with suppress(BlockingIOError):
@@ -161,6 +190,7 @@ class ForkRunner(Runner):
 
     def stack_of(self, run: HostRun) -> str:
         """The process writes it without its interpreter's help."""
+        self._forks.fork_now()
         if self._exit_code is not None:
             return ""
         before, deadline = os.fstat(self._stacks.fileno()).st_size, monotonic() + 0.2
@@ -177,6 +207,7 @@ class ForkRunner(Runner):
         return thread_in_dump(os.pread(self._stacks.fileno(), 1 << 20, start).decode(errors="replace"), None)
 
     def interrupt(self, run: HostRun, stop: m.Stop, is_first: bool) -> m.Stopping:
+        self._forks.fork_now()
         if stop.force:
             self._end_tree(0)
         elif is_first:
@@ -185,6 +216,8 @@ class ForkRunner(Runner):
         return m.Stopping(run.job_id, None, forced=False)
 
     def _end_tree(self, grace: float) -> None:
+        from ..system.processes import ProcessTree
+
         tree = self._tree = self._tree or ProcessTree(
             [self._mark], [self._pid] if self._exit_code is None else []
         )
@@ -200,6 +233,8 @@ class ForkRunner(Runner):
         thread.start()
 
     def _weigh(self, run: HostRun, most: int, turn: int = 1) -> None:
+        from ..system.processes import memory_over
+
         if self.current is not run or self._exit_code is not None:
             return
         if used := memory_over(self._pid, most, with_descendants=turn % _DESCENDANTS_EVERY == 0):

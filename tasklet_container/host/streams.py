@@ -9,8 +9,9 @@ import os
 import sys
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
 from ..model.context import current_run
 from ..model.secrets import Secret, mask_text
@@ -167,9 +168,12 @@ def flush(run: Any) -> None:
 def use_descriptors() -> None:
     """For a forked child. It writes whole lines, so that they do not mix with those of its siblings."""
     for name, stream in _current_streams().items():
-        if type(stream) is _Text:
-            stream = open(stream.fileno(), "w", 1, "utf-8", "replace", closefd=False)  # noqa: SIM115
-        _outside_runs[name] = stream
+        _outside_runs[name] = line_writer(stream) if type(stream) is _Text else stream
+
+
+@cache
+def line_writer(stream: _Text) -> TextIO:
+    return open(stream.fileno(), "w", 1, "utf-8", "replace", closefd=False)
 
 
 def is_standard(target: Any) -> bool:

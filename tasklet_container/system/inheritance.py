@@ -5,34 +5,34 @@ import gc
 import io
 import os
 import select
-import socket
 import stat
 import sys
+from _socket import SOCK_STREAM, socket, socketpair
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
 _BUFFERED = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 _libc = ctypes.CDLL(None)
+_prctl = _libc.prctl if sys.platform == "linux" else None
 _inherited_files: list[io.IOBase] = []
 
 
 def adopt_orphans() -> None:
     """A descendant whose parent has ended stays this process's descendant, and so can be found."""
-    if sys.platform == "linux":
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def flush_before_forks() -> None:
-    """Or each fork would write again what is waiting in a buffer. Call it once, before the first."""
+def find_frozen_files() -> None:
+    """For `flush_files`, which does not see what `gc.freeze` has hidden. Call it once."""
     gc.unfreeze()
     _inherited_files.extend(_unfrozen_files())
     gc.freeze()
-    flush_files()
 
 
 def flush_files() -> None:
-    """`os._exit` would drop what is waiting in a buffer, be it Python's or C's."""
+    """A fork would write again what waits in a buffer of Python or C, and `os._exit` would drop it."""
     for file in (sys.stdout, sys.stderr, *_inherited_files, *_unfrozen_files()):
         with suppress(Exception):
             file.flush()
@@ -61,8 +61,8 @@ def connections() -> Iterator[int]:
 
 def _is_connection(descriptor: int) -> bool:
     """A connected stream. The unnamed pair that an event loop wakes itself with is none."""
-    with socket.socket(fileno=os.dup(descriptor)) as copy, suppress(OSError):
-        return copy.type == socket.SOCK_STREAM and bool(copy.getpeername())
+    with closing(socket(fileno=os.dup(descriptor))) as copy, suppress(OSError):
+        return copy.type == SOCK_STREAM and bool(copy.getpeername())
     return False
 
 
@@ -74,8 +74,8 @@ def unshare_descriptors() -> None:
     for descriptor, mode in list(_descriptors()):
         with suppress(OSError):
             if stat.S_ISSOCK(mode) and _is_connection(descriptor):
-                dead, peer = socket.socketpair()
-                with dead, peer:
+                dead, peer = socketpair()
+                with closing(dead), closing(peer):
                     os.dup2(dead.fileno(), descriptor, inheritable=False)
             elif not stat.S_IFMT(mode) and "eventpoll" in os.readlink(f"/proc/self/fd/{descriptor}"):
                 _renew_epoll(descriptor)

@@ -11,11 +11,13 @@ from ..model.environment import JOB_VARIABLE, RUN_VARIABLE
 #: Every request of a client asks for it, and `os.environ` is slow.
 _own_mark = os.environ.get(RUN_VARIABLE)
 _home_codes: dict[str, str] = {}
-_known_addresses: list[int] = []
+#: The memory that other processes read as this one's last argument, and as its last variables.
+_shown: list[memoryview] = []
 #: `arg_end`, `env_start` and `env_end` in /proc/self/stat, counting from the field after the program's name.
 _ADDRESS_FIELDS = slice(46, 49)
 #: The length of a fork server's last argument, in whose place each of its forks puts its own label.
 LABEL_LENGTH = 64
+_LONGEST_ENTRY = len(f"{RUN_VARIABLE}={0:08x}:{2**63}:{2**63}\0")
 
 
 def run_mark(home: str, job: int, claim: int) -> str:
@@ -45,54 +47,60 @@ def mark_this_process(mark: str) -> None:
     """For a process that was forked, and so was given no environment of its own."""
     global _own_mark
     _own_mark = mark
-    os.environ.update(variables_of(mark))
-    _show_to_other_processes(f"{RUN_VARIABLE}={mark}\0".encode())
-
-
-def _show_to_other_processes(entry: bytes) -> None:
-    """Other processes see the memory that held the environment when the program began, never `os.environ`.
-
-    So the entry is written over the last variables there, once `putenv` has copied them elsewhere.
-    """
-    import ctypes
-
-    _, address, end = _addresses()
-    if end - address < len(entry):
-        return
-    block = ctypes.string_at(address, end - address)
-    start = block.rfind(b"\0", 0, len(block) - len(entry)) + 1
-    for overwritten in block[start:].split(b"\0"):
-        if overwritten and (name := overwritten.partition(b"=")[0]) in os.environb:
-            os.putenv(name, os.environb[name])
-    ctypes.memmove(address + start, entry.ljust(len(block) - start, b"\0"), len(block) - start)
+    for name, value in variables_of(mark).items():
+        os.environ[name] = value
+    entry, (_, last_variables) = f"{RUN_VARIABLE}={mark}\0".encode(), shown_memory()
+    if len(entry) <= len(last_variables):
+        last_variables[:] = entry.ljust(len(last_variables), b"\0")
 
 
 def set_last_argument(label: str) -> None:
     """For a fork of the fork server, so that `ps` tells it from the others."""
-    import ctypes
-
-    if end := _addresses()[0]:
-        ctypes.memmove(end - 1 - LABEL_LENGTH, os.fsencode(label).ljust(LABEL_LENGTH, b"\0"), LABEL_LENGTH)
+    last_argument, _ = shown_memory()
+    last_argument[:] = label.encode(errors="replace").ljust(LABEL_LENGTH, b"\0")[: len(last_argument)]
 
 
-def _addresses() -> list[int]:
-    """Where the program's arguments end, and where its environment starts and ends. A fork has the same.
+def shown_memory() -> list[memoryview]:
+    """Other processes see the memory that held the arguments and the environment when the program began.
 
-    Without Linux's /proc they are zero, and a forked process is found only through its parent.
+    A label and a mark are written over the ends of those. A fork inherits the views. Without Linux's /proc
+    they are empty, and a forked process is found only through its parent.
     """
-    if not _known_addresses:
+    if not _shown:
         try:
             with open("/proc/self/stat", "rb") as stat:
-                _known_addresses.extend(map(int, stat.read().rpartition(b")")[2].split()[_ADDRESS_FIELDS]))
+                arguments_end, start, end = map(int, stat.read().rpartition(b")")[2].split()[_ADDRESS_FIELDS])
         except OSError:
-            _known_addresses.extend([0, 0, 0])
-    return _known_addresses
+            arguments_end = start = end = 0
+        last_argument = _memory_at(arguments_end - 1 - LABEL_LENGTH, LABEL_LENGTH if arguments_end else 0)
+        _shown.extend([last_argument, _vacate_last_variables(_memory_at(start, end - start))])
+    return _shown
+
+
+def _memory_at(address: int, size: int) -> memoryview:
+    import ctypes
+
+    return (
+        memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+        if size
+        else memoryview(bytearray())
+    )
+
+
+def _vacate_last_variables(environment: memoryview) -> memoryview:
+    """Returns room for a mark, once `putenv` has copied the variables that were there."""
+    block = bytes(environment)
+    start = block[:-_LONGEST_ENTRY].rfind(b"\0") + 1
+    for entry in block[start:].split(b"\0"):
+        if (name := entry.partition(b"=")[0]) and name in os.environb:
+            os.putenv(name, os.environb[name])
+    return environment[start:]
 
 
 def _home_code(home: str) -> str:
     """A checksum stands for the path, so that a mark is short enough to fit in any forked process."""
     if home not in _home_codes:
-        from zlib import crc32
+        from binascii import crc32
 
         _home_codes[home] = f"{crc32(os.fsencode(os.path.realpath(home))):08x}"
     return _home_codes[home]
