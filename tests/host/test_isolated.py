@@ -198,7 +198,8 @@ def test_a_forking_host_that_is_slow_to_stop_a_run_is_neither_killed_nor_replace
     plugin(
         rig,
         """
-        from tasklet_container.host.forks import ForkRunner, ProcessTree
+        from tasklet_container.host.forks import ForkRunner
+        from tasklet_container.system.processes import ProcessTree
 
         # So it is when hundreds of runs hang at once on a busy machine.
         def delayed(method, seconds):
