@@ -14,7 +14,7 @@ from ..model import messages as m
 from ..model.context import current_run
 from ..model.journal import Page
 from .event_loop import EventLoop
-from .runner import BUDGET, Runner, Server, Stopped, exit_if_forked, grace_left, raise_in
+from .runner import BUDGET, Runner, Server, Stopped, Unreported, exit_if_forked, grace_left, raise_in
 from .runs import HostRun
 
 #: A task that is still going this long after a forced stop gets no more turns.
@@ -30,6 +30,7 @@ class Coroutines:
 
     def __init__(self, server: Server, event_loop: EventLoop) -> None:
         self._server, self.event_loop, self.loop = server, event_loop, event_loop.loop
+        self.unreported = Unreported(server.journal.loop_page)
         self._given: deque[CoroutineRunner] = deque()
         self._done: deque[CoroutineRunner] = deque()
         self._will_start = self._will_report = False
@@ -74,7 +75,7 @@ class Coroutines:
 
 class CoroutineRunner(Runner):
     def __init__(self, server: Server, page: Page, coroutines: Coroutines) -> None:
-        super().__init__(server, page)
+        super().__init__(server, page, coroutines.unreported)
         self._coroutines, self._event_loop, self._loop = coroutines, coroutines.event_loop, coroutines.loop
         self._task: asyncio.Task[None] | None = None
         self._spent = self._started = 0.0
@@ -118,19 +119,21 @@ class CoroutineRunner(Runner):
         if run.stop and run.children:
             threading.Thread(target=self._outlast_children, args=(run, finish), daemon=True).start()
         else:
-            self._record(run, finish)
+            self._record(run, finish, is_sent_at_once=False)
             self.go_on()
 
     def _outlast_children(self, run: HostRun, finish: Callable[..., Any]) -> None:
         if run.stop and run.children:
             run.children.end(grace_left(run.stop))
-        self._record(run, finish)
+        self._record(run, finish, is_sent_at_once=True)  # Only the loop's thread writes to the loop's page.
+        self.server.report([self])
+        self.page.rest()
         self.server.report([self], is_done=True)
 
-    def _record(self, run: HostRun, finish: Callable[..., Any]) -> None:
+    def _record(self, run: HostRun, finish: Callable[..., Any], is_sent_at_once: bool) -> None:
         took = monotonic() - self.since
         self._spent, self.current = self._spent + took, None
-        self.record(run, finish(self._started, self._started + took), is_sent_at_once=False)
+        self.record(run, finish(self._started, self._started + took), is_sent_at_once)
 
     def stack_of(self, run: HostRun) -> str:
         return self._event_loop.stack_of(run)

@@ -14,7 +14,7 @@ from .runs import HostRun
 
 class EventLoop:
     def __init__(self, journal: Journal) -> None:
-        self.loop, self._journal = asyncio.new_event_loop(), journal
+        self.loop, self._on_loop = asyncio.new_event_loop(), journal.on_loop
         #: The run whose code the loop is in.
         self.active: HostRun | None = None
         self._watch_callbacks()
@@ -33,7 +33,7 @@ class EventLoop:
 
         asyncio has no hook around a callback, so this wraps the private method that calls one.
         """
-        call, loop, journal = asyncio.Handle._run, self.loop, self._journal
+        call, loop, on_loop = asyncio.Handle._run, self.loop, self._on_loop
 
         def call_as_run(handle: Any) -> None:
             run = handle._context.get(current_run)
@@ -47,7 +47,7 @@ class EventLoop:
                     call(handle)
             finally:
                 if run := self.active:
-                    self.active, journal.on_loop = None, 0
+                    self.active, on_loop[0] = None, 0
                     if run.workdir:
                         workdir.leave(run)
 
@@ -55,7 +55,7 @@ class EventLoop:
 
     def enter(self, run: HostRun) -> None:
         """The rest of the current callback is this run's."""
-        self.active, self._journal.on_loop = run, run.job_id
+        self.active, self._on_loop[0] = run, run.job_id
         if run.workdir:
             workdir.enter(run)
 

@@ -52,20 +52,31 @@ class Server(Protocol):
     def call_later(self, delay: float, callback: Callable[[], object]) -> None: ...
 
 
+class Unreported:
+    """The endings that a host has yet to send, and the rest of their logs. `page` has a copy of them."""
+
+    def __init__(self, page: Page) -> None:
+        self.page, self.endings, self.logs = page, list[Ending](), list[m.LogChunk]()
+
+    def move_to(self, news: m.News) -> None:
+        """Another thread may be adding. A log is added first and taken last, so no ending overtakes it."""
+        news.endings += (endings := self.endings[:])
+        news.logs += (logs := self.logs[:])
+        del self.endings[: len(endings)], self.logs[: len(logs)]
+
+
 class Runner(ABC):
     """A runner keeps its page of the journal, and is given one assignment after another."""
 
     assignment: m.RunJobs
 
-    def __init__(self, server: Server, page: Page) -> None:
-        self.server, self.page = server, page
+    def __init__(self, server: Server, page: Page, unreported: Unreported | None = None) -> None:
+        self.server, self.page, self._unreported = server, page, unreported or Unreported(page)
         #: Held to start a run, to end one, and to raise in one, so that a raise never hits other code.
         self.guard = threading.Lock()
         self.current: HostRun | None = None
         self.since = 0.0
         self.pending: deque[ClaimedRun] = deque()
-        #: Runs that have ended and are not yet reported, each with the rest of its log.
-        self._ended: deque[tuple[Ending, list[m.LogChunk]]] = deque()
 
     def give(self, assignment: m.RunJobs) -> None:
         self.assignment = assignment
@@ -109,15 +120,15 @@ class Runner(ABC):
 
     def record(self, run: HostRun, ending: Ending, is_sent_at_once: bool) -> None:
         """Unless the ending is about to be sent, the journal keeps it in case the host dies first."""
-        logs = _NO_LOGS
+        logs, unreported = _NO_LOGS, self._unreported
         if run.children or run.log or run.streams:
             logs = self._close_output(run)
         run.over = True
-        self._ended.append((ending, logs))
+        unreported.endings.append(ending)
         if not is_sent_at_once:
-            if not self.page.keep(ending, logs):
+            if not unreported.page.keep(ending, logs):
                 self.server.report([self], keep_pending=True)
-                self.page.forget_endings()
+                unreported.page.forget_endings()
             self.page.rest()
 
     def _close_output(self, run: HostRun) -> list[m.LogChunk]:
@@ -126,15 +137,14 @@ class Runner(ABC):
         if run.children:
             run.children.close_output()
         with self.server.reporting:
-            return run.drain(last=True)
+            logs = run.drain(last=True)
+            self._unreported.logs += logs
+            return logs
 
     def collect(self, news: m.News, keep_pending: bool) -> None:
         """Add what has ended so far and, unless they are kept, the jobs not yet started."""
-        for _ in range(len(self._ended)):
-            ending, logs = self._ended.popleft()
-            news.endings.append(ending)
-            if logs:
-                news.logs += logs
+        if self._unreported.endings:
+            self._unreported.move_to(news)
         if self.pending and not keep_pending:
             with self.guard:
                 news.endings += unstarted(self.pending)

@@ -46,7 +46,7 @@ TURNED_SLOW = 0.01
 #: A run waits this long at most for its log to be drained, since it may hold a lock that the drain needs.
 _LONGEST_HOLD = 1.0
 _READ = 1 << 16
-_decode = msgspec.msgpack.Decoder(m.ToHost).decode
+_decode = msgspec.msgpack.Decoder(list[m.ToHost]).decode
 
 
 def serve(code: m.Code, channel: int, journal: int) -> NoReturn:
@@ -127,7 +127,7 @@ class HostServer:
         buffer += data
         # A host that was held up reads all that has come before it acts, to find a job and its stop together.
         if len(data) < _READ or self._channel.fileno() not in dict(self._poller.poll(0)):
-            self._obey_all(list(map(_decode, m.unframe(buffer))))
+            self._obey_all([message for body in m.unframe(buffer) for message in _decode(body)])
 
     def _obey_all(self, messages: list[m.ToHost]) -> None:
         stopped = {message.job for message in messages if type(message) is m.Stop}

@@ -16,9 +16,11 @@ from .messages import LogChunk, pack
 
 #: How many assignments a host can have at once.
 PAGES = 16384
-_HEADER, _ENDINGS, _LOG = 64, 28 * 1024 - 64, 4 * 1024
-PAGE_SIZE = _HEADER + _ENDINGS + _LOG
-SIZE = PAGE_SIZE * (PAGES + 1)  # A sparse file: only pages in use take memory.
+_FIELDS, _ENDINGS, _LOG = 8, 28 * 1024, 4 * 1024
+_HEADER = 8 * _FIELDS
+#: The journal's header and all pages' headers lie together, so a slot that keeps nothing takes 64 bytes.
+_HEADERS = _HEADER * (PAGES + 64)
+SIZE = _HEADERS + (_ENDINGS + _LOG) * (PAGES + 1)  # A sparse file: only the parts in use take memory.
 # The fields of a page's header, and of the journal's own.
 _ASSIGNMENT, _JOB, _THREAD, _NATIVE_THREAD, _SINCE, _ENDINGS_USED, _LOG_WRITTEN, _LOG_SENT = range(8)
 _PAGE_COUNT, _LEASE_ENDS, _RECALLED, _ON_LOOP = range(4)
@@ -38,76 +40,87 @@ class Entry(NamedTuple):
 
 
 class Page:
-    """One slot's part. Only the host writes it."""
+    """One slot's part. Only the host writes it.
 
-    def __init__(self, memory: memoryview) -> None:
-        self._whole, self._real = memory[:_HEADER].cast("q"), memory[:_HEADER].cast("d")
-        self._endings, self._log = memory[_HEADER:-_LOG], memory[-_LOG:]
+    It has no views of its own, as thousands of slots would then keep the processor waiting for memory.
+    """
+
+    __slots__ = ("_bytes", "_endings", "_header", "_log", "_real", "_whole")
+
+    def __init__(self, journal: "Journal", number: int) -> None:
+        self._bytes, self._whole, self._real = journal.views
+        # Where its parts begin: the header in fields, and the others in bytes.
+        self._header = _FIELDS * (number + 1)
+        self._endings = _HEADERS + (_ENDINGS + _LOG) * number
+        self._log = self._endings + _ENDINGS
 
     def open(self, assignment: int, thread: int, native_thread: int) -> None:
-        whole = self._whole
-        whole[_JOB] = whole[_ENDINGS_USED] = 0
-        whole[_THREAD], whole[_NATIVE_THREAD], whole[_ASSIGNMENT] = thread, native_thread, assignment
+        whole, at = self._whole, self._header
+        whole[at + _JOB] = whole[at + _ENDINGS_USED] = 0
+        whole[at + _THREAD], whole[at + _NATIVE_THREAD] = thread, native_thread
+        whole[at + _ASSIGNMENT] = assignment
 
     def start(self, job: int, since: float) -> None:
-        self._real[_SINCE] = since
-        self._whole[_JOB] = job
+        self._real[self._header + _SINCE] = since
+        self._whole[self._header + _JOB] = job
 
     def rest(self) -> None:
-        self._whole[_JOB] = 0
+        self._whole[self._header + _JOB] = 0
 
     def entry(self) -> Entry:
-        whole = self._whole
+        whole, at = self._whole, self._header
         # The job is read first: a newer `since` with an older job errs towards letting a run live.
-        return Entry(
-            whole[_ASSIGNMENT], whole[_JOB], self._real[_SINCE], whole[_THREAD], whole[_NATIVE_THREAD]
-        )
+        assignment, job, since = whole[at + _ASSIGNMENT], whole[at + _JOB], self._real[at + _SINCE]
+        return Entry(assignment, job, since, whole[at + _THREAD], whole[at + _NATIVE_THREAD])
 
     # Endings that have not been sent
 
     def keep(self, ending: Ending, logs: list[LogChunk]) -> bool:
         """False where it does not fit, so that the caller must send it now."""
-        data, used = pack((ending, logs)), self._whole[_ENDINGS_USED]
-        end = used + 2 + len(data)
-        if end > _ENDINGS:
+        data, field = pack((ending, logs)), self._header + _ENDINGS_USED
+        used, size = self._whole[field], len(data)
+        if (end := used + 2 + size) > _ENDINGS:
             return False
-        self._endings[used:end] = len(data).to_bytes(2) + data
-        self._whole[_ENDINGS_USED] = end
+        self._bytes[self._endings + used : self._endings + end] = size.to_bytes(2) + data
+        self._whole[field] = end
         return True
 
     def forget_endings(self) -> None:
-        self._whole[_ENDINGS_USED] = 0
+        self._whole[self._header + _ENDINGS_USED] = 0
 
     def endings(self) -> Iterator[tuple[Ending, list[LogChunk]]]:
+        # This reads a copy, since a living host may start the page over meanwhile.
+        data = bytes(self._bytes[self._endings : self._endings + self._whole[self._header + _ENDINGS_USED]])
         at = 0
-        while at < self._whole[_ENDINGS_USED]:
-            start, at = at + 2, at + 2 + int.from_bytes(self._endings[at : at + 2])
-            yield _read_ending(self._endings[start:at])
+        while at < len(data):
+            start, at = at + 2, at + 2 + int.from_bytes(data[at : at + 2])
+            yield _read_ending(data[start:at])
 
     # The end of the current run's log, in a ring
 
     def note(self, data: bytes) -> None:
-        written, size = self._whole[_LOG_WRITTEN], len(data)
-        self._whole[_LOG_WRITTEN] = written + size
+        written, size, log = self._whole[self._header + _LOG_WRITTEN], len(data), self._log
+        self._whole[self._header + _LOG_WRITTEN] = written + size
         if (at := written % _LOG) + size <= _LOG:
-            self._log[at : at + size] = data
+            self._bytes[log + at : log + at + size] = data
             return
         data, at = data[-_LOG:], (written + max(size - _LOG, 0)) % _LOG
         first, rest = data[: _LOG - at], data[_LOG - at :]
-        self._log[at : at + len(first)], self._log[: len(rest)] = first, rest
+        self._bytes[log + at : log + at + len(first)], self._bytes[log : log + len(rest)] = first, rest
 
     @property
     def noted(self) -> int:
-        return self._whole[_LOG_WRITTEN]
+        return self._whole[self._header + _LOG_WRITTEN]
 
     def mark_sent(self, noted: int) -> None:
-        self._whole[_LOG_SENT] = noted
+        self._whole[self._header + _LOG_SENT] = noted
 
     def unsent_log(self) -> str:
-        unsent, at = self.noted - self._whole[_LOG_SENT], self.noted % _LOG
+        unsent, at = self.noted - self._whole[self._header + _LOG_SENT], self.noted % _LOG
         if unsent <= 0:
             return ""
-        text = (bytes(self._log[at:]) + bytes(self._log[:at]))[-unsent:].decode(errors="replace")
+        ring = bytes(self._bytes[self._log : self._log + _LOG])
+        text = (ring[at:] + ring[:at])[-unsent:].decode(errors="replace")
         # The line whose start was overwritten may begin inside a secret.
         return text if unsent <= _LOG else "[...]\n" + text.partition("\n")[2]
 
@@ -115,9 +128,14 @@ class Page:
 class Journal:
     def __init__(self, descriptor: int) -> None:
         os.ftruncate(descriptor, SIZE)  # Either side may be the first to open it.
-        self._memory = memoryview(mmap.mmap(descriptor, SIZE))
-        self._whole, self._real = self._memory[:_HEADER].cast("q"), self._memory[:_HEADER].cast("d")
-        self._pages: list[Page] = []
+        memory = memoryview(mmap.mmap(descriptor, SIZE))
+        self._whole, self._real = memory[:_HEADERS].cast("q"), memory[:_HEADERS].cast("d")
+        self.views = memory, self._whole, self._real
+        #: Its one item is the job whose code the host's event loop is in, or zero. Each callback sets it.
+        self.on_loop = self._whole[_ON_LOOP : _ON_LOOP + 1]
+        #: It belongs to no slot, and keeps the endings of all runs on the event loop.
+        self.loop_page = Page(self, 0)
+        self._pages = [self.loop_page]
 
     def add_page(self) -> Page | None:
         if self._whole[_PAGE_COUNT] >= PAGES:
@@ -126,9 +144,8 @@ class Journal:
         return self.pages()[-1]
 
     def pages(self) -> list[Page]:
-        while len(self._pages) < self._whole[_PAGE_COUNT]:
-            start = PAGE_SIZE * (len(self._pages) + 1)
-            self._pages.append(Page(self._memory[start : start + PAGE_SIZE]))
+        while len(self._pages) <= self._whole[_PAGE_COUNT]:
+            self._pages.append(Page(self, len(self._pages)))
         return self._pages
 
     def running(self) -> list[Entry]:
@@ -151,15 +168,6 @@ class Journal:
     @recalled.setter
     def recalled(self, assignment: int) -> None:
         self._whole[_RECALLED] = assignment
-
-    @property
-    def on_loop(self) -> int:
-        """The job whose code the host's event loop is in, or zero."""
-        return self._whole[_ON_LOOP]
-
-    @on_loop.setter
-    def on_loop(self, job: int) -> None:
-        self._whole[_ON_LOOP] = job
 
 
 def lease_end_in(descriptor: int) -> float:

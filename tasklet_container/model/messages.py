@@ -164,6 +164,7 @@ class Holdings(Message):
     has_any: bool
 
 
+#: These travel in lists.
 ToHost = Load | RunJobs | Stop | Flag | StepsSaved | ShowStacks | ShowHoldings | Exit
 FromHost = Loaded | LoadFailed | News | SaveSteps | Stopping | Stacks | Holdings
 
@@ -191,7 +192,7 @@ class HostExited(Message):
 pack = msgspec.msgpack.Encoder().encode
 
 
-def frame(message: Struct) -> bytes:
+def frame(message: Struct | list[ToHost]) -> bytes:
     body = pack(message)
     return len(body).to_bytes(4) + body
 

@@ -97,14 +97,15 @@ class Placement:
         elif len(group.serving) == 1 and not self._emptying.locked():
             supervisor.assign(group.serving[0], assignment)
         elif group.serving and not self._emptying.locked():
-            supervisor.assign(
-                min(group.serving, key=lambda host: self._load(host, assignment.way)), assignment
-            )
+            supervisor.assign(self._least_busy(assignment.way), assignment)
         else:
             supervisor.assign(self._host_with_waiting_run(), assignment)
 
-    def _load(self, host: HostHandle, way: Way) -> tuple[bool, int]:
-        return way in self._runs.stalled_ways(host.id), len(host.assignments)
+    def _least_busy(self, way: Way) -> HostHandle:
+        hosts, runs = self._group.serving, self._runs
+        if runs.recalled:
+            hosts = [host for host in hosts if way not in runs.stalled_ways(host.id)] or hosts
+        return min(hosts, key=lambda host: len(host.assignments))
 
     def _host_with_waiting_run(self) -> HostHandle | None:
         """A host that takes no more work would never be empty, if one of its runs waits for such work."""

@@ -32,7 +32,7 @@ def endings_after_death(host: HostHandle) -> tuple[list[Ending], list[LastWords]
         if run not in threads:
             endings.append(Ending(job, claim, Outcome.UNSTARTED))
             continue
-        suspicion = _suspicion(run, journal.on_loop)
+        suspicion = _suspicion(run, journal.on_loop[0])
         stack = thread_in_dump(host.process.output, threads[run]) if suspicion == FULL_SUSPICION else None
         if run.stop:
             error = Error(run.stop.outcome, None, run.stop.reason, run.stop.stack or stack)

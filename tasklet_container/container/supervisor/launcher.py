@@ -70,7 +70,7 @@ class _Process:
         #: Zero until the fork server has answered.
         self.pid = 0
         self.output = self.cause_of_death = ""
-        self._has_printed, self._usage, self._unsent = Pulse(), Usage(0), bytearray()
+        self._has_printed, self._usage, self._unsent = Pulse(), Usage(0), list[m.ToHost]()
 
     def connect(self, messages: FileIO, output: FileIO, lifeline: FileIO) -> None:
         self._messages = Channel(messages, self._received, lambda: None)
@@ -98,15 +98,15 @@ class _Process:
         self._lifeline.close()  # This also ends one that has yet to be forked.
 
     def send(self, message: m.ToHost) -> None:
-        """All that a round gives to this host goes in one write."""
+        """All that a round gives to this host goes in one frame."""
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._unsent += m.frame(message)
+        self._unsent.append(message)
 
     def _flush(self) -> None:
-        data, self._unsent = self._unsent, bytearray()
+        messages, self._unsent = self._unsent, []
         if not self.cause_of_death:
-            self._messages.send(data)
+            self._messages.send(m.frame(messages))
 
     def read_messages(self) -> None:
         self._messages.read_all()

@@ -53,7 +53,7 @@ class Supervisor:
         self.run_ended = Pulse()
         self._stuck: set[HostHandle] = set()
         self._ids = count(1)
-        self._patrol, self._patrols_soon = Alarm(self._check_deadlines), False
+        self._patrol, self._patrols_at = Alarm(self._check_deadlines), inf
         #: On the monotonic clock. Zero where the node is alone with its store, and so has no lease.
         self._lease_ends = 0.0
 
@@ -112,15 +112,19 @@ class Supervisor:
             self.runs.give_back(assignment, delay)
             self._store.ask_for_round()
             return False
-        lanes = {lane: (each.tasklet.name, is_queue) for lane, (each, is_queue) in assignment.lanes.items()}
+        lanes, now = {}, self.now()
+        for lane, (loaded, is_queue) in assignment.lanes.items():
+            lanes[lane] = loaded.tasklet.name, is_queue
+            # No run is overdue before its limit. To look sooner would cost a visit to every other run.
+            limit = hung_after.after if (hung_after := loaded.tasklet.hung_after) else self.limits.suspect
+            self._patrol_by(now + limit - PATROL_EVERY)
         message = m.RunJobs(assignment.id, assignment.way, assignment.runs, lanes)
         if assignment.way == "process":
             [(loaded, _)] = assignment.lanes.values()
             message.max_memory, message.is_isolated = loaded.tasklet.max_memory, loaded.tasklet.isolated
         host.process.send(message)
-        self.runs.place(assignment, host.id, self.now())
+        self.runs.place(assignment, host.id, now)
         host.has_worked |= not assignment.purpose
-        self._patrol_soon()
         return True
 
     async def assign_late(self, host: HostHandle | None, assignment: Assignment, delay: float = 0) -> None:
@@ -140,8 +144,10 @@ class Supervisor:
             return False
         if assignment.owner != self._store.owner:
             return False
-        names = (loaded.tasklet.name for loaded, _ in assignment.lanes.values())
-        return bool(assignment.purpose) or all(name in host.tasklets for name in names)
+        for loaded, _ in assignment.lanes.values():
+            if loaded.tasklet.name not in host.tasklets:
+                return bool(assignment.purpose)
+        return True
 
     async def run_pinned(
         self,
@@ -221,10 +227,11 @@ class Supervisor:
             _copy_to_container_log(host, news.logs)
             self.runs.note_output(host.id, news.logs, news.beats)
             if any(host.runs[beat.job].flag is not None for beat in news.beats if beat.job in host.runs):
-                self._patrol_soon()  # A run that was reported as slow has a deadline again.
+                self._patrol_by(self.now())  # A run that was reported as slow has a deadline again.
         self.runs.release(host.id, news.done)
         self._end_runs(host, news.endings)
-        if not news.done and news.endings:  # A run has turned slow, and the jobs behind it came back.
+        if not news.done and Outcome.UNSTARTED in [ending.outcome for ending in news.endings]:
+            # A run has turned slow, and the jobs behind it came back.
             for run, entry in host.started_runs():
                 self.runs.times.is_taking(run.loaded.key, self.now() - entry.since)
 
@@ -297,23 +304,25 @@ class Supervisor:
         if force:
             grace = deadlines.grace_of(tasklet) if grace is None else grace
             run.stop.force(self.now(), grace, needs_answer=is_overdue)
-            self._patrol_soon()
+            self._patrol_by(self.now())
         self.hosts[run.assignment.host].process.send(_stop_message(run, run.stop, is_overdue))
         self.runs.interrupt_waits(run)
 
-    def _patrol_soon(self) -> None:
-        if not self._patrols_soon:
-            self._patrols_soon = True
-            self._patrol.set(PATROL_EVERY)
+    def _patrol_by(self, moment: float) -> None:
+        """Look at the deadlines by then, or as soon after that as `PATROL_EVERY` allows."""
+        if moment < self._patrols_at:
+            now = self.now()
+            if (moment := max(moment, now + PATROL_EVERY)) < self._patrols_at:
+                self._patrols_at = moment
+                self._patrol.set(moment - now)
 
     def _check_deadlines(self) -> None:
-        now, soonest = self.now(), inf
+        now, soonest, self._patrols_at = self.now(), inf, inf
         for host in [host for host in self.hosts.values() if host.runs and host.state != "gone"]:
             started = {run: entry.since for run, entry in host.started_runs()}
             for run in list(host.runs.values()):
                 soonest = min(soonest, self._check_deadline(host, run, started.get(run, now), now))
-        self._patrols_soon = soonest - now <= PATROL_EVERY
-        self._patrol.set(max(soonest - now, PATROL_EVERY))
+        self._patrol_by(soonest)
 
     def _check_deadline(self, host: HostHandle, run: Run, since: float, now: float) -> float:
         """Returns when the run must be looked at again."""
