@@ -15,11 +15,11 @@ from msgspec import Struct
 from ..model.jobs import ClaimedRun
 from ..model.policy import Policy
 from ..model.tasklets import Way
-from ..store import actors, claims, steps
-from ..store.catalog import Lane, TaskletKey
+from ..store import actors, claims, steps, topics
+from ..store.catalog import Lane, Origin, TaskletKey
 from ..store.transaction import Transaction
 from .assignments import Assignment
-from .limits import Limits
+from .limits import UNLIMITED, Limits
 from .mixed_versions import VersionFilter
 from .run_times import batch_size
 from .tasklets import SCHEDULED_ORIGINS, LoadedTasklet, LoadedTasklets, PluginKey, PoolKey
@@ -79,6 +79,9 @@ class Claims(Struct):
 
 def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
     claimer, slots = _Claimer(tx, capacity), capacity.slots
+    for queue in topics.ready_queues(tx) if tx.catalog.topics or tx.memory.parked else ():
+        if tx.catalog.topics[queue] > topics.FEW or queue in tx.memory.parked:
+            claimer.choose_topics(queue)
     by_pool, for_actors = _candidates(tx, capacity)
     pools = list(by_pool.items())
     shuffle(pools)  # Where pools share a rate group, none always has the first pick.
@@ -171,7 +174,7 @@ class _ReadyJobs:
         del rows[: len(runs)]
         if not rows and lane in self._asked and (room := most - len(runs) + room_beyond):
             asked = self._asked[lane] = min(self._asked[lane] * 4, room + 1)
-            rows += claims.peek_on(self._tx, lane, asked, len(self.taken[lane]))
+            rows += claims.peek_after(self._tx, lane, (runs[-1].priority, runs[-1].job), asked)
             if len(rows) < asked:
                 del self._asked[lane]
         if rows:
@@ -189,6 +192,27 @@ class _Claimer:
         self.limits = Limits(tx, capacity.tasklets, capacity.slots.crowded, capacity.slots.in_line)
         self.assignments: list[Assignment] = []
         self._suspects: Counter[PluginKey] = Counter()
+
+    def _most_jobs(self, loaded: LoadedTasklet, origin: Origin, free: int) -> int:
+        """How many of the tasklet's jobs could go into so many slots."""
+        slots = min(free, self.limits.assignments_left(loaded))
+        return min(
+            self.limits.jobs_left(loaded, origin), slots * batch_size(loaded, self._capacity.estimates)
+        )
+
+    def choose_topics(self, queue: str) -> None:
+        """Have those of the queue's lanes among the ready ones from which its readers could take jobs."""
+        tx, jobs = self._tx, 0
+        readers = (
+            () if tx.catalog.queues.get(queue, True) else self._capacity.tasklets.by_queue.get(queue, ())
+        )
+        for loaded, _ in readers:
+            if free := min(self._capacity.slots.free.get(loaded.pool("queue", None), 0), _MOST_AT_ONCE):
+                # With mixed versions, any number of the first jobs may be for other nodes.
+                jobs += (
+                    UNLIMITED if loaded.key in tx.catalog.versions else self._most_jobs(loaded, "queue", free)
+                )
+        topics.bring_forward(tx, queue, jobs, [topic for _, topic in readers if topic is not None])
 
     def fill(self, pool: PoolKey, free: int, candidates: list[Candidate]) -> int:
         """Returns how many slots are left. Where several tasklets read one lane, each gets its turn."""
@@ -208,10 +232,8 @@ class _Claimer:
     def _fill_from(self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet]) -> int:
         tx, limits = self._tx, self.limits
         sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in by_lane.values()}
-        most = max(
-            min(limits.jobs_left(loaded, lane), min(free, limits.assignments_left(loaded)) * sizes[loaded])
-            for lane, loaded in by_lane.items()
-        )
+        lanes = tx.catalog.lanes
+        most = max(self._most_jobs(loaded, lanes[lane].origin, free) for lane, loaded in by_lane.items())
         filtered = {
             lane: versions.peek(lane, most)
             for lane, loaded in by_lane.items()
@@ -224,7 +246,7 @@ class _Claimer:
         open_batches: dict[Hashable, tuple[Assignment, float]] = {}
         while first := ready.pop_first():
             loaded = by_lane[first.lane]
-            if not (allowed := limits.jobs_left(loaded, first.lane)):
+            if not (allowed := limits.jobs_left(loaded, lanes[first.lane].origin)):
                 continue
             size = sizes[loaded] if first.arguments else 1
             kind = loaded if loaded.is_limited else (loaded.plugin, loaded.way)
@@ -242,7 +264,7 @@ class _Claimer:
                 self.assignments.append(assignment)
             runs = ready.take(first, min(allowed, _fitting(room, size)), free * sizes[loaded])
             limits.spend(loaded, len(runs), takes_slot=not assignment.runs)
-            assignment.add(loaded, runs, from_queue=bool(tx.catalog.lanes[first.lane].queue))
+            assignment.add(loaded, runs, from_queue=bool(lanes[first.lane].queue))
             if size > 1:
                 open_batches[kind] = assignment, room - len(runs) / size
         self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])

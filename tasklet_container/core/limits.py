@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from math import inf
 
 from ..store import claims, rates
-from ..store.catalog import Lane, TaskletKey
+from ..store.catalog import Lane, Origin, TaskletKey
 from ..store.transaction import Transaction
 from .assignments import Assignment
 from .tasklets import LoadedTasklet, LoadedTasklets
@@ -47,7 +47,9 @@ class Limits:
     def may_start(self, loaded: LoadedTasklet, lane_id: int) -> bool:
         if len(self._tx.catalog.by_tasklet.get(loaded.key, ())) > 1 and self._would_overlap(loaded, lane_id):
             return False
-        return bool(self.assignments_left(loaded) and self.jobs_left(loaded, lane_id))
+        return bool(
+            self.assignments_left(loaded) and self.jobs_left(loaded, self._tx.catalog.lanes[lane_id].origin)
+        )
 
     def assignments_left(self, loaded: LoadedTasklet) -> int:
         """How many more slots the tasklet's concurrency lets it take."""
@@ -60,14 +62,14 @@ class Limits:
             self._assignments_left[loaded] = max(limit - claimed + in_line, 0)
         return self._assignments_left[loaded]
 
-    def jobs_left(self, loaded: LoadedTasklet, lane_id: int) -> int:
-        """How many more jobs of the lane the tasklet's rate, and its crowd of waiting runs, let it start."""
+    def jobs_left(self, loaded: LoadedTasklet, origin: Origin) -> int:
+        """How many more such jobs the tasklet's rate, and its crowd of waiting runs, let it start."""
         tx, allowed = self._tx, UNLIMITED
         if rate := loaded.tasklet.rate:
             if loaded not in self._windows:
                 self._windows[loaded] = rates.starts_left(tx, loaded.rate_key, rate)
             allowed = self._windows[loaded][0] - self._starts[loaded.rate_key]
-        if loaded.key in self._crowded and tx.catalog.lanes[lane_id].origin in ("demand", "queue"):
+        if loaded.key in self._crowded and origin in ("demand", "queue"):
             allowed = min(allowed, self._crowded[loaded.key])
             self.again_at = min(self.again_at, tx.now + _CROWDED_AGAIN)
         return max(allowed, 0)

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..model.jobs import JobView
-from ..store import endings, expiry, job_control, logs, owners, rates, receipts, steps, views
+from ..store import endings, expiry, job_control, logs, owners, rates, receipts, steps, topics, views
 from ..store.database import StoreError
 from ..store.transaction import Transaction
 from ..store.writer import Writer
@@ -99,7 +99,8 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
     expiry.cancel_overdue(tx)
 
     capacity = snapshot.capacity
-    claims = claim_ready_jobs(tx, capacity) if capacity and tx.memory.ready else Claims()
+    has_ready_jobs = tx.memory.ready or tx.memory.parked
+    claims = claim_ready_jobs(tx, capacity) if capacity and has_ready_jobs else Claims()
     cancels = job_control.cancel_requests(tx, tx.owner) if tx.cancel_requested or snapshot.is_stale else {}
     if snapshot.renews_lease:
         owners.renew_node(tx.db, tx.owner)
@@ -118,7 +119,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         moved=tx.moved,
         done=done,
         outcomes=views.outcomes_by_commit(tx.db, done) if done else list,
-        ready_queues={tx.catalog.lanes[lane].queue for lane in tx.memory.ready} if has_news else None,
+        ready_queues=topics.ready_queues(tx) if has_news else None,
         switches=Switches(
             catalog.epoch,
             catalog.queues,

@@ -25,7 +25,7 @@ _PEEKED = _run_with(
 )
 _PEEK_ONE = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
-    " ORDER BY rank, id LIMIT ? OFFSET ?"
+    " ORDER BY rank, id LIMIT ?"
 )
 _PEEK_AFTER = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND (rank, id) > (?, ?)"
@@ -52,8 +52,8 @@ def peek(
     found: dict[int, list[ClaimedRun]] = defaultdict(list)
     if len(lanes) == 1:
         [lane] = lanes
-        if rows := peek_on(tx, lane, limit, 0, priorities):
-            found[lane] = rows
+        if rows := tx.db.run(_PEEK_ONE, b"", lane, *priorities, limit):
+            found[lane] = list(starmap(ClaimedRun, rows))
     else:
         of_all = tx.db.each("lane INT", [(lane,) for lane in lanes], _PEEK_MANY, b"", *priorities, limit)
         for run in starmap(ClaimedRun, sorted(of_all)):
@@ -61,12 +61,6 @@ def peek(
     if priorities is ANY_PRIORITY:
         tx.memory.ready.difference_update(lane for lane in lanes if lane not in found)
     return found
-
-
-def peek_on(
-    tx: Transaction, lane: int, limit: int, skip: int, priorities: tuple[int, int] = ANY_PRIORITY
-) -> list[ClaimedRun]:
-    return list(starmap(ClaimedRun, tx.db.run(_PEEK_ONE, b"", lane, *priorities, limit, skip)))
 
 
 def peek_after(tx: Transaction, lane: int, after: tuple[int, int], limit: int) -> list[ClaimedRun]:

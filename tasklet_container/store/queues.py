@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ..model.errors import InvalidInput, NotFound, did_you_mean
 from ..model.jobs import ClaimedRun
 from ..model.replies import QueueView
-from . import claims, expiry, intake, job_control, listing, measures
+from . import claims, expiry, intake, job_control, listing, measures, topics
 from .catalog import Lane
 from .database import Database
 from .reach import EVERYTHING, Reach
@@ -84,10 +84,12 @@ def claim(
     if tx.catalog.queues.get(name, True):
         return None
     expiry.cancel_overdue(tx)
-    known = tx.catalog.lanes
-    lanes = [
-        lane for lane in tx.memory.ready if known[lane].queue == name and topic in (None, known[lane].topic)
-    ]
+    if topic is not None:
+        lanes = {lane} if (lane := topics.lane_of(tx, name, topic)) else set()
+    elif priorities[0] > claims.ANY_PRIORITY[0]:  # The topics' first jobs say nothing of where these are.
+        lanes = topics.ready_lanes(tx, name).union(tx.memory.parked.get(name, ()))
+    else:
+        lanes = topics.bring_forward(tx, name, 1)
     heads = claims.peek(tx, lanes, 1, priorities) if lanes else {}
     if not heads:
         return None

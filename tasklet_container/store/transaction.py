@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from .catalog import Catalog, Lane, TaskletKey
 from .database import Database, StoreError
+from .parked import ParkedLanes
 from .schema import LANE_HEAD, MAY_EXPIRE
 
 T = TypeVar("T")
@@ -42,8 +43,9 @@ class Memory:
 
     def __init__(self, bytes_added: int = 0) -> None:
         self.catalog = Catalog()
-        #: Holds every lane that has a ready job, and maybe some that no longer do.
+        #: Together they hold every lane that has a ready job, and maybe some that no longer do.
         self.ready: set[int] = set()
+        self.parked: dict[str, ParkedLanes] = {}
         self.passed_over: dict[tuple[int, TaskletKey], PassedOver] = {}
         self.next_wake = inf
         #: No job expires before this.

@@ -1,7 +1,9 @@
 import os
 from collections import Counter
 from contextlib import closing
+from unittest.mock import patch
 
+from tasklet_container.store import topics
 from tests.store.trial import Trial
 
 #: For a longer search, set TASKLETS_TRIALS.
@@ -18,7 +20,8 @@ def check(addresses):
     seen = Counter()
     for seed, address in enumerate(addresses):
         print("seed", seed)
-        with closing(Trial(address, seed)) as trial:
+        # In every other trial, even these few topics are parked.
+        with closing(Trial(address, seed)) as trial, patch.object(topics, "FEW", seed % 2 * topics.FEW):
             for _ in range(STEPS):
                 trial.step()
             trial.drain()

@@ -120,7 +120,7 @@ class Trial:
             locks = intake.user_locks(tasklet.lock, lock) + ((actors.lock_of(actor),) if actor else ())
             lane = Lane("default", tasklet.name, "actor" if actor else "demand")
         else:
-            locks, lane = intake.user_locks(lock), Lane("", "", "queue", "mail", pick("xy"))
+            locks, lane = intake.user_locks(lock), Lane("", "", "queue", "mail", pick("xxyzw"))
         ties, delay = Ties(locks, self.causes(), self.causes()), pick((2, 20)) if self.chance(0.1) else 0
         unique = pick("klm") if self.chance(0.2) else None
         arguments = b'"%b"' % (b"x" * (40_000 if self.chance(0.02) else 1))
