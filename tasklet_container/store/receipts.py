@@ -1,6 +1,7 @@
 """Replies kept so that a request resent after a lost reply takes effect once.
 
-A sender has one request in flight at a time, so one row for each sender is enough.
+A sender has one request in flight at a time, so one row for each sender is enough. Its numbers rise, so a
+request with a lower one is a copy that was held up, as in a frozen node, while the sender went on elsewhere.
 """
 
 from collections.abc import Callable, Collection
@@ -15,8 +16,8 @@ KEPT_FOR = 3600.0
 #: A sender, and the number of its request.
 Request = tuple[str, int]
 REQUESTS = "who TEXT, which INT"
-#: How many of the requests in `r` have been answered before.
-COUNT_RESENT = "SELECT count(*) FROM r CROSS JOIN receipts WHERE sender = who AND number + 0 = which + 0"
+#: How many of the requests in `r` have been answered before, or overtaken by a later one.
+COUNT_RESENT = "SELECT count(*) FROM r CROSS JOIN receipts WHERE sender = who AND number + 0 >= which + 0"
 
 
 def look_up(tx: Transaction, requests: Collection[Request]) -> None:
@@ -37,17 +38,25 @@ def recall(tx: Transaction, request: Request) -> list[Any]:
     return [json.decode(reply) for reply in replies]
 
 
+def _latest_number(tx: Transaction, sender: str) -> int | None:
+    kept = tx.receipts.get(sender)
+    return kept[0] if kept else tx.db.value("SELECT number FROM receipts WHERE sender = ?", sender)
+
+
 def refuse_reuse(tx: Transaction, request: Request) -> None:
     """For a sender that stands for one request, as an idempotency key does."""
     sender, number = request
-    kept = tx.receipts.get(sender)
-    known = kept[0] if kept else tx.db.value("SELECT number FROM receipts WHERE sender = ?", sender)
-    if known not in (None, number):
+    if _latest_number(tx, sender) not in (None, number):
         raise InvalidInput("This idempotency key has been used for a different request")
 
 
 def keep(tx: Transaction, request: Request, reply: Any) -> None:
-    tx.receipts[request[0]] = request[1], json.encode(reply)
+    """Raises for a request that a later one has overtaken, which undoes what it has written."""
+    sender, number = request
+    may_be_overtaken = sender in tx.receipts or request not in tx.unanswered
+    if may_be_overtaken and (latest := _latest_number(tx, sender)) is not None and latest > number:
+        raise InvalidInput(f"Request {number} is out of date, as its sender has since made request {latest}")
+    tx.receipts[sender] = number, json.encode(reply)
 
 
 def save(tx: Transaction) -> None:

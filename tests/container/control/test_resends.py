@@ -13,9 +13,9 @@ from tests.support.rig import until
 from tests.support.wire import Wire
 
 
-def submits(senders):
+def submits(senders, number=1):
     """One for each sender, which is also the request's id."""
-    params = {"tasklet": "pid", "number": 1}
+    params = {"tasklet": "pid", "number": number}
     requests = ({"id": each, "method": "submit", "params": params | {"sender": each}} for each in senders)
     return b"".join(json.dumps(request).encode() + b"\n" for request in requests)
 
@@ -36,6 +36,19 @@ def test_resends_are_found_among_other_requests(rig, crowd):
         later = answers(wire, crowd + 3)
     assert earlier <= later
     assert len(later) == len({job for _, job in later}) == len(client.jobs(limit=None)) == crowd + 2
+
+
+def test_a_request_that_its_senders_next_one_has_overtaken_is_refused(rig):
+    """So a node that was frozen with a request does not repeat what another node has done meanwhile."""
+    plugin(rig.without_built_ins())
+    client = rig.start()
+    with Wire(rig) as wire:
+        first, second, late = (wire.ask(submits(["moved"], number)) for number in (1, 2, 1))
+        assert "Request 1 is out of date" in late["error"]["message"]
+        assert wire.ask(submits(["moved"], 2)) == second != first
+        wire.sendall(submits(["moved"], 4) + submits(["moved"], 3))
+        assert ["error" in reply for reply in (wire.reply(), wire.reply())].count(True) == 1
+    assert len(client.jobs()) == 3
 
 
 def test_requests_that_join_a_waiting_round_are_checked_for_resends_too(make_rig, postgres):
