@@ -5,6 +5,9 @@ import signal
 import subprocess
 import sys
 
+from tasklet_container.container.supervisor import survivors
+from tasklet_container.model.home import Home
+from tasklet_container.model.messages import STRAYS_GRACE
 from tasklet_container.system.marks import marked_run, run_mark, variables_of
 from tasklet_container.system.processes import ProcessTree
 from tests.support.rig import is_gone, until
@@ -38,6 +41,16 @@ def test_strays_end_whatever_their_session_and_other_claims_are_left(tmp_path):
     assert root.wait() == -signal.SIGTERM
     ProcessTree([other]).kill()
     assert neighbour.poll() == -signal.SIGKILL
+
+
+def test_a_killed_containers_strays_get_the_same_grace_as_a_dead_hosts(tmp_path, monkeypatch):
+    stray = shell("echo $$ > ready; exec sleep 600", tmp_path, run_mark(str(tmp_path), 1, 1))
+    pid_in(tmp_path / "ready")
+    graces, end = [], ProcessTree.end
+    monkeypatch.setattr(ProcessTree, "end", lambda tree, grace: graces.append(grace) or end(tree, grace))
+    monkeypatch.setattr(survivors.claims, "not_succeeded", lambda db, runs: runs)
+    survivors.end_strays(Home(str(tmp_path)), None)
+    assert stray.wait(30) == -signal.SIGTERM and graces == [STRAYS_GRACE]
 
 
 def test_a_trap_runs_once_and_its_commands_are_spared_even_if_it_was_suspended(tmp_path):

@@ -5,13 +5,13 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 from ...model.home import Home
+from ...model.messages import STRAYS_GRACE
 from ...store import claims
 from ...store.database import Database
 from ...system.marks import marked_run
 from .process import MODULE, kill_tree
 
 FOLDER = "hosts"
-_STRAYS_GRACE = 5.0
 
 
 def record(home: Home, pid: int) -> None:
@@ -50,4 +50,4 @@ def end_strays(home: Home, db: Database) -> None:
 
     runs = {mark: run for mark in read_table().marked if mark and (run := marked_run(home.root, mark))}
     if runs and (cut_off := claims.not_succeeded(db, set(runs.values()))):
-        ProcessTree(mark for mark, run in runs.items() if run in cut_off).end(_STRAYS_GRACE)
+        ProcessTree(mark for mark, run in runs.items() if run in cut_off).end(STRAYS_GRACE)
