@@ -1,12 +1,15 @@
 """Commands that wait for a job or a batch."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
+from math import inf
+from typing import TypeVar
 
 from ...model.jobs import JobView
 from ...model.replies import BatchView, Followed, LogPage
 from ...store import logs, views
-from ...store.database import Database
+from ...store.database import Database, StoreAway
 from ..tasks import within
 from .call import Call, Id, Timeout
 from .explaining import explained
@@ -14,7 +17,24 @@ from .permissions import EVERY_ROLE
 from .run_waits import as_a_wait, obstacles_to
 from .table import command
 
+T = TypeVar("T")
 _CHECKED_OF_A_BATCH = 400
+_READ_AGAIN_AFTER = 0.2
+
+
+def _deadline(call: Call, timeout: float | None) -> float:
+    return inf if timeout is None else call.parts.clock.monotonic() + timeout
+
+
+async def _through_outages(call: Call, read: Callable[[], Awaitable[T]], deadline: float) -> T:
+    """A wait outlasts a restart of the database, unless its own time is up first."""
+    while True:
+        try:
+            return await read()
+        except StoreAway:
+            if call.parts.clock.monotonic() >= deadline:
+                raise
+            await asyncio.sleep(_READ_AGAIN_AFTER)
 
 
 async def finished(call: Call, job: int, timeout: float | None, is_new: bool = False) -> JobView:
@@ -58,12 +78,13 @@ async def follow(
             page, next_attempt = page | {"position": 0, "more": True}, attempt + 1
         return [view]
 
+    read, deadline = partial(explained, call, look), _deadline(call, timeout if seen else 0)
     with call.node.watchers.change_of(id) as future:
-        [job] = await explained(call, look)
+        [job] = await _through_outages(call, read, deadline)
         if not (page["text"] or page["more"] or job.finished_at) and _mark(job) == seen:
             obstacles = await obstacles_to(call, timeout, lambda db: [id])
             await as_a_wait(call, partial(within, future, timeout), timeout, obstacles)
-            [job] = await explained(call, look)
+            [job] = await _through_outages(call, read, _deadline(call, timeout))
     done = bool(job.finished_at) and not page["more"]
     return {"job": job, "seen": _mark(job), "done": done, **page, "attempt": next_attempt}
 
@@ -84,11 +105,11 @@ def _some_unfinished(db: Database, batch: int) -> list[int]:
 
 
 async def _batch_finished(call: Call, id: int, timeout: float | None) -> BatchView:
-    deadline = None if timeout is None else call.parts.clock.monotonic() + timeout
+    read, deadline = partial(call.read, lambda db: views.batch(db, id)), _deadline(call, timeout)
     while True:
         with call.node.watchers.change_of(id) as future:
-            found = await call.read(lambda db: views.batch(db, id))
-            left = None if deadline is None else deadline - call.parts.clock.monotonic()
+            found = await _through_outages(call, read, deadline)
+            left = None if timeout is None else deadline - call.parts.clock.monotonic()
             if found["done"] == found["total"] or (left is not None and left <= 0):
                 return found
             await within(future, left)
