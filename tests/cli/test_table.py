@@ -30,13 +30,15 @@ def test_every_handler_takes_what_the_table_gives_it():
 
 def test_the_reference_names_every_command_with_its_options():
     text = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
-    sections = dict(re.findall(r"^### `(.+?)`\n(.*?)(?=^##|\Z)", text, re.M | re.S))
-    for prefix, command in EVERY:
-        [heading] = [each for each in sections if f"{each} ".startswith(f"{prefix} {command.name} ")]
-        section = sections.pop(heading)
-        for parameter in command.parameters:
-            assert re.search(rf"{parameter.spelling}(?![\w-])", heading + section), (heading, parameter.name)
-    assert not sections, "these are documented, but are not commands"
+    documented = {}
+    for program, section in re.findall(r"^## (.*?)\n(.*?)(?=^##|\Z)", text, re.M | re.S):
+        for usages, options in re.findall(r"^\| (`.*?) \|.*\|(.*)\|$", section, re.M):
+            for usage in re.findall(r"`(.*?)`", usages):
+                name = re.match(r"[a-z ]+", usage)[0].strip()
+                documented[program, name] = set(re.findall(r"--[\w-]+|[A-Z]+", usage + options))
+    assert documented == {
+        (prefix, command.name): {each.spelling for each in command.parameters} for prefix, command in EVERY
+    }
     assert all(f"`{spelling}" in text for spelling in COMMON)
 
 

@@ -50,15 +50,16 @@ def test_the_shell_example_prints_what_the_page_shows(run):
     assert [run("bash", "-c", *blocks(PROTOCOL, "bash"))] == blocks(PROTOCOL, "text")
 
 
-def test_the_protocol_page_has_every_method_with_its_parameters():
-    rows = re.findall(r"^\| `([\w.]+)` \|(.*?)\|", PROTOCOL.partition("## Methods")[2], re.M)
-    assert {method: set(re.findall(r"[*`\w]+", listed)) for method, listed in rows} == {
-        method: {
+def test_the_protocol_page_names_every_method_and_gives_the_right_parameters():
+    methods, commands = PROTOCOL.partition("## Methods")[2], every_command()
+    in_full = dict(re.findall(r"^\| `([\w.]+)` \|(.*?)\|", methods, re.M))
+    by_name = re.findall(r"`([\w.]+)`", "".join(re.findall(r"^\| [A-Z].*", methods, re.M)))
+    assert {*in_full, *by_name, "commands"} == commands.keys()
+    for method, listed in in_full.items():
+        assert set(re.findall(r"[*`\w]+", listed)) == {
             f"**`{each.name}`**" if each.default is each.empty else f"`{each.name}`"
-            for each in command.parameters
-        }
-        for method, command in every_command().items()
-    }
+            for each in commands[method].parameters
+        }, method
 
 
 @pytest.mark.parametrize("kind", [Container, TaskletHandle, Job, Batch, Queue, Actor])

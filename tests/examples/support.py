@@ -10,23 +10,15 @@ ROOT = Path(__file__).parents[2]
 #: The pages with whole plugins. For some of their tasklets: arguments, and the result or the type of that.
 PAGES = {
     "README.md": {"charge": ([7], "receipt 7")},
-    "docs/reference/tasklets.md": {
+    "docs/guides/writing-tasklets.md": {
         "count": (["0"], 0),
-        "report": (
-            ['{"first": "2027-01-01", "last": "2027-01-31"}', "a", "b"],
-            "30 days from 2 files, as csv",
-        ),
-        "stale": ([], []),
         "count_rows": (["rows.csv"], 2),
+        "new_files": ([], []),
+        "as_a_coroutine": ([0], None),
+        "in_a_process": ([3], 10),
     },
-    "docs/guides/hooks.md": {
-        "greet": ([], "Hello, world"),
-        "send_invoices": ([], "Sent"),
-        "note": ([], 1),
-        "free_on_root": ([], int),
-    },
-    "docs/guides/moving-in.md": {"resize": (["a.png"], "a.png@800"), "sweep": ([], None)},
-    "docs/reference/schedules.md": {"back_up": ([True], None)},
+    "docs/guides/hooks.md": {"greet": ([], "Hello, world"), "note": ([], 1), "free_on_root": ([], int)},
+    "docs/guides/scheduling.md": {"back_up": ([True], None)},
     "plugins/feeds/README.md": {
         "announce": ([{"name": "feeds.entry", "data": {"title": "T", "link": "L"}}], None)
     },
