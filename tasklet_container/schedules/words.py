@@ -54,5 +54,8 @@ def _working_days(spec: ScheduleSpec) -> str | None:
     calendar = f" (calendar {spec.calendar})" if spec.calendar else ""
     if not isinstance(spec.working_day, int):
         return f"on working days{calendar}" if spec.working_day or calendar else None
-    which = ordinal(spec.working_day) if spec.working_day >= -1 else f"{ordinal(-spec.working_day)} to last"
+    if spec.working_day > 0:
+        which = ordinal(spec.working_day)
+    else:
+        which = "last" if spec.working_day == -1 else f"{ordinal(-spec.working_day)} to last"
     return f"on the month's {which} working day{calendar}"

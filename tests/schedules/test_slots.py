@@ -130,6 +130,8 @@ WORDS = [
     ("30 2 * * *", {"tz": BERLIN, "missed": "skip"}, "at 02:30 every day (Europe/Berlin), never catching up"),
     ("0 0 9 15W * ? 2030", {}, "at 09:00 on the weekday nearest the 15th day of every month in 2030 (UTC)"),
     ("0 0 12 ? * 2#3", {}, "at 12:00 on the third Monday of the month (UTC)"),
+    ("0 18 * * *", {"working_day": -1}, "at 18:00 every day (UTC), on the month's last working day"),
+    ("0 18 * * *", {"working_day": 3}, "at 18:00 every day (UTC), on the month's third working day"),
     ("2027-03-01T09:00", {}, "once at 2027-03-01 09:00 (UTC)"),
     ("5m", {"between": "08:00-18:00", "working_day": -2, "times": 3, "kwargs": {"token": "hush"}},
      "every 5m (UTC), between 08:00 and 18:00, on the month's second to last working day, 3 times, "
