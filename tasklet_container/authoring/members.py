@@ -46,10 +46,9 @@ class Members:
         def is_own(module: object) -> bool:
             return _lies_in(module, package) and not any(_lies_in(module, other) for other in others)
 
-        modules = [
-            entry,
-            *(m for name, m in list(sys.modules.items()) if is_own(name) and m and m is not entry),
-        ]
+        # A single file has no other modules, and looking at all would make a forked host copy their pages.
+        loaded = list(sys.modules.items()) if entry.__package__ else []
+        modules = [entry, *(m for name, m in loaded if is_own(name) and m and m is not entry)]
         self._add_modules(modules, is_own)
 
     def _add_modules(self, modules: Sequence[ModuleType], is_own: Callable[[object], bool]) -> None:

@@ -16,14 +16,19 @@ from . import log_records, spawning, streams, workdir
 from .after_import import after_import
 
 
-def install() -> None:
-    """Call before the plugin's import."""
-    streams.install()
+def patch_libraries() -> None:
+    """The fork server calls this, so that its hosts share what it makes."""
     log_records.install()
     workdir.install()
     spawning.install()
     _patch_threads()
     after_import("concurrent.futures.process", _patch_process_pools)
+
+
+def install() -> None:
+    """Call in a host, before the plugin's import."""
+    streams.install()
+    workdir.set_baseline()
 
 
 def set_baseline() -> None:

@@ -10,19 +10,21 @@ import signal
 import sys
 from _socket import CMSG_SPACE, socket
 from contextlib import suppress
-from importlib import invalidate_caches
+from importlib.machinery import FileFinder
 from time import monotonic
 from typing import NoReturn
 
 import msgspec
 
-from ..authoring import decorators, monitor  # noqa: F401
+from ..authoring.decorators import tasklet
+from ..authoring.loading import load_plugin
+from ..authoring.monitor import Monitor
 from ..model import messages as m
 from ..model.environment import CODE_VARIABLE
 from ..model.journal import lease_end_in
 from ..system.lifeline import tie_group_to
-from ..system.marks import set_last_argument
-from . import importer, runner, server
+from ..system.marks import set_last_argument, shown_memory
+from . import capture, importer, runner, server
 
 #: A host with a lease is looked at this often, in case both it and the container are stuck.
 _WATCH_LEASES_EVERY = 0.25
@@ -39,6 +41,9 @@ def serve_forks(descriptor: int) -> NoReturn:
         poller.register(watched, select.POLLIN)
     #: By the pid of its host.
     journals: dict[int, int] = {}
+    capture.patch_libraries()
+    _warm_up()
+    _forget_folders()
     gc.freeze()
     while True:
         leases = {pid: end for pid, journal in journals.items() if (end := lease_end_in(journal))}
@@ -51,6 +56,27 @@ def serve_forks(descriptor: int) -> NoReturn:
                 _report_exits(container, journals)
             else:
                 _fork_host(container, journals, own=[descriptor, bell, clapper])
+
+
+def _warm_up() -> None:
+    """Fill the caches of Python and the libraries here, or each host would copy the pages that hold them."""
+
+    @tasklet
+    def sample(count: int, name: str, monitor: Monitor) -> None:
+        pass
+
+    m.Loaded.of(each.description for each in load_plugin("sample", sample, {}, {}).tasklets.values())
+    msgspec.msgpack.Decoder(m.Code)
+    shown_memory()
+
+
+def _forget_folders() -> None:
+    """A folder may appear or change before a host imports from it. The container watches Python's own."""
+    for folder, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[folder]
+        elif isinstance(finder, FileFinder) and not folder.startswith((sys.prefix, sys.base_prefix)):
+            finder.invalidate_caches()
 
 
 def _report_exits(container: socket, journals: dict[int, int]) -> None:
@@ -97,19 +123,18 @@ def _become_host(
         set_last_argument(request.label)
         os.chdir(os.environ["TASKLETS_HOME"])
         os.environ[CODE_VARIABLE] = os.fsdecode(request.code)
-        invalidate_caches()
         code = importer.install_from_environment()
-        _forget_libraries_in(code.site)
-        _forget_libraries_in(code.plugin.app.site if code.plugin.app else None)
+        for site in filter(None, (code.site, code.plugin.app.site if code.plugin.app else None)):
+            _forget_libraries_in(site)
         server.serve(code, channel, journal)
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(1)
 
 
-def _forget_libraries_in(site: str | None) -> None:
+def _forget_libraries_in(site: str) -> None:
     """A plugin imports its own version of a library, even where the fork server has imported another."""
-    own = {entry.removesuffix(".py") for entry in (os.listdir(site) if site else ())}
+    own = {entry.removesuffix(".py") for entry in os.listdir(site)}
     own -= {"tasklet_container", "msgspec", *sys.stdlib_module_names}
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         del sys.modules[name]

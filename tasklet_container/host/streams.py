@@ -167,6 +167,8 @@ def flush(run: Any) -> None:
 
 def use_descriptors() -> None:
     """For a forked child. It writes whole lines, so that they do not mix with those of its siblings."""
+    if not isinstance(sys, _Sys):  # The parent is no host, as when the fork server makes one.
+        return
     for name, stream in _current_streams().items():
         _outside_runs[name] = line_writer(stream) if type(stream) is _Text else stream
 

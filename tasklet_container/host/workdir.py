@@ -61,7 +61,6 @@ def install() -> None:
     os.chdir, os.fchdir = _noticing_folder(os.chdir), _noticing_folder(os.fchdir)
     os.supports_fd.add(os.chdir)
     os.umask = _noticing_umask
-    set_baseline()
 
 
 def set_baseline() -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.host.support import call, marked, outcomes, plugin, release, submit
+from tests.host.support import call, is_serving, marked, outcomes, plugin, release, submit
 from tests.support.rig import is_gone, until
 
 SHOW = """
@@ -58,3 +58,18 @@ def test_a_profile_with_an_environment_gets_hosts_that_started_in_it(bare_rig):
     plugin(bare_rig, SHOW, profile="plain")
     bare_rig.start()
     assert call(bare_rig, "show")[0] == 1 and submit(bare_rig, "show", profile="plain").result(30)[0] == 0
+
+
+def test_a_host_imports_from_folders_that_appeared_or_were_replaced_after_its_server_started(bare_rig):
+    rig, (late, replaced) = bare_rig, (bare_rig.home / name for name in ("late", "replaced"))
+    replaced.mkdir()
+    os.utime(replaced, (1, 1))
+    rig.profile(f"env: {{PYTHONPATH: '{late}:{replaced}'}}")
+    plugin(rig)
+    rig.start()
+    rig.write("late/first.py", "")
+    rig.write("replaced/second.py", "")
+    os.utime(replaced, (1, 1))  # As in a reproducible build.
+    plugin(rig, "import first, second", name="user")
+    rig.client.request("load")
+    until(lambda: is_serving(rig, "user"))

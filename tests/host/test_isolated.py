@@ -13,7 +13,7 @@ from tests.support.sandboxes import sandbox_of  # noqa: F401
 
 PLUGIN = """
     import asyncio, atexit, ctypes, multiprocessing, resource, signal, socket, sqlite3, subprocess, threading
-    import numpy.random, sqlalchemy
+    import numpy.random, psutil, sqlalchemy
 
     mark("imported")
     DB, STATE = sqlite3.connect(":memory:"), []
@@ -101,6 +101,13 @@ PLUGIN = """
         LINE.sendall(b"hello")
 
     @tasklet(isolated=True)
+    def one_of_many(n: int):
+        print("I am", n)
+        shown = psutil.Process()
+        pipes = [path for path in Path("/dev/fd").iterdir() if path.is_fifo() and int(path.name) > 2]
+        return shown.cmdline()[5].strip(), shown.environ()["TASKLETS_RUN"].split(":")[1], len(pipes)
+
+    @tasklet(isolated=True)
     def reactor_run():
         from twisted.internet import reactor
         reactor.callLater(0.01, reactor.stop)
@@ -132,6 +139,16 @@ def test_a_run_has_a_process_with_the_plugin_loaded_and_leaves_nothing_behind(ri
     assert marks(rig).count("imported") == 2
     assert call(rig, "waits") == call(rig, "pid")
     assert [outcomes(submit(rig, "reactor_run")) for _ in range(2)] == [["succeeded"]] * 2
+
+
+def test_runs_that_are_forked_together_have_nothing_of_each_other(rig):
+    pipes_when_alone = call(rig, "one_of_many", 0)[2]
+    rig.client.request("resize", pool="on_demand", size=20)
+    batch = rig.client.tasklet("one_of_many").submit_many([{"n": n} for n in range(20)])
+    batch.wait(30)
+    for n, job in enumerate(batch.jobs()):
+        assert job.result() == [f"job {job.id} demo.one_of_many", str(job.id), pipes_when_alone]
+        assert job.log() == f"I am {n}\n"
 
 
 def test_a_run_ends_as_a_program_does_and_a_lost_connection_is_explained(rig):
