@@ -101,8 +101,13 @@ class Scheduler:
         now = self._store.now()
         exact: list[Entry] = []
         near: list[Entry] = []
-        while self._order and self._start_of(self._order[0]) <= now and not self._is_stopped:
-            place = heappop(self._order)
+        while self._order and not self._is_stopped:
+            place = self._order[0]
+            # Where slots are dense, rounds cost more than their jobs, so the next window comes along.
+            comes_along = len(near) > CROWD and place[1] and place[0] <= now + 2 * WINDOW
+            if self._start_of(place) > now and not comes_along:
+                break
+            heappop(self._order)
             (near if place[1] else exact).extend(self._waiting.pop(place))
         self._places |= dict.fromkeys(exact + near)
         if len(near) > CROWD:
