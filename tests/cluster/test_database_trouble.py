@@ -48,25 +48,19 @@ def own_server():
     server.close()
 
 
-def test_waits_for_a_job_a_batch_and_a_log_outlast_an_outage(make_rig, proxy):
+def test_waits_for_a_job_a_batch_and_an_entry_outlast_an_outage(make_rig, proxy):
     client = (node := prepare(make_rig(proxy.url), WORK, "1m")).start()
     batch = client.tasklet("long").submit_many([("live",)])
-    [job] = batch.jobs()
-    until(lambda: marks(node, "live"))
-    seen = client.request("follow", id=job.id)["seen"]
+    [job], entry = batch.jobs(), client.tasklet("short").enqueue(1)
     proxy.cut()
-    requests = [
-        ("wait", {"id": job.id}),
-        ("batch", {"id": batch.id}),
-        ("follow", {"id": job.id, "seen": seen}),
-    ]
-    waits = [client.transport.send(method, given | {"timeout": 60}) for method, given in requests]
+    requests = {"wait": job.id, "batch": batch.id, "entry": entry.id}
+    waits = [client.transport.send(method, {"id": id, "timeout": 60}) for method, id in requests.items()]
     with pytest.raises(Unavailable):  # It has no time to wait, and is read after those above.
         client.transport.send("batch", {"id": batch.id}).result(30)
     open_gate(node)
     proxy.mend()
-    of_job, of_batch, of_log = (wait.result(60) for wait in waits)
-    assert of_job["state"] == of_log["job"]["state"] == "succeeded" and of_batch["done"] == 1
+    of_job, of_batch, of_entry = (wait.result(60) for wait in waits)
+    assert of_job["state"] == "succeeded" and of_batch["done"] == 1 and of_entry["job"] == entry.job().id
 
 
 def test_a_crash_of_the_database_takes_nothing_back(own_server, make_rig):

@@ -14,6 +14,7 @@ from ...store import actors, descriptions, values
 from ...store.database import Database
 from ...store.transaction import Transaction
 from .call import Call, Timeout
+from .deadline import Deadline
 from .names import actor_id, loaded_profile, plugin_named
 from .permissions import EVERY_ROLE, OPERATORS, READERS
 from .run_waits import pause
@@ -94,17 +95,17 @@ def _uuid() -> str:
 @command("actor.stop", OPERATORS, names={"id": "actor"})
 async def stop(call: Call, id: str, force: bool = False, timeout: Timeout = None) -> bool:
     """It takes no more jobs, and ends after those it has; `force` cancels them. True once it is gone."""
-    node, deadline = call.node, None if timeout is None else call.parts.clock.monotonic() + timeout
+    node, deadline = call.node, Deadline(call, timeout)
     await call.write(lambda tx: actors.stop(tx, actor_id(id), force))
     if (run := call.run) and run.assignment.actor == id:
-        timeout, deadline = 0, 0  # Its own job cannot wait for its end.
+        deadline = Deadline(call, 0)  # Its own job cannot wait for its end.
     while True:
         node.actors.watch()
         node.actors.sweep()
         changed = call.store.switches_changed.next()
-        if not any(each["stopping"] for each in await call.read(lambda db: actors.describe(db, id))):
+        if not any(each["stopping"] for each in await deadline.read(lambda db: actors.describe(db, id))):
             return True
-        if deadline is not None and call.parts.clock.monotonic() >= deadline:
+        if deadline.has_passed:
             return False
         await pause(call, changed, 0.1)
 

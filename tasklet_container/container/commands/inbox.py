@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from math import inf
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -16,6 +15,7 @@ from ...store.database import Database
 from ...store.reach import EVERYTHING, Reach
 from ..tasks import within
 from .call import Call, EntryId, Timeout
+from .deadline import Deadline
 from .permissions import EVERY_ROLE
 from .run_waits import as_a_wait
 from .table import command
@@ -36,14 +36,12 @@ async def entry(
 
 
 async def _follow(call: Call, id: str, transaction: str | None, timeout: float | None) -> dict[str, Any]:
-    clock = call.parts.clock.monotonic
-    deadline = inf if timeout is None else clock() + timeout
-    is_collected = False
+    deadline, is_collected = Deadline(call, timeout), False
     while True:
         looked = call.node.inbox.looked.next()
         # Asked before the row is read, so that a commit between the two cannot pass for a rollback.
-        is_open = transaction is not None and await call.read(lambda db: db.is_under_way(transaction))
-        row = await call.read(partial(_fate, id, call.reach))
+        is_open = transaction is not None and await deadline.read(lambda db: db.is_under_way(transaction))
+        row = await deadline.read(partial(_fate, id, call.reach))
         if row and row.job > inbox.FRESH:
             return {"job": row.job, "waiting_for": None, "arguments": None}
         if row is None and not is_open:
@@ -51,12 +49,12 @@ async def _follow(call: Call, id: str, transaction: str | None, timeout: float |
                 raise NotFound(f"There is no entry {id}: it was rolled back, or its job has been deleted")
             if is_collected := await call.node.inbox.collect_files(_LOOK_WITHIN):
                 continue
-        if (left := deadline - clock()) <= 0:
+        if deadline.has_passed:
             cause = "its transaction" if is_open else "the container to take it in"
             if row and row.tasklet:
                 cause = f"{row.tasklet} to be loaded"
             return {"job": None, "waiting_for": cause, "arguments": _arguments(call, row)}
-        await within(looked, left)
+        await within(looked, deadline.left)
 
 
 def _fate(id: str, reach: Reach, db: Database) -> inbox.Fate | None:

@@ -1,40 +1,21 @@
 """Commands that wait for a job or a batch."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
-from math import inf
-from typing import TypeVar
 
 from ...model.jobs import JobView
 from ...model.replies import BatchView, Followed, LogPage
 from ...store import logs, views
-from ...store.database import Database, StoreAway
+from ...store.database import Database
 from ..tasks import within
 from .call import Call, Id, Timeout
+from .deadline import Deadline
 from .explaining import explained
 from .permissions import EVERY_ROLE
 from .run_waits import as_a_wait, obstacles_to
 from .table import command
 
-T = TypeVar("T")
 _CHECKED_OF_A_BATCH = 400
-_READ_AGAIN_AFTER = 0.2
-
-
-def _deadline(call: Call, timeout: float | None) -> float:
-    return inf if timeout is None else call.parts.clock.monotonic() + timeout
-
-
-async def _through_outages(call: Call, read: Callable[[], Awaitable[T]], deadline: float) -> T:
-    """A wait outlasts a restart of the database, unless its own time is up first."""
-    while True:
-        try:
-            return await read()
-        except StoreAway:
-            if call.parts.clock.monotonic() >= deadline:
-                raise
-            await asyncio.sleep(_READ_AGAIN_AFTER)
 
 
 async def finished(call: Call, job: int, timeout: float | None, is_new: bool = False) -> JobView:
@@ -78,13 +59,12 @@ async def follow(
             page, next_attempt = page | {"position": 0, "more": True}, attempt + 1
         return [view]
 
-    read, deadline = partial(explained, call, look), _deadline(call, timeout if seen else 0)
     with call.node.watchers.change_of(id) as future:
-        [job] = await _through_outages(call, read, deadline)
+        [job] = await explained(call, look)
         if not (page["text"] or page["more"] or job.finished_at) and _mark(job) == seen:
             obstacles = await obstacles_to(call, timeout, lambda db: [id])
             await as_a_wait(call, partial(within, future, timeout), timeout, obstacles)
-            [job] = await _through_outages(call, read, _deadline(call, timeout))
+            [job] = await explained(call, look)
     done = bool(job.finished_at) and not page["more"]
     return {"job": job, "seen": _mark(job), "done": done, **page, "attempt": next_attempt}
 
@@ -105,13 +85,12 @@ def _some_unfinished(db: Database, batch: int) -> list[int]:
 
 
 async def _batch_finished(call: Call, id: int, timeout: float | None) -> BatchView:
-    read, deadline = partial(call.read, lambda db: views.batch(db, id)), _deadline(call, timeout)
+    deadline = Deadline(call, timeout)
     while True:
         with call.node.watchers.change_of(id) as future:
-            found = await _through_outages(call, read, deadline)
-            left = None if timeout is None else deadline - call.parts.clock.monotonic()
-            if found["done"] == found["total"] or (left is not None and left <= 0):
+            found = await deadline.read(lambda db: views.batch(db, id))
+            if found["done"] == found["total"] or deadline.has_passed:
                 return found
-            await within(future, left)
+            await within(future, deadline.left)
             if call.store.is_shared:  # There, any node's commit ends the wait above.
                 await asyncio.sleep(0.02)
