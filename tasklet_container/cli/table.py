@@ -2,7 +2,6 @@
 
 from ..model.schedule_options import SCHEDULE_OPTIONS, SLOT_OPTIONS
 from .grammar import Argument, Command, Flag, Option, OptionalArgument
-from .tools.commands import COMMANDS as _TOOLS
 
 #: Every command takes these.
 COMMON = {
@@ -19,9 +18,16 @@ COMMON = {
 
 _POSITIVE, _COUNT = range(1, 1 << 62), range(1, 10_001)
 _TASKLET = Argument("TASKLET", "plugin.function, or the function alone if unique", completes="tasklet")
+_ARGUMENTS = OptionalArgument("ARG", "values by position, then NAME=VALUE", completes="parameter", many=True)
+_WATCH = Flag("--watch", "keep it up to date until Ctrl-C")
 _QUEUE = Argument("QUEUE", "the queue's name", completes="queue")
 _QUEUE_JOB = Option("--job ID", "only this job of the queue", number=_POSITIVE)
 _SCHEDULE = Argument("SCHEDULE", "an interval (15m), a cron line in quotes, or an instant (2027-03-01 09:00)")
+_PROFILE = Option("--profile P", "the profile", default="default", completes="profile")
+_IMPORT_DETAILS = (
+    "Save the output as profiles/default/NAME.commands.yaml. What will behave differently is said on\n"
+    "stderr, with its line. So is what cannot be carried over, and then the return code is 4."
+)
 _STATE = Option(
     "--state S",
     "only jobs in this state; can be repeated",
@@ -66,7 +72,7 @@ TELL = (
         "Run a tasklet, and wait for its result",
         "handlers.running:run",
         _TASKLET,
-        OptionalArgument("ARG", "values by position, then NAME=VALUE", completes="parameter", many=True),
+        _ARGUMENTS,
         Flag("--detach", "print the job's id, and do not wait"),
         *_JOB_OPTIONS,
         Option("--actor ID", "run it in this actor", completes="actor"),
@@ -88,7 +94,7 @@ TELL = (
         "status",
         "Show the pools, plugins, hosts and runs",
         "handlers.profiles:status",
-        Flag("--watch", "keep it up to date until Ctrl-C"),
+        _WATCH,
     ),
     Command("plugins", "List the plugins, and why any failed to load", "handlers.profiles:plugins"),
     Command("stacks", "Show where every run is in its code", "handlers.profiles:stacks"),
@@ -223,7 +229,7 @@ TASKLETS = (
         "status",
         "Show the container, its nodes and its profiles",
         "handlers.container:status",
-        Flag("--watch", "keep it up to date until Ctrl-C"),
+        _WATCH,
     ),
     Command(
         "problems",
@@ -336,6 +342,90 @@ TASKLETS = (
         Option("--limit N", "how many to show", number=range(1, 10_000), default=50),
         Option("--before ID", "only entries older than this one", number=_POSITIVE),
     ),
-    *_TOOLS,
+    Command(
+        "new",
+        "Make a plugin project, with an entry point and a test",
+        "tools.new:new",
+        Argument("NAME", "the plugin's name; a path puts the project elsewhere", completes="path"),
+    ),
+    Command(
+        "install",
+        "Put a plugin into a profile, in place of its earlier version",
+        "tools.installing:install",
+        Argument(
+            "SOURCE", "a file, package, project or wheel; a package's name; or a git URL", completes="path"
+        ),
+        _PROFILE,
+        Flag("--force", "install it even if it does not load"),
+        details="It is first imported with the profile's settings. If that fails, nothing changes.",
+    ),
+    Command(
+        "uninstall",
+        "Take a plugin out of a profile",
+        "tools.installing:uninstall",
+        Argument("NAME", "the plugin, or its distribution", completes="plugin"),
+        _PROFILE,
+    ),
+    Command(
+        "check",
+        "Import every plugin, run nothing, and report what is wrong",
+        "tools.check:check",
+        Option("--profile P", "only this profile", completes="profile"),
+        details="Returns 16 if anything is wrong. It leaves the store alone, and is safe beside a container.",
+    ),
+    Command(
+        "debug",
+        "Run a tasklet in this process, where breakpoint() works",
+        "tools.debug:debug",
+        _TASKLET,
+        _ARGUMENTS,
+        _PROFILE,
+        Flag("--pdb", "open the debugger where it raises"),
+        details="The plugin's start-up and stop tasklets run around it. No job is stored, and\n"
+        "monitor.values starts empty and is not kept.",
+    ),
+    Command(
+        "import crontab",
+        "Print a crontab as a commands file",
+        "importing.handlers:crontab",
+        Argument("FILE", "the crontab, or - to read it from stdin", completes="path"),
+        Flag("--system", "it has a user column, as /etc/crontab and the files in /etc/cron.d have"),
+        details=_IMPORT_DETAILS,
+    ),
+    Command(
+        "import supervisor",
+        "Print supervisord's programs as a commands file",
+        "importing.handlers:supervisor",
+        Argument("FILE", "supervisord.conf or a file that it includes, or - for stdin", completes="path"),
+        details=_IMPORT_DETAILS,
+    ),
+    Command(
+        "systemd",
+        "Print a systemd unit for this home",
+        "tools.systemd:unit",
+        Flag("--user", "for systemctl --user"),
+    ),
+    Command(
+        "inbox",
+        "Show the enqueued entries that are not yet jobs, also while no container runs",
+        "tools.inbox:show",
+        Option("--drop TASKLET", "delete those that wait for this tasklet, named as it is shown"),
+        _PROFILE,
+    ),
+    Command(
+        "store backup",
+        "Write the whole store to a file, also while a container runs",
+        "tools.store:back_up",
+        Argument("FILE", "the backup to write", completes="path"),
+        Flag("--force", "replace the file if it exists"),
+    ),
+    Command(
+        "store restore",
+        "Fill the store from a backup of either database",
+        "tools.store:restore",
+        Argument("FILE", "the backup to read", completes="path"),
+        Flag("--force", "replace a store that holds data or is damaged, and keep it in .tasklets/"),
+        details="Every container that uses the store must be stopped.",
+    ),
     COMPLETION,
 )
