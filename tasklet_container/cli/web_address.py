@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from ..model.address import local_url
 from ..model.errors import Unavailable
 from .context import Context
 
@@ -53,8 +54,7 @@ def _confirmed(context: Context, status: Status, ports: set[int]) -> str | None:
     if not ports:
         return None
     if status["store"]["shared"] and (web := status["web"]):
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(web["host"], web["host"])
-        return f"http://{f'[{host}]' if ':' in host else host}:{min(ports)}"
+        return local_url(web["host"], min(ports))
     values = context.request(
         "values", within=_STORE_ANSWERS_WITHIN, name="url", profile="system", plugin="web"
     )

@@ -19,6 +19,12 @@ def listen_on(host: str, port: int) -> socket:
     return create_server((host, port), family=AF_INET6 if ":" in host else AF_INET, backlog=2048)
 
 
+def local_url(host: str, port: int) -> str:
+    """Where a browser on this machine finds a server that listens there."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def at_socket(path: str, action: Callable[[str], None]) -> None:
     """Call `bind` or `connect` with the path, or with a short link to it that lasts for the call."""
     if len(os.fsencode(path)) <= _LONGEST:

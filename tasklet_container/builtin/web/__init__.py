@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tasklet_container import Monitor, service
 
+from ...model.address import local_url
 from ...model.home import Home
 from .settings import Settings
 
@@ -16,11 +17,11 @@ async def serve(monitor: Monitor, settings: Settings) -> None:
     # Imported here, so that the container need not wait for them to call the plugin loaded.
     from .app import make_app
     from .rendering import compile_templates
-    from .server import Server, listen, url_of
+    from .server import Server, listen
     from .site import Site
 
     with listen(settings.host, settings.port) as listener:
-        url, token = url_of(listener), Path(Home.find().token).read_text().strip()
+        url, token = local_url(*listener.getsockname()[:2]), Path(Home.find().token).read_text().strip()
         site = Site(monitor.container, settings, token, monitor.values)
         server = Server(make_app(site))
         # In a context of its own, a request is not taken for the work of this run.

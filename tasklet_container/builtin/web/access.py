@@ -60,8 +60,12 @@ async def holder_of(site: Site, token: str) -> Caller:
     return await site.identify(hash_of(token))
 
 
+def _is_trigger_token(site: Site, token: str) -> bool:
+    return bool(site.settings.trigger_token and same(token, site.settings.trigger_token))
+
+
 def _refuse_trigger_token(site: Site, token: str) -> None:
-    if site.settings.trigger_token and same(token, site.settings.trigger_token):
+    if _is_trigger_token(site, token):
         raise NotAllowed("The trigger token opens only /trigger")
 
 
@@ -82,7 +86,7 @@ async def admit_program(request: Request) -> Caller:
 
 async def admit_trigger(request: Request) -> None:
     site, token = site_of(request), _bearer(request)
-    if site.settings.trigger_token and same(token, site.settings.trigger_token):
+    if _is_trigger_token(site, token):
         current_caller.set(OWNER)
     elif token.startswith(TOKEN_PREFIX) or same(token, site.token):
         current_caller.set(await admit_program(request))

@@ -15,7 +15,6 @@ from tasklet_container import Abort
 from ...model.address import listen_on
 from .reading import ARRIVES_WITHIN
 
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 #: How long requests under way get at a stop.
 _GRACE = 2
 _LARGEST_HEADERS, _HEADERS_WITHIN = 64 * 1024, 10
@@ -34,13 +33,6 @@ def listen(host: str, port: int) -> socket.socket:
     # Connections inherit it. Without it, an answer's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def url_of(listener: socket.socket) -> str:
-    """Where a browser on this machine finds it."""
-    host, port = listener.getsockname()[:2]
-    host = _LOOPBACK_FOR.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class _Limited(HttpToolsProtocol):
