@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ..model.errors import InvalidInput
 from ..model.home import Home
-from ..model.regions import public_calendar
+from ..model.regions import WEEKDAYS, public_calendar
 from ..model.remote import DEFAULT_PORT
 from ..model.secrets import secrets_in
 from . import readers as read
@@ -18,7 +18,6 @@ from .elements import Element
 _MB = 1 << 20
 _DAY = 86400.0
 _PASSWORD = re.compile(r"^[^/]*//[^:/@]*:([^/]*)@|[?&]\w*password=([^&]*)")
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 class ControlSettings(Struct, frozen=True):
@@ -236,7 +235,7 @@ def _limits(element: Element) -> Limits:
 
 
 def _weekday(element: Element) -> str:
-    for weekday in _WEEKDAYS:
+    for weekday in WEEKDAYS:
         if len(read.word(element)) >= 3 and weekday.startswith(read.word(element)):
             return weekday[:3]
     raise element.must_be("a list of days, such as [sat, sun]")
@@ -250,7 +249,7 @@ def _calendar(element: Element) -> CalendarSettings:
         "holidays": read.list_of(read.day),
     }
     calendar, given = CalendarSettings(**read.fields(element, readers)), read.entries(element)
-    if len(set(calendar.weekend or ())) == len(_WEEKDAYS):
+    if len(set(calendar.weekend or ())) == len(WEEKDAYS):
         raise given["weekend"].error("a weekend of seven days leaves no working day")
     if calendar.country:
         _check_region(calendar.country, calendar.subdivision, given)

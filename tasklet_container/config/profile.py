@@ -11,9 +11,7 @@ from . import readers as read
 from .apps import AppSettings, read_app
 from .document import load_document
 from .elements import Element
-from .overrides import Override, apply_override, read_override
-
-__all__ = ["DEFAULT_POOLS", "Override", "ProfileSettings", "apply_override", "load_profile_settings"]
+from .overrides import Override, read_override
 
 DEFAULT_POOLS = {"scheduled": 4, "on_demand": 8}
 

@@ -10,6 +10,7 @@ from .errors import InvalidInput, did_you_mean
 if TYPE_CHECKING:
     from holidays import HolidayBase
 
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 #: ISO's three-letter codes that the package spells otherwise. To it, MAR is the month of March.
 _OTHER_SPELLINGS = {"BGR": "BG", "BHR": "BH", "GTM": "GT", "MAR": "MA", "SWZ": "SZ", "VUT": "VU"}
 

@@ -6,9 +6,8 @@ from datetime import date
 from typing import Literal
 
 from ..model.errors import InvalidInput
-from ..model.regions import public_calendar
+from ..model.regions import WEEKDAYS, public_calendar
 
-WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 # Any date falls on each weekday within 40 years, even across a century that skips its leap day.
 SEARCH_YEARS = 41
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..model.durations import to_seconds
 from ..model.errors import InvalidInput
-from .calendars import WEEKDAYS
+from ..model.regions import WEEKDAYS
 from .cron import Cron
 from .zones import DAY, date_of
 

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tasklet_container.config.profile import apply_override
+from tasklet_container.config.overrides import apply_override
 from tasklet_container.model.errors import LoadError
 from tasklet_container.model.tasklets import HangLimit, QueueBinding, ScheduleSpec, Tasklet, Trigger
 

@@ -17,7 +17,7 @@ from .call import Call, Count, Id, Timeout
 from .names import profile_named
 from .permissions import EVERY_ROLE, READERS
 from .problems import open_problems
-from .profiles import describe_plugin
+from .profiles import describe_plugins
 from .table import command, every_command
 
 STORE_ANSWERS_WITHIN = 0.5
@@ -113,7 +113,7 @@ def _profile(call: Call, profile: Profile, lanes: list[Any] | None) -> ProfileVi
         "pools": [
             {"name": name, "size": pool.size, "busy": pool.busy} for name, pool in profile.pools.items()
         ],
-        "plugins": [describe_plugin(call, plugin) for _, plugin in sorted(profile.plugins.items())],
+        "plugins": describe_plugins(call, profile),
         "hosts": [
             {"pid": host.pid, "plugin": host.version.plugin, "role": host.role, "actor": host.actor,
              "state": host.state, "seconds": round(host.age, 1), **host.process.usage()}

@@ -21,7 +21,7 @@ from .table import command
 SETTLES_WITHIN, ANSWERS_WITHIN = 10.0, 0.5
 
 
-def describe_plugin(call: Call, plugin: Plugin) -> PluginView:
+def _describe(call: Call, plugin: Plugin) -> PluginView:
     error, hosts, version, spec = plugin.error, plugin.hosts, plugin.hosts.version, plugin.spec
     origin = version.origin if version else spec.snapshot.origin if spec else None
     return {
@@ -38,8 +38,8 @@ def describe_plugin(call: Call, plugin: Plugin) -> PluginView:
     }  # fmt: skip
 
 
-def _plugins(call: Call, profile: Profile) -> list[PluginView]:
-    return [describe_plugin(call, plugin) for _, plugin in sorted(profile.plugins.items())]
+def describe_plugins(call: Call, profile: Profile) -> list[PluginView]:
+    return [_describe(call, plugin) for _, plugin in sorted(profile.plugins.items())]
 
 
 async def _settled(call: Call, profile: Profile) -> list[PluginView]:
@@ -48,13 +48,13 @@ async def _settled(call: Call, profile: Profile) -> list[PluginView]:
     await changed.until(lambda: not any(plugin.phase for plugin in profile.plugins.values()), SETTLES_WITHIN)
     if profile.error:
         raise profile.error.with_traceback(None)
-    return _plugins(call, profile)
+    return describe_plugins(call, profile)
 
 
 @command("plugins", READERS)
 async def plugins(call: Call, profile: str = "default") -> list[PluginView]:
     """Each plugin's state, and the file and line of a failed load."""
-    return _plugins(call, await profile_named(call, profile))
+    return describe_plugins(call, await profile_named(call, profile))
 
 
 @command("reload", OPERATORS, in_sandbox=False)

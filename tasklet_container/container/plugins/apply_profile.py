@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from ...config.profile import Override, ProfileSettings, apply_override
+from ...config.overrides import Override, apply_override
+from ...config.profile import ProfileSettings
 from ...core.schedules_in_force import Schedules, SchedulesInForce
 from ...core.tasklets import LoadedTasklet
 from ...model.errors import InvalidInput, LoadError, did_you_mean
