@@ -141,7 +141,7 @@ class Alerts:
 
     async def _beat(self, url: str) -> None:
         """A commit proves that the event loop, the writer and the store all work."""
-        await self._store.try_write(lambda tx: None)
+        await self._store.catch_up()
         if not self._store.trouble:
             self._beat_at = self._parts.clock.monotonic() + HEARTBEAT_EVERY
             await self._run_sender("heartbeat", url=url)

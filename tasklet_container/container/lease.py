@@ -104,7 +104,7 @@ class NodeLease:
             return released, owners.any_clients(tx.db)
 
         try:
-            released, self._has_clients = await self._store.try_write(release)
+            released, self._has_clients = await self._store.try_write(release, may_be_concurrent=True)
         except ContainerError:
             return
         finally:

@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from functools import partial
 from time import monotonic, sleep, time
 from typing import IO
 
@@ -106,7 +105,7 @@ async def _serve(
     threads = StoreThreads(writer, settings.store or home.store)
     launcher = ProcessLauncher(home, first_server)
     node = Node(home, settings, Clock(), threads, launcher, ProfileFolders(home, settings))
-    threads.listen(partial(_hear_from_outside, node))
+    threads.listen(node.parts.store.look_again, node.inbox.ring)
     node.logbook.open(home.log, echo, settings.log)
     logging.root.addHandler(node.logbook)
     logging.raiseExceptions = False  # A full disk costs log lines, and nothing more.
@@ -123,12 +122,6 @@ async def _serve(
     await keep_up(node)
     await server.close()
     node.logbook.close()
-
-
-def _hear_from_outside(node: Node) -> None:
-    """Another node has written to the store, or an application has."""
-    node.parts.store.look_again()
-    node.inbox.ring()
 
 
 async def _reload(node: Node) -> None:

@@ -60,7 +60,8 @@ class Connections(Protocol):
 class RoundMaker(Protocol):
     """The rest of the node, as far as a round is concerned."""
 
-    def take_snapshot(self, is_stale: bool) -> Snapshot: ...
+    def take_snapshot(self, is_stale: bool, only_submits: bool) -> Snapshot: ...
+    def refill_slots(self, ended: int) -> float: ...
     def apply(self, snapshot: Snapshot, effects: Effects) -> None: ...
     def take_back(self, snapshot: Snapshot, error: Exception) -> None: ...
 
@@ -90,6 +91,9 @@ class StoreDriver:
         self._arrivals: deque[PendingWrite] = deque()
         self._is_busy = self._is_wanted = False
         self._is_stale = True
+        #: Whether a round is wanted for more than submits: now, or when the alarm rings.
+        self._has_urgent_news = self._is_put_off = False
+        self._put_off = Alarm(self.ask_for_round)
         self._wake_at = inf
         self._wake = Alarm(self._woken)
 
@@ -108,6 +112,7 @@ class StoreDriver:
         must_sync: bool = True,
         request: receipts.Request | None = None,
         on_disk: OnDisk | None = None,
+        is_plain_submit: bool = False,
     ) -> asyncio.Future[T]:
         """For clients: the write is on disk before the future is done, or there is a clear error.
 
@@ -117,33 +122,58 @@ class StoreDriver:
         return self._add(
             PendingWrite(
                 work, must_sync, request, future=future, deadline=deadline, is_repeatable=is_repeatable,
-                on_disk=on_disk,
+                on_disk=on_disk, may_be_concurrent=is_plain_submit, is_plain_submit=is_plain_submit,
             )
         )  # fmt: skip
 
-    def write_until_stored(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+    def write_until_stored(
+        self, work: Callable[[Transaction], T], may_be_concurrent: bool = False
+    ) -> asyncio.Future[T]:
         """For the container's own records: not synced, and tried until the store takes it."""
-        return self._add(PendingWrite(work, future=self._loop.create_future(), deadline=inf))
+        future = self._loop.create_future()
+        return self._add(PendingWrite(work, may_be_concurrent=may_be_concurrent, future=future, deadline=inf))
 
-    def try_write(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+    def try_write(
+        self, work: Callable[[Transaction], T], may_be_concurrent: bool = False
+    ) -> asyncio.Future[T]:
         """Not synced, and given up once the store has been away for as long as a client would wait."""
+        future = self._loop.create_future()
         deadline = (self._failing_since or self.clock.monotonic()) + PATIENCE
-        return self._add(PendingWrite(work, future=self._loop.create_future(), deadline=deadline))
+        return self._add(
+            PendingWrite(work, may_be_concurrent=may_be_concurrent, future=future, deadline=deadline)
+        )
+
+    def catch_up(self) -> asyncio.Future[None]:
+        """Wait for a round, which stores what was on its way and brings the switches up to date."""
+        return self.try_write(lambda tx: None, may_be_concurrent=True)
 
     def save_measures(self) -> asyncio.Future[None] | None:
         """Store the counts of runs that the writer has gathered. None where there are none."""
         if not self._has_new_measures or self.trouble:
             return None
         self._has_new_measures = False
-        return self.write_until_stored(Transaction.save_measures)
+        return self.write_until_stored(Transaction.save_measures, may_be_concurrent=True)
 
     def _add(self, write: PendingWrite) -> asyncio.Future[Any]:
         self._arrivals.append(write)
-        self.ask_for_round()
+        self._has_urgent_news |= not write.is_plain_submit
+        self._want_round()
         return write.future
 
     def ask_for_round(self) -> None:
         """The round starts once the loop has read all that has arrived."""
+        self._has_urgent_news = True
+        self._want_round()
+
+    def note_news(self, ended: int = 0) -> None:
+        """Ask for a round, after a pause if the node has jobs in hand for the `ended` runs' slots."""
+        if not (pause := self.rounds.refill_slots(ended)):
+            self.ask_for_round()
+        elif not self._is_put_off:
+            self._is_put_off = True
+            self._put_off.set(pause)
+
+    def _want_round(self) -> None:
         self._is_wanted = True
         if not self._is_busy:
             self._is_busy = True
@@ -152,14 +182,21 @@ class StoreDriver:
     def look_again(self) -> None:
         """Another node may have written to the store."""
         self._is_stale = True
-        self.ask_for_round()
+        if not self._is_put_off:
+            self.note_news()
 
     def _start_round(self) -> None:
         writes = [write for write in self._arrivals if not write.future.cancelled()]
         self._arrivals.clear()
-        is_stale, self._is_stale, self._is_wanted = self._is_stale, False, False
+        # News that can wait would cost the submits several round trips.
+        only_submits = self._is_put_off and not (self._has_urgent_news or self.trouble)
+        is_stale = self._is_stale and not only_submits
+        if not only_submits:
+            self._is_stale = self._is_put_off = False
+            self._put_off.set(None)
         self._round_began = self.clock.monotonic()
-        snapshot = self.rounds.take_snapshot(is_stale)
+        self._is_wanted = self._has_urgent_news = False
+        snapshot = self.rounds.take_snapshot(is_stale, only_submits)
         self.connections.commit(snapshot, writes, self._arrivals, partial(self._end_round, snapshot, writes))
 
     def _end_round(
@@ -193,7 +230,7 @@ class StoreDriver:
                 self.set_alarm()
             self._is_busy = False
             if self._is_wanted:
-                self.ask_for_round()
+                self._want_round()
 
     def _fail_round(self, snapshot: Snapshot, writes: list[PendingWrite], error: Exception) -> None:
         if str(error) != self.trouble and not isinstance(error, LeaseLost):

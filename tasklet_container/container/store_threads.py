@@ -33,9 +33,9 @@ class StoreThreads:
         self._thread = started(self._write_rounds, "store writer")
         writer.db.look_after()
 
-    def listen(self, on_change: Callable[[], None]) -> None:
-        """Call back on the event loop when another node has written."""
-        self._writer.db.listen(partial(call_back, self._loop, on_change))
+    def listen(self, on_change: Callable[[], None], on_entry: Callable[[], None]) -> None:
+        """As `Database.listen`, but it calls back on the event loop."""
+        self._writer.db.listen(*(partial(call_back, self._loop, each) for each in (on_change, on_entry)))
 
     def commit(
         self,

@@ -1,6 +1,7 @@
 """The chores of a running container. While it is idle, they read and write nothing."""
 
 import asyncio
+from functools import partial
 from time import monotonic
 
 from ..model.text import format_size
@@ -38,7 +39,9 @@ async def keep_up(node: Node) -> None:
         if store.trouble:
             store.ask_for_round()
         elif store.round_age < pace and store.save_measures():
-            store.write_until_stored(lambda tx: prune_if_crowded(tx, parts.settings.keep))
+            store.write_until_stored(
+                partial(prune_if_crowded, keep=parts.settings.keep), may_be_concurrent=True
+            )
         if monotonic() > clean_at:
             from .discovery.requirements import remove_unused
 

@@ -28,6 +28,8 @@ class Assignment(Struct, eq=False):
     lanes: dict[int, tuple[LoadedTasklet, bool]] = {}
     #: Its job has been in a crash, and must run where another crash can be nobody else's.
     is_suspect: bool = False
+    #: It was claimed ahead, and so may have to wait for a slot.
+    is_ahead: bool = False
     actor: str | None = None
     #: Tells this actor from an earlier one with the same id.
     actor_life: int = 0

@@ -31,6 +31,8 @@ Candidate = tuple[int, LoadedTasklet]
 
 #: A large pool is filled over several rounds, so that hosts begin while the rest is being claimed.
 _MOST_AT_ONCE = 500
+#: To read so many jobs in vain costs less than a second query.
+_CHEAP_TO_READ = 64
 
 
 class Offer(Struct, frozen=True):
@@ -56,6 +58,9 @@ class Slots(Struct):
     change_in: float | None = None
     #: For each owner and limited tasklet: how many claimed jobs wait behind another in their assignment.
     in_line: Mapping[tuple[int, TaskletKey], int] = {}
+    #: How many more assignments may wait for each pool's slots, if their runs take no longer than `quick`.
+    ahead: Mapping[PoolKey, int] = {}
+    quick: float = 0
 
 
 class Capacity(Struct):
@@ -86,7 +91,7 @@ def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
     pools = list(by_pool.items())
     shuffle(pools)  # Where pools share a rate group, none always has the first pick.
     for pool, candidates in pools:
-        free = min(slots.free[pool], _MOST_AT_ONCE)
+        free = min(slots.free[pool] + slots.ahead.get(pool, 0), _MOST_AT_ONCE)
         for key, lent in slots.lent.items():
             share = min(lent, free)
             free -= share - claimer.fill(pool, share, [each for each in candidates if each[1].key == key])
@@ -207,7 +212,8 @@ class _Claimer:
             () if tx.catalog.queues.get(queue, True) else self._capacity.tasklets.by_queue.get(queue, ())
         )
         for loaded, _ in readers:
-            if free := min(self._capacity.slots.free.get(loaded.pool("queue", None), 0), _MOST_AT_ONCE):
+            pool, slots = loaded.pool("queue", None), self._capacity.slots
+            if free := min(slots.free.get(pool, 0) + slots.ahead.get(pool, 0), _MOST_AT_ONCE):
                 # With mixed versions, any number of the first jobs may be for other nodes.
                 jobs += (
                     UNLIMITED if loaded.key in tx.catalog.versions else self._most_jobs(loaded, "queue", free)
@@ -230,7 +236,8 @@ class _Claimer:
         return free
 
     def _fill_from(self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet]) -> int:
-        tx, limits = self._tx, self.limits
+        """The last of the `free` may be places in line for a slot."""
+        tx, limits, ahead = self._tx, self.limits, self._capacity.slots.ahead.get(pool, 0)
         sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in by_lane.values()}
         lanes = tx.catalog.lanes
         most = max(self._most_jobs(loaded, lanes[lane].origin, free) for lane, loaded in by_lane.items())
@@ -240,7 +247,8 @@ class _Claimer:
             if loaded.key in tx.catalog.versions
             and (versions := VersionFilter(tx, loaded, self._capacity.node)).is_needed
         }
-        ready = _ReadyJobs(tx, by_lane, max(most // len(by_lane) + 1, 2), filtered)
+        per_lane = max(most // len(by_lane), min(most, _CHEAP_TO_READ // len(by_lane)), 1) + 1
+        ready = _ReadyJobs(tx, by_lane, per_lane, filtered)
         #: The assignment that short jobs join, and the part of it that is empty. There is one for each
         #: limited tasklet, and one for the others of each plugin and way.
         open_batches: dict[Hashable, tuple[Assignment, float]] = {}
@@ -252,7 +260,7 @@ class _Claimer:
             kind = loaded if loaded.is_limited else (loaded.plugin, loaded.way)
             assignment, room = open_batches.get(kind, (None, 0.0))
             if size == 1 or assignment is None or not _fitting(room, size):
-                if not free:
+                if free <= ahead and not (free and self._may_wait(loaded)):
                     break
                 if not limits.assignments_left(loaded):
                     open_batches.pop(kind, None)  # Or the tasklet's later jobs would pass this one.
@@ -260,6 +268,7 @@ class _Claimer:
                 assignment, room = Assignment(loaded.plugin, pool, tx.owner, loaded.way), 1.0
                 if not first.arguments and not self._read_in_full(first, loaded, assignment):
                     continue
+                assignment.is_ahead = free <= ahead
                 free -= 1
                 self.assignments.append(assignment)
             runs = ready.take(first, min(allowed, _fitting(room, size)), free * sizes[loaded])
@@ -269,6 +278,15 @@ class _Claimer:
                 open_batches[kind] = assignment, room - len(runs) / size
         self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])
         return free
+
+    def _may_wait(self, loaded: LoadedTasklet) -> bool:
+        """Whether its jobs are quick, and nothing counts on their claim to mean a start."""
+        tx, capacity = self._tx, self._capacity
+        return (
+            capacity.estimates.get(loaded.key, inf) <= capacity.slots.quick
+            and not (loaded.is_limited or loaded.tasklet.at_most_once)
+            and tx.memory.next_expiry > tx.now + 1
+        )
 
     def _read_in_full(self, run: ClaimedRun, loaded: LoadedTasklet, assignment: Assignment) -> bool:
         """Fill in the arguments of a job that travels alone. False for a suspect that must wait."""

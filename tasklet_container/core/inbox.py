@@ -93,7 +93,6 @@ class Intake:
             else:
                 unknown.append((entry.id, request.profile, request.tasklet))
         inbox.set_aside(tx.db, unknown)
-        tx.newsworthy |= bool(unknown)
         for (needs_care, *_), alike in groupby(drafts, lambda it: (bool(it.maker), it.asked_by, it.caller)):
             if needs_care:
                 for draft in alike:

@@ -66,6 +66,7 @@ class VersionFilter:
         for this node may have come in among them.
         """
         tx, key = self._tx, (lane, self._loaded.key)
+        tx.db.require_exclusive()  # Or the jobs that it passes over would be hidden from other nodes.
         passed = tx.memory.passed_over.get(key)
         if passed is None or tx.now >= passed.until:
             passed = tx.memory.passed_over[key] = PassedOver()

@@ -25,6 +25,10 @@ class Write(Struct):
     must_sync: bool = False
     #: The request whose receipt the work looks for.
     request: receipts.Request | None = None
+    #: Whether the work keeps the rules of a concurrent transaction, which `store/writer.py` gives.
+    may_be_concurrent: bool = False
+    #: Whether all it does is add one independent job.
+    is_plain_submit: bool = False
     result: Any = None
     error: Exception | None = None
 
@@ -55,6 +59,8 @@ class Snapshot(Struct):
     #: answer was lost may have claimed others, which never reached a host.
     held: Collection[int] | None = None
     renews_lease: bool = False
+    #: Whether it serves only submits, ahead of a full round that has been put off.
+    only_submits: bool = False
     #: Jobs whose end a client waits for, and those of them that may have finished in an earlier round.
     watched: set[int] = set()
     unchecked: set[int] = set()
@@ -66,7 +72,7 @@ class Effects(Struct):
     owner: int
     claims: Claims
     #: This node's runs that must stop, and whether by force.
-    cancels: dict[int, bool]
+    cancels: list[tuple[int, bool]]
     #: The job and claim of the runs whose steps are now on disk.
     saved_steps: set[tuple[int, int]]
     #: Jobs and batches that finished, and jobs whose log, progress or state changed.
@@ -82,6 +88,7 @@ class Effects(Struct):
     next_wake: float
     #: The store's clock, less this machine's.
     skew: float
+    round_trip: float
     has_new_measures: bool
     is_synced: bool
     #: After trouble: why larger writes will still fail, although this one got through.
@@ -90,6 +97,7 @@ class Effects(Struct):
 
 def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> Effects:
     tx.owner = snapshot.owner or _begin_life(tx, snapshot.node)
+    tx.leaves_notice_to_next = snapshot.only_submits
     saved_steps = steps.save_if_claimed(tx, snapshot.reports.steps) if snapshot.reports.steps else set()
     _record(tx, snapshot.reports, snapshot.log_limit)
     if snapshot.held is not None:
@@ -101,7 +109,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
     capacity = snapshot.capacity
     has_ready_jobs = tx.memory.ready or tx.memory.parked
     claims = claim_ready_jobs(tx, capacity) if capacity and has_ready_jobs else Claims()
-    cancels = job_control.cancel_requests(tx, tx.owner) if tx.cancel_requested or snapshot.is_stale else {}
+    cancels = job_control.cancel_requests(tx, tx.owner) if tx.cancel_requested or snapshot.is_stale else []
     if snapshot.renews_lease:
         owners.renew_node(tx.db, tx.owner)
 
@@ -130,6 +138,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
         ),
         next_wake=min(tx.memory.next_wake, tx.memory.next_expiry),
         skew=tx.skew,
+        round_trip=tx.db.round_trip,
         has_new_measures=bool(tx.runs),
         is_synced=tx.sync or tx.db.shared,
         shortage=None if snapshot.held is None else tx.db.shortage(),
@@ -145,17 +154,22 @@ def commit_round(
     """`take_latecomers` gives the requests that came while other nodes held the store. They join `writes`."""
 
     def work(tx: Transaction) -> Effects:
-        if tx.has_company and (late := take_latecomers()):
+        if tx.has_company and not tx.db.is_concurrent and (late := take_latecomers()):
             writes.extend(late)
             receipts.look_up(tx, _requests_of(late))
         return run_round(tx, snapshot, writes)
 
+    def transact() -> Effects:
+        may_be_concurrent = snapshot.held is None and all(write.may_be_concurrent for write in writes)
+        new_jobs = sum(write.is_plain_submit for write in writes)
+        return writer.transact(work, _requests_of(writes), may_be_concurrent, new_jobs)
+
     writer.owner = snapshot.owner
     writer.memory.stale |= snapshot.is_stale
     try:
-        return writer.transact(work, _requests_of(writes))
+        return transact()
     except _Refused:
-        return writer.transact(work, _requests_of(writes))
+        return transact()
 
 
 class _Refused(Exception):

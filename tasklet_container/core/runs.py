@@ -73,6 +73,9 @@ class Runs:
     def assignments_in(self, host: int) -> Mapping[int, Assignment]:
         return self._assignments.get(host, {})
 
+    def in_hosts(self) -> Iterator[Assignment]:
+        return (each for host, placed in self._assignments.items() if host for each in placed.values())
+
     def holds(self, assignment: Assignment) -> bool:
         return assignment.id in self.assignments_in(assignment.host)
 
@@ -177,6 +180,11 @@ class Runs:
         if not assignment.waits:
             self._count_slot(assignment, -1)
         assignment.pool = None
+
+    def take_slot(self, assignment: Assignment, pool: PoolKey) -> None:
+        """For one that was claimed ahead."""
+        assignment.pool = pool
+        self._count_slot(assignment, +1)
 
     def _count_slot(self, assignment: Assignment, change: int) -> None:
         if assignment.pool:

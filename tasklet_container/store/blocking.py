@@ -46,7 +46,8 @@ def shift(tx: Transaction, changes: Iterable[tuple[int, int]]) -> None:
 def wake_due(tx: Transaction) -> None:
     due = tx.db.column(
         "UPDATE jobs SET wake_at = NULL WHERE id IN"
-        f" [SELECT id FROM jobs WHERE wake_at <= ? ORDER BY wake_at LIMIT {WAKES_AT_ONCE}] RETURNING id",
+        f" [SELECT id FROM jobs WHERE wake_at <= ? ORDER BY wake_at LIMIT {WAKES_AT_ONCE} UNLESS TAKEN]"
+        " RETURNING id",
         tx.now,
     )
     shift(tx, ((job, -1) for job in due))

@@ -90,7 +90,6 @@ def watch(tx: Transaction, causes: Collection[int]) -> dict[int, Verdict]:
 
 
 def _batch_verdicts(tx: Transaction, batches: Collection[int]) -> dict[int, Verdict]:
-    tx.flush()
     rows = tx.db.run(
         "SELECT id, coalesce((SELECT queued + running FROM tallies WHERE scope = -b.id), 0),"
         f" (SELECT 1 FROM waits WHERE job = b.id AND outcome = {PENDING} LIMIT 1),"
@@ -101,9 +100,10 @@ def _batch_verdicts(tx: Transaction, batches: Collection[int]) -> dict[int, Verd
     )
     verdicts: dict[int, Verdict] = {}
     for batch, own_unfinished, shared_unfinished, unsuccessful in rows:
-        if own_unfinished or shared_unfinished:
+        _, queued, running, _, failed, cancelled = tx.tallies.get(-batch) or [0] * 6  # Not yet written.
+        if own_unfinished + queued + running or shared_unfinished:
             verdicts[batch] = False
-        elif unsuccessful:
+        elif unsuccessful := unsuccessful + failed + cancelled:
             verdicts[batch] = f"{unsuccessful} of the jobs of batch {batch} did not succeed"
         else:
             verdicts[batch] = True

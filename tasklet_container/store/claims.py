@@ -25,15 +25,15 @@ _PEEKED = _run_with(
 )
 _PEEK_ONE = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND rank BETWEEN ? AND ?"
-    " ORDER BY rank, id LIMIT ?"
+    " ORDER BY rank, id LIMIT ? UNLESS TAKEN"
 )
 _PEEK_AFTER = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND (rank, id) > (?, ?)"
-    " ORDER BY rank, id LIMIT ?"
+    " ORDER BY rank, id LIMIT ? UNLESS TAKEN"
 )
 _PEEK_MANY = (
     f"SELECT {_PEEKED} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = {READY}"
-    " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ?]"
+    " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ? UNLESS TAKEN] UNLESS TAKEN"
 )
 _TAKE = (
     f"UPDATE jobs SET state = {RUNNING}, rank = 0, claim = claim + 1, attempts = {NEXT_ATTEMPT}, owner = ?,"
@@ -101,10 +101,12 @@ def take(
         tx.count(lane, batch, READY, -(n := len(list(group))))
         tx.count(into or lane, batch, RUNNING, n)
     tx.moved += jobs
+    tx.newsworthy |= tx.db.is_concurrent  # Other nodes may have skipped jobs that were peeked, and not taken.
     tx.sync |= policy.at_most_once
 
 
 def running_by_lane(tx: Transaction) -> dict[int, int]:
+    tx.db.require_exclusive()  # Or another node could be starting more.
     rows = tx.db.run(f"SELECT lane, count(*) FROM jobs WHERE state = {RUNNING} GROUP BY lane")
     return dict(rows)
 

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ..model.errors import Unavailable
 
 Row = tuple[Any, ...]
+T = TypeVar("T")
 
 
 class StoreError(Unavailable):
@@ -21,13 +22,19 @@ class CommitUnknown(StoreAway):
     """The store failed during a commit, which may or may not have taken effect."""
 
 
+class NeedsExclusive(StoreAway):
+    """A concurrent transaction has met work that it may not do. It must run again as the only writer."""
+
+
 class Database(ABC):
     """One connection, used by one thread at a time.
 
-    Queries are in the SQL that both databases share, with `?` parameters and two extensions:
+    Queries are in the SQL that both databases share, with `?` parameters and three extensions:
 
     - `x IN [?]` tests against a list of numbers, which is passed as `ids(...)`.
     - `x IN [SELECT ...]` runs its subquery first, and then looks up each result.
+    - `UNLESS TAKEN` ends a SELECT of rows to change. In a concurrent transaction it locks them, and leaves
+      out those that another has locked. In an exclusive one it means nothing.
 
     Some expressions change no value, and are there to steer both planners to the right index:
 
@@ -35,6 +42,9 @@ class Database(ABC):
     - `x + 0 * job = ?` ties the test of x to the rows of `r`, which has the column `job`. That keeps them
       from starting with the large table, to search it for x.
     - `a CROSS JOIN b` makes SQLite read a first.
+
+    A write transaction is exclusive, unless it is begun as concurrent. Concurrent ones run beside each other,
+    but never beside an exclusive one. `writer.py` says what they may do.
     """
 
     #: Whether other nodes may use the store too.
@@ -45,6 +55,10 @@ class Database(ABC):
     clock: str
     #: The schema's type names, in this database's words.
     types: dict[str, str]
+    #: Whether the open transaction is a concurrent one.
+    is_concurrent = False
+    #: Whether the latest transaction did something that only an exclusive one may.
+    has_needed_exclusive = False
     #: What `gather` has put off: the rows, their columns, the statement and its parameters.
     _gathered: tuple[list[Row], str, str, tuple[Any, ...]] | None = None
 
@@ -72,8 +86,8 @@ class Database(ABC):
             (rows, columns, sql, parameters), self._gathered = self._gathered, None
             self.each(columns, rows, sql, *parameters)
 
-    def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
-        """Like `run`, but the query may travel with the commit. Until then, the list may stay empty."""
+    def run_soon(self, sql: str, *parameters: Any) -> list[Row]:
+        """Like `run`, but it may travel with the next query or the commit. Until then, the list is empty."""
         return self.run(sql, *parameters)
 
     @abstractmethod
@@ -91,10 +105,27 @@ class Database(ABC):
     def begin(self) -> None:
         """Start a transaction as the store's only writer."""
 
-    def begin_with(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
-        """`begin` and the transaction's first `each`, in one round trip where there is a server."""
+    def begin_with(self, first_reads: Callable[[], T], is_concurrent: bool = False) -> T:
+        """`begin` and the transaction's first query, in one round trip where there is a server."""
         self.begin()
-        return self.each(columns, rows, sql, *parameters)
+        return first_reads()
+
+    def require_exclusive(self) -> None:
+        """Call this before reading or writing anything that a concurrent transaction could get wrong."""
+        self.has_needed_exclusive = True
+        if self.is_concurrent:
+            raise NeedsExclusive("The store must be locked for this")
+
+    def draw_ids(self, n: int, at_once: bool = False) -> list[Row]:
+        """Ids for a concurrent transaction's new jobs. Unless `at_once`, they come as from `run_soon`."""
+        return []
+
+    def draw_later_ids_above(self, last_id: int) -> None:
+        """For an exclusive transaction, which numbers its jobs by itself."""
+        return
+
+    def make_id_sequence(self) -> None:
+        return
 
     @abstractmethod
     def begin_reading(self) -> None:
@@ -136,8 +167,8 @@ class Database(ABC):
         """Begin any upkeep that the database needs in the background, until this connection is closed."""
         return
 
-    def listen(self, on_change: Callable[[], None]) -> None:
-        """Call back, from any thread, when another node has changed the store."""
+    def listen(self, on_change: Callable[[], None], on_entry: Callable[[], None]) -> None:
+        """Call back, from any thread, when another node has written, or an application has enqueued."""
         return
 
     def make_room(self) -> None:
@@ -147,6 +178,11 @@ class Database(ABC):
     def shortage(self) -> str | None:
         """Why larger writes will fail, although a small one got through."""
         return None
+
+    @property
+    def round_trip(self) -> float:
+        """Seconds to the server and back, at best."""
+        return 0.0
 
     def is_under_way(self, transaction: str) -> bool:
         """Whether an application's transaction, given by its id, has yet to commit or roll back."""

@@ -297,6 +297,7 @@ def cancel_queued(
     With another `outcome`, the jobs themselves count as failed.
     """
     while reasons:
+        tx.db.require_exclusive()  # Another node may be claiming them.
         state = CANCELLED if outcome is Outcome.CANCELLED else FAILED
         rows = tx.db.each(
             "job INT, report BLOB",

@@ -46,6 +46,11 @@ class NewJob(Struct, gc=False):
     expires_at: float | None = None
     expires_after: float | None = None
 
+    @property
+    def is_independent(self) -> bool:
+        """Whether it can be added without regard to other jobs."""
+        return not (self.ties or self.unique or self.actor)
+
 
 class Added(Struct, gc=False):
     #: One for each job asked for. A job whose unique key was taken has the id of the job that took it.
@@ -121,8 +126,8 @@ def _number(tx: Transaction, jobs: Sequence[NewJob]) -> Added:
     borrowed: dict[int, int] = {}
     wanted = {item: Key.of(job.unique, job.lane, job.actor) for item, job in enumerate(jobs) if job.unique}
     if not wanted:
-        first, tx.last_id = tx.last_id + 1, tx.last_id + len(jobs)
-        return Added(list(range(first, tx.last_id + 1)), borrowed, {})
+        return Added(tx.new_ids(len(jobs)), borrowed, {})
+    tx.db.require_exclusive()
     stored = keys.holders(tx.db, set(wanted.values()))
     holders = dict(stored)
     for item, job in enumerate(jobs):
@@ -144,7 +149,8 @@ def _number(tx: Transaction, jobs: Sequence[NewJob]) -> Added:
 def add_batch(
     tx: Transaction, lane: Lane, jobs: Sequence[NewJob], asked_by: str, quiet: bool
 ) -> tuple[int, Added]:
-    batch = tx.last_id = tx.last_id + 1
+    tx.db.require_exclusive()  # Its jobs' ids must follow its own without a gap.
+    [batch] = tx.new_ids(1)
     added = add(tx, jobs, asked_by, quiet, batch)
     tx.db.run(
         "INSERT INTO batches (id, last_job, profile, tasklet, submitted_at, borrowed, queue, asked_by)"

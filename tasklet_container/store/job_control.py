@@ -35,12 +35,10 @@ def count_running(tx: Transaction, jobs: Collection[int]) -> int:
     return int(tx.db.value(query, tx.db.ids(jobs)))
 
 
-def cancel_requests(tx: Transaction, owner: int) -> dict[int, bool]:
-    """This owner's runs that must stop, and whether by force."""
-    rows = tx.db.run(
-        f"SELECT id, cancel FROM jobs WHERE state = {RUNNING} AND owner = ? AND cancel > 0", owner
-    )
-    return {job: level == endings.FORCED for job, level in rows}
+def cancel_requests(tx: Transaction, owner: int) -> list[tuple[int, bool]]:
+    """This owner's runs that must stop, and whether by force. The list is filled by the commit."""
+    asked = f"state = {RUNNING} AND owner = ? AND cancel > 0"
+    return tx.db.run_soon(f"SELECT id, cancel = {endings.FORCED} FROM jobs WHERE {asked}", owner)
 
 
 class _Candidate(NamedTuple):

@@ -63,13 +63,15 @@ class Measures:
         for values, merged in ((sums, "measures.value + excluded.value"), (self._latest, "excluded.value")):
             tx.db.each(
                 "lane INT, name TEXT, value REAL",
-                [(*key, value) for key, value in values.items()],
+                sorted((*key, value) for key, value in values.items()),
                 "INSERT INTO measures SELECT * FROM r WHERE true"
                 f" ON CONFLICT (lane, name) DO UPDATE SET value = {merged}",
             )
         tx.db.each(
             "minute INT, profile TEXT, outcome TEXT, n INT",
-            [(int(tx.now // 60), profile, str(outcome), n) for (profile, outcome), n in history.items()],
+            sorted(
+                (int(tx.now // 60), profile, str(outcome), n) for (profile, outcome), n in history.items()
+            ),
             _ADD_TO_HISTORY("SELECT * FROM r WHERE true"),
         )
 

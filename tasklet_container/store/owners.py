@@ -50,6 +50,8 @@ def release(tx: Transaction, owner: int, why: str) -> int:
 
 def release_silent(tx: Transaction, hearing_nodes: float, hearing_clients: float) -> list[str]:
     """Silence counts only for as long as this node could have heard owners of that kind without a break."""
+    if not tx.db.run("SELECT 1 FROM owners WHERE seen_at + lease < ? LIMIT 1", tx.now):
+        return []  # A delete would make the transaction an exclusive one.
     # Deleting first settles a race with `renew_node`, which does not take the writers' lock.
     rows = tx.db.run(
         "DELETE FROM owners WHERE seen_at + lease < ? AND id <> ?"

@@ -8,15 +8,17 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from operator import length_hint
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+from psycopg.errors import NotNullViolation
 
-from .database import CommitUnknown, Database, Row, StoreError
+from .database import CommitUnknown, Database, NeedsExclusive, Row, StoreError
 from .postgres_pipeline import SILENCE
 from .postgres_session import LockTimeout, RefusedEarlier, Session
 from .postgres_vacuum import keep_vacuumed
 
+T = TypeVar("T")
 WRITERS_LOCK = 0x7461736B6C657473  # "tasklets"
 # A job's row is written three times. Each write is quicker if the table's page, and the index's, have room.
 _TYPES = {
@@ -31,10 +33,15 @@ _UNPACK = {
     "TEXT": "json_array_elements_text(CAST(? AS JSON))",
 }
 _TAKE_THE_LOCK = f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
+_SHARE_THE_LOCK = f"SELECT pg_advisory_xact_lock_shared({WRITERS_LOCK})"
+#: The tables that a concurrent transaction may write to. A write to any other makes it an exclusive one.
+_CONCURRENT_TABLES = {
+    "jobs", "large_arguments", "runs", "logs", "steps", "tallies", "receipts", "measures", "history",
+}  # fmt: skip
 # Ends the session of a node that holds the writers' lock, keeps the server waiting, and has sent nothing on
 # any connection for a while. A live node renews its lease at least once a second. With
 # `track_activities = off` that cannot be seen, and the holder is left to its idle timeout.
-# The query gives one row, unless the lock is held by another program.
+# The query gives a row, unless the lock is held by another program.
 _EVICT_SILENT_HOLDER = f"""
     SELECT CASE WHEN h.wait_event_type = 'Client' AND NOT EXISTS (
         SELECT 1 FROM pg_stat_activity a WHERE a.application_name = h.application_name
@@ -62,8 +69,6 @@ class Postgres(Database):
         self._defers = False
         #: Turns deferring off until the next commit, so that a refused value is blamed on the right write.
         self._one_by_one = False
-        #: A query that travels with the commit: its text, its parameters, and the list for its rows.
-        self._with_commit: tuple[str, Sequence[Any], list[Row]] | None = None
         self.label, self.types = self._session.label, _TYPES
         #: Sent with each notification, so that this node can ignore its own.
         self._name = os.urandom(8).hex()
@@ -72,6 +77,7 @@ class Postgres(Database):
     def run(self, sql: str, *parameters: Any) -> list[Row]:
         if sql.startswith("SAVEPOINT"):
             # From here on, a refusal must reach the code that caused it, which can then roll back to here.
+            self.require_exclusive()
             self._run_gathered()
             self._defers = False
         return self._perform(sql, parameters)
@@ -79,16 +85,21 @@ class Postgres(Database):
     def _perform(self, sql: str, parameters: Sequence[Any], extra_time: float = 0) -> list[Row]:
         if self._gathered:
             self._run_gathered()
-        if self._defers and not _gives_rows(sql) and self._session.has_room:
-            self._session.send(_translate(sql), parameters, extra_time)
-            return []
-        return self._execute(_translate(sql), parameters, extra_time)
+        table, translated = _table_written_by(sql), _translate(sql, self.is_concurrent)
+        if table and table not in _CONCURRENT_TABLES:
+            self.require_exclusive()
+        if self._defers and table and "RETURNING" not in sql and self._session.has_room:
+            return self._session.send(translated, parameters, extra_time)
+        return self._execute(translated, parameters, extra_time)
 
     def _execute(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> list[Row]:
         try:
             return self._session.execute(sql, parameters, extra_time)
         except RefusedEarlier:
             self._one_by_one = True
+            raise
+        except (LockTimeout, NotNullViolation):  # The second is how a statement reports a race.
+            self.require_exclusive()
             raise
 
     def each(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
@@ -108,11 +119,13 @@ class Postgres(Database):
         if not self._defers:
             self._run_gathered()
 
-    def run_by_commit(self, sql: str, *parameters: Any) -> list[Row]:
-        if self._with_commit:
-            return self.run(sql, *parameters)
-        self._with_commit = _translate(sql), parameters, (rows := list[Row]())
-        return rows
+    def run_soon(self, sql: str, *parameters: Any) -> list[Row]:
+        self._run_gathered()
+        return self._session.send(_translate(sql, self.is_concurrent), parameters)
+
+    @property
+    def round_trip(self) -> float:
+        return self._session.round_trip
 
     def ids(self, ids: Collection[int]) -> str:
         return _array(ids)
@@ -133,20 +146,31 @@ class Postgres(Database):
                 if not self._execute(_EVICT_SILENT_HOLDER):
                     raise
 
-    def begin_with(self, columns: str, rows: Sequence[Row], sql: str, *parameters: Any) -> list[Row]:
+    def begin_with(self, first_reads: Callable[[], T], is_concurrent: bool = False) -> T:
         try:
-            return self._begin_once(lambda: self.each(columns, rows, sql, *parameters))
+            return self._begin_once(first_reads, is_concurrent)
         except LockTimeout:
             # The writers' lock is worth waiting for, and a lock on a table is not. Separate steps tell which.
             self.rollback()
-            return super().begin_with(columns, rows, sql, *parameters)
+            return super().begin_with(first_reads)
 
-    def _begin_once(self, first_query: Callable[[], list[Row]]) -> list[Row]:
+    def _begin_once(self, first_reads: Callable[[], T], is_concurrent: bool = False) -> T:
+        self.is_concurrent, self.has_needed_exclusive = is_concurrent, False
         self._session.send("BEGIN")
-        self._session.send(_TAKE_THE_LOCK)
-        rows = first_query()
+        self._session.send(_SHARE_THE_LOCK if is_concurrent else _TAKE_THE_LOCK)
+        found = first_reads()
         self._defers = not self._one_by_one
-        return rows
+        return found
+
+    def draw_ids(self, n: int, at_once: bool = False) -> list[Row]:
+        run = self.run if at_once else self.run_soon
+        return run("SELECT nextval('job_ids') FROM generate_series(1, ?)", n) if n else []
+
+    def draw_later_ids_above(self, last_id: int) -> None:
+        self.run_soon("SELECT setval('job_ids', ?)", last_id)
+
+    def make_id_sequence(self) -> None:
+        self.run("CREATE SEQUENCE job_ids MINVALUE 0 START 1")
 
     def begin_reading(self) -> None:
         begin, was_open = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", self._session.is_open
@@ -159,24 +183,19 @@ class Postgres(Database):
 
     def commit(self, sync: bool = False, notify: bool = False) -> None:
         self._run_gathered()
-        wanted: list[Row] | None = None
-        if self._with_commit:
-            (sql, parameters, wanted), self._with_commit = self._with_commit, None
-            self._session.send(sql, parameters)
         if notify:
             self._session.send(f"NOTIFY tasklets, '{self._name}'")
         self._defers = self._one_by_one = False
         try:
-            rows = self._execute("COMMIT")
-            if wanted is not None:
-                wanted.extend(rows)
-        except (RefusedEarlier, LockTimeout):
+            self._execute("COMMIT")
+        except (RefusedEarlier, LockTimeout, NeedsExclusive):
             raise
         except StoreError as error:
             raise CommitUnknown(str(error)) from None
+        self.is_concurrent = False
 
     def rollback(self) -> None:
-        self._defers, self._gathered, self._with_commit = False, None, None
+        self._defers, self._gathered, self.is_concurrent = False, None, False
         self._session.drop_unsent()
         if self._session.in_transaction:
             with suppress(StoreError):  # The end of the connection rolls back too.
@@ -207,15 +226,17 @@ class Postgres(Database):
             target=keep_vacuumed, args=(self._url, self._closed), name="vacuum", daemon=True
         ).start()
 
-    def listen(self, on_change: Callable[[], None]) -> None:
+    def listen(self, on_change: Callable[[], None], on_entry: Callable[[], None]) -> None:
         def keep_listening() -> None:
             session = Session(self._url)
             while not self._closed.is_set():
                 try:
                     session.execute("LISTEN tasklets")  # Repeating it after a lull tests the connection.
                     while not self._closed.is_set() and (senders := session.notices(timeout=10)):
-                        if set(senders) != {self._name}:
+                        if set(senders) - {self._name, "inbox"}:
                             on_change()
+                        if "inbox" in senders:
+                            on_entry()
                 except StoreError:
                     self._closed.wait(0.5)
             session.close()
@@ -228,12 +249,14 @@ class Postgres(Database):
 
 
 @lru_cache(maxsize=1000)
-def _gives_rows(sql: str) -> bool:
-    return "RETURNING" in sql or not re.search(r"(^|\) )(INSERT|UPDATE|DELETE) ", sql)
+def _table_written_by(sql: str) -> str | None:
+    found = re.search(r"(?:^|\) )(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)", sql)
+    return found[1] if found else None
 
 
 @lru_cache(maxsize=1000)
-def _translate(sql: str) -> str:
+def _translate(sql: str, is_concurrent: bool) -> str:
+    sql = sql.replace("UNLESS TAKEN", "FOR UPDATE SKIP LOCKED" if is_concurrent else "")
     sql = re.sub(r"IN \[(SELECT.*?)\]", r"= ANY(ARRAY(\1))", sql, flags=re.DOTALL)
     sql = sql.replace("IN [?]", "= ANY(CAST(? AS BIGINT[]))")
     numbers = count(1)

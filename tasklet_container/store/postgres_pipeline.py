@@ -1,7 +1,7 @@
 """Statements sent to PostgreSQL back to back, so that only one whose rows are needed costs a round trip.
 
-A transaction holds every node's writes up, so its round trips set a cluster's pace. This drives libpq itself,
-because psycopg's own pipeline spends more on each statement: with it, a call takes about 14% longer.
+This drives libpq itself, because psycopg's own pipeline spends more on each statement: with it, a call takes
+about 14% longer.
 """
 
 import os
@@ -24,7 +24,7 @@ from .postgres_watchdog import Watchdog
 #: Seconds without an answer, after which a statement may have been lost.
 SILENCE = 3.0
 _TEXT, _BINARY = pq.Format.TEXT, pq.Format.BINARY
-_ROWS, _FAILED, _END = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_SYNC
+_FAILED, _END = pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_SYNC
 #: The server's numbers for BIGINT, FLOAT8 and BYTEA. Text and NULL take the type that their place calls for.
 _OIDS = {int: 20, float: 701, bytes: 17}
 _ENCODERS: dict[type, Callable[[Any], bytes | None]] = {
@@ -36,8 +36,8 @@ _LONG_PARAMETERS = 1000
 #: The plans of the other statements are discarded after this many seconds of work.
 _REPLAN_AFTER = 0.25
 
-#: A statement's text, and its parameters.
-Statement = tuple[str, Sequence[Any]]
+#: A statement's text, its parameters, and the list that gets its rows, if they are wanted.
+Statement = tuple[str, Sequence[Any], list[Row] | None]
 
 
 class _Signature:
@@ -58,15 +58,16 @@ class _Encoded(NamedTuple):
     signature: _Signature
     values: list[bytes | None]
     is_worth_preparing: bool
+    rows: list[Row] | None
 
 
-def _encode(sql: str, parameters: Sequence[Any]) -> _Encoded:
+def _encode(sql: str, parameters: Sequence[Any], rows: list[Row] | None) -> _Encoded:
     signature = _signature_of(tuple(map(type, parameters)))
     if "\0" in (text := "".join(compress(parameters, signature.are_text))):
         raise psycopg.DataError("text cannot hold a NUL character")
     has_plan = bool(parameters) or "SELECT" in sql
     values = list(map(call, signature.encoders, parameters))
-    return _Encoded(sql, signature, values, has_plan and len(text) <= _LONG_PARAMETERS)
+    return _Encoded(sql, signature, values, has_plan and len(text) <= _LONG_PARAMETERS, rows)
 
 
 class Pipeline:
@@ -92,21 +93,19 @@ class Pipeline:
     def in_transaction(self) -> bool:
         return self._pq.transaction_status != pq.TransactionStatus.IDLE
 
-    def run(self, statements: Sequence[Statement], extra_time: float = 0, prepare: bool = True) -> list[Row]:
-        """Returns the rows of the last query. A statement that fails keeps those after it from running."""
+    def run(self, statements: Sequence[Statement], extra_time: float = 0, prepare: bool = True) -> None:
+        """A statement that fails keeps those after it from running."""
         encoded = [_encode(*statement) for statement in statements]
         if (
             self._seconds_on_these_plans > _REPLAN_AFTER
             and self._pq.transaction_status == pq.TransactionStatus.INTRANS
         ):
             self._seconds_on_these_plans = 0
-            encoded.insert(0, _encode("DISCARD PLANS", ()))
+            encoded.insert(0, _encode("DISCARD PLANS", (), None))
         began = monotonic()
         self._watchdog.due = began + SILENCE + extra_time
         try:
-            for statement in encoded:
-                self._send(statement, prepare)
-            return self._fetch()
+            self._fetch([rows for statement in encoded for rows in self._send(statement, prepare)])
         except psycopg.OperationalError:
             if self._watchdog.has_broken_off:
                 raise psycopg.errors.ConnectionTimeout("the server does not answer") from None
@@ -117,22 +116,27 @@ class Pipeline:
 
     def run_once(self, sql: str, *parameters: Any) -> list[Row]:
         """Run a statement without leaving it prepared on the server."""
-        return self.run([(sql, parameters)], prepare=False)
+        self.run([(sql, parameters, rows := list[Row]())], prepare=False)
+        return rows
 
-    def _send(self, statement: _Encoded, prepare: bool) -> None:
-        sql, signature, values, is_worth_preparing = statement
+    def _send(self, statement: _Encoded, prepare: bool) -> list[list[Row] | None]:
+        """Returns, for each answer that the server will give, the list that gets its rows."""
+        sql, signature, values, is_worth_preparing, rows = statement
+        answers = [rows]
         if not (prepare and is_worth_preparing):
             self._pq.send_query_params(sql.encode(), values, signature.oids, signature.formats, _BINARY)
-            return
+            return answers
         if (name := self._names.get(key := (sql, signature))) is None:
             # Should a pooler begin to share backends, a random name cannot run another client's statement.
             name = self._names[key] = os.urandom(8).hex().encode()
             self._unconfirmed.append(key)
             self._pq.send_prepare(name, sql.encode(), signature.oids)
+            answers = [None, rows]
         self._pq.send_query_prepared(name, values, signature.formats, _BINARY)
+        return answers
 
-    def _fetch(self) -> list[Row]:
-        connection, last, failed = self._pq, None, None
+    def _fetch(self, answers: list[list[Row] | None]) -> None:
+        connection, unanswered, failed = self._pq, iter(answers), None
         connection.pipeline_sync()
         while connection.flush():
             self._wait(select.POLLIN | select.POLLOUT)
@@ -142,22 +146,19 @@ class Pipeline:
             if (result := connection.get_result()) is None:
                 if connection.status != pq.ConnStatus.OK:
                     raise psycopg.OperationalError("the connection was lost")
-            elif (status := result.status) == _ROWS:
-                last = result
-            elif status == _END:
+            elif (status := result.status) == _END:
                 break
             elif status == _FAILED:
                 failed = failed or psycopg.errors.error_from_result(result)
+            elif (rows := next(unanswered)) is not None and result.ntuples:
+                self._rows.set_pgresult(result)
+                rows += self._rows.load_rows(0, result.ntuples, tuple)
         if failed:
             for key in self._unconfirmed:
                 del self._names[key]
         self._unconfirmed.clear()
         if failed:
             raise failed
-        if last is None or not last.ntuples:
-            return []
-        self._rows.set_pgresult(last)
-        return self._rows.load_rows(0, last.ntuples, tuple)
 
     def notices(self, timeout: float) -> list[str]:
         """The payloads of the next notifications, or none when the time is up."""

@@ -21,6 +21,8 @@ from .postgres_pipeline import SILENCE, Pipeline, Statement
 _APPLICATION = f"tasklets {os.urandom(6).hex()}"
 #: How many statements may wait to be sent, and how many seconds they may take on a poor network.
 _MOST_UNSENT, _LONGEST_UNSENT = 50, 0.5
+#: With each slower answer the quickest one counts for less, as the server may have moved further away.
+_ROUND_TRIP_GROWTH = 1.002
 _TROUBLE = (
     psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError, errors.InsufficientPrivilege,
     errors.UndefinedTable,
@@ -93,6 +95,8 @@ class Session:
         self._extra_time = 0.0
         #: When the statements in flight were sent. None while there are none, or the connection is set up.
         self._sent_at: float | None = None
+        #: The seconds that the quickest of the recent statements took.
+        self.round_trip = inf
 
     @property
     def is_open(self) -> bool:
@@ -106,27 +110,29 @@ class Session:
     def has_room(self) -> bool:
         return len(self._unsent) < _MOST_UNSENT and self._extra_time < _LONGEST_UNSENT
 
-    def send(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> None:
-        """Let a statement travel with the next one that is executed."""
-        self._unsent.append((sql, parameters))
+    def send(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> list[Row]:
+        """Let a statement travel with the next one that is executed. The list gets its rows then."""
+        self._unsent.append((sql, parameters, rows := list[Row]()))
         self._extra_time += extra_time
+        return rows
 
     def drop_unsent(self) -> None:
         self._unsent, self._extra_time = [], 0.0
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), extra_time: float = 0) -> list[Row]:
-        """Returns the rows of the last query, among the unsent statements and this one."""
+        """Run the unsent statements, and then this one."""
         refusal = RefusedEarlier if self._unsent else InvalidInput
-        self.send(sql, parameters, extra_time)
+        rows = self.send(sql, parameters, extra_time)
         try:
             pipeline = self._pipeline or self._connect()
             self._sent_at = monotonic()
-            rows = pipeline.run(self._unsent, self._extra_time)
-            _answered_at[self._url] = monotonic()
+            pipeline.run(self._unsent, self._extra_time)
+            now = _answered_at[self._url] = monotonic()
+            self.round_trip = min(now - self._sent_at, self.round_trip * _ROUND_TRIP_GROWTH)
             return rows
         except (psycopg.DataError, errors.ProgramLimitExceeded, UnicodeEncodeError) as error:
             raise refusal(f"The store cannot hold that value: {_first_line(error)}") from None
-        except errors.LockNotAvailable:
+        except (errors.LockNotAvailable, errors.DeadlockDetected):
             raise LockTimeout(f"The store {self.label} is locked by another program") from None
         except _TROUBLE as error:
             raise self._failure(error) from None
@@ -146,10 +152,13 @@ class Session:
         try:
             if (backend := _backend_of(pipeline)) != pipeline.announced_backend:
                 self._require_session_mode(pipeline, backend)
-            set_up: list[Statement] = [(_APPLY_SETTINGS, [json.dumps(_SETTINGS)]), (SYNCED_COMMITS, [])]
+            set_up: list[Statement] = [
+                (_APPLY_SETTINGS, [json.dumps(_SETTINGS)], None),
+                (SYNCED_COMMITS, [], None),
+            ]
             if self._backend not in (0, backend):
                 # The server may not know that the last connection is gone, and keep its writers' lock.
-                set_up.append((_END_BACKEND, [self._backend, _APPLICATION]))
+                set_up.append((_END_BACKEND, [self._backend, _APPLICATION], None))
             pipeline.run(set_up, prepare=False)
         except BaseException:
             pipeline.close()

@@ -25,6 +25,7 @@ class Settlement(NamedTuple):
 
 def starts_left(tx: Transaction, key: str, rate: tuple[int, float]) -> tuple[int, float]:
     """How many more runs the window allows now, and when its oldest start leaves it."""
+    tx.db.require_exclusive()
     limit, period = rate
     since = tx.now - period
     [(reserved, reserved_at, started, at)] = tx.db.run(

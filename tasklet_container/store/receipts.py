@@ -60,12 +60,15 @@ def keep(tx: Transaction, request: Request, reply: Any) -> None:
 
 
 def save(tx: Transaction) -> None:
+    """If a concurrent transaction has answered one of these requests meanwhile, this fails on the NULL."""
     tx.db.each(
         "who TEXT, which INT, answer BLOB",
-        [(sender, *kept) for sender, kept in tx.receipts.items()],
+        sorted((sender, *kept) for sender, kept in tx.receipts.items()),
         "INSERT INTO receipts SELECT who, which, ?, answer FROM r WHERE true ON CONFLICT (sender)"
-        " DO UPDATE SET number = excluded.number, at = excluded.at, reply = excluded.reply",
+        " DO UPDATE SET at = excluded.at, reply = excluded.reply,"
+        " number = CASE WHEN ? = 0 OR receipts.number < excluded.number THEN excluded.number END",
         tx.now,
+        int(tx.db.is_concurrent),
     )
 
 

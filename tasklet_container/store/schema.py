@@ -240,6 +240,7 @@ MIGRATIONS: list[tuple[Statement, ...]] = [
         f"CREATE TABLE inbox {TABLES['inbox']}",
         f"CREATE {_INBOX_INDEX}",
         f"CREATE TABLE segments {TABLES['segments']}",
+        lambda db: db.make_id_sequence(),
     ),
 ]
 
@@ -255,6 +256,7 @@ def prepare(db: Database) -> None:
         if not (tables := db.tables()):
             _define(db, [f"CREATE TABLE {name} {columns}" for name, columns in TABLES.items()])
             _define(db, [f"CREATE {index}" for index in INDEXES])
+            db.make_id_sequence()
             db.run("INSERT INTO meta VALUES (?, 0, 0, 0, 0, 1)", version())
         elif (found := stored_version(db, tables)) < version():
             _define(db, [statement for step in MIGRATIONS[found - 1 :] for statement in step])

@@ -218,7 +218,7 @@ def _translate(sql: str) -> str:
     # After any error the transaction is rolled back, whole or to a savepoint. OR FAIL tells SQLite that it
     # need keep no journal to undo the one statement.
     sql = re.sub(r"(^|\) )(INSERT|UPDATE) (?!OR )", r"\1\2 OR FAIL ", sql, count=1)
-    sql = sql.replace("IN [?]", "IN (SELECT value FROM json_each(?))")
+    sql = sql.replace("IN [?]", "IN (SELECT value FROM json_each(?))").replace("UNLESS TAKEN", "")
     return re.sub(r"IN \[(.*?)\]", r"IN (\1)", sql, flags=re.DOTALL)
 
 

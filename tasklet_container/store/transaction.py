@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 
 from .catalog import Catalog, Lane, TaskletKey
-from .database import Database, StoreError
+from .database import Database, Row, StoreError
 from .parked import ParkedLanes
 from .schema import LANE_HEAD, MAY_EXPIRE
 
@@ -16,6 +16,20 @@ T = TypeVar("T")
 TALLY = (0, 0, 1, 2, 3, 4)
 _NEXT_WAKE = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
 _NEXT_EXPIRY = f"SELECT min(expires_at) FROM jobs WHERE {MAY_EXPIRE}"
+#: For `Memory.rebuild_from`.
+QUEUED_LANES = (
+    f"SELECT scope, queued, {LANE_HEAD}, ({_NEXT_WAKE}), ({_NEXT_EXPIRY}) FROM tallies"
+    " WHERE scope > 0 AND queued > 0"
+)
+# Concurrent transactions that end a batch's last jobs between them would each leave its end to the other.
+# This statement has the row to itself, so the later one sees the batch empty, and fails on the NULL.
+_ADD_TALLIES = (
+    "INSERT INTO tallies SELECT * FROM r WHERE true ON CONFLICT (scope) DO UPDATE SET"
+    " queued = tallies.queued + excluded.queued, running = CASE WHEN ? = 1 AND tallies.scope < 0"
+    " AND tallies.queued + excluded.queued + tallies.running + excluded.running = 0 THEN NULL"
+    " ELSE tallies.running + excluded.running END, succeeded = tallies.succeeded + excluded.succeeded,"
+    " failed = tallies.failed + excluded.failed, cancelled = tallies.cancelled + excluded.cancelled"
+)
 
 
 class Runs(NamedTuple):
@@ -64,10 +78,9 @@ class Memory:
             self.passed_over.clear()
 
     def rebuild(self, db: Database) -> None:
-        rows = db.run(
-            f"SELECT scope, queued, {LANE_HEAD}, ({_NEXT_WAKE}), ({_NEXT_EXPIRY}) FROM tallies"
-            " WHERE scope > 0 AND queued > 0"
-        )
+        self.rebuild_from(db.run(QUEUED_LANES))
+
+    def rebuild_from(self, rows: list[Row]) -> None:
         self.ready = {lane for lane, _, head, *_ in rows if head}
         self.queued = sum(row[1] for row in rows)
         *_, next_wake, next_expiry = rows[0] if rows else (None, None)
@@ -94,12 +107,16 @@ class Transaction(Struct, eq=False):
     has_company: bool
     #: The store's clock, less this machine's.
     skew: float
+    #: In a concurrent transaction: ids that it has drawn for new jobs, and not yet used.
+    drawn_ids: list[int] = []
     #: Senders and numbers that are known to have no receipt in the store.
     unanswered: Collection[tuple[str, int]] = ()
     #: Whether the commit must reach the disk before anyone hears of it.
     sync: bool = False
     #: Whether other nodes should look.
     newsworthy: bool = False
+    #: Commits that notify take turns, so one may leave that to another that is about to follow.
+    leaves_notice_to_next: bool = False
     #: Jobs and batches that finished, and jobs whose log, progress or state moved.
     finished: list[int] = []
     moved: list[int] = []
@@ -175,6 +192,16 @@ class Transaction(Struct, eq=False):
         last = self.db.value("UPDATE meta SET serial = serial + ? RETURNING serial", n)
         return range(last - n + 1, last + 1)
 
+    def new_ids(self, n: int) -> list[int]:
+        """For jobs. Only an exclusive transaction gets them without gaps."""
+        if not self.db.is_concurrent:
+            self.last_id += n
+            return list(range(self.last_id - n + 1, self.last_id + 1))
+        if n > len(self.drawn_ids):
+            self.drawn_ids += [job for (job,) in self.db.draw_ids(n - len(self.drawn_ids), at_once=True)]
+        ids, self.drawn_ids = self.drawn_ids[:n], self.drawn_ids[n:]
+        return ids
+
     def pin_last_id(self) -> None:
         """Keep ids from being reused when the highest one has no job row."""
         self.db.run("UPDATE meta SET last_id = ?", self.last_id)
@@ -185,18 +212,16 @@ class Transaction(Struct, eq=False):
         self.newsworthy = True
 
     def flush(self) -> None:
-        """Write the counts, so that queries see them."""
+        """Write the counts, so that queries see them. Other nodes would wait for their rows from now on."""
+        self.db.require_exclusive()
+        self.write_counts()
+
+    def write_counts(self) -> None:
         if self.has_new_lanes:
             self.has_new_lanes = False
             self.catalog_changed()
         if self.tallies:
-            self.db.each(
-                "scope INT, q INT, r INT, s INT, f INT, c INT",
-                list(map(tuple, self.tallies.values())),
-                "INSERT INTO tallies SELECT * FROM r WHERE true ON CONFLICT (scope) DO UPDATE SET"
-                " queued = tallies.queued + excluded.queued, running = tallies.running + excluded.running,"
-                " succeeded = tallies.succeeded + excluded.succeeded,"
-                " failed = tallies.failed + excluded.failed,"
-                " cancelled = tallies.cancelled + excluded.cancelled",
-            )
+            rows = sorted(map(tuple, self.tallies.values()))
+            columns = "scope INT, q INT, r INT, s INT, f INT, c INT"
+            self.db.each(columns, rows, _ADD_TALLIES, int(self.db.is_concurrent))
             self.tallies.clear()

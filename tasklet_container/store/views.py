@@ -84,7 +84,7 @@ def outcome(db: Database, job_id: int, now: float, masked: bool = False) -> JobV
 
 def outcomes_by_commit(db: Database, ids: Collection[int]) -> Callable[[], list[JobView]]:
     """As `outcome`. Call what it returns once the transaction has been committed."""
-    rows = db.run_by_commit(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))
+    rows = db.run_soon(_SELECT, LARGEST_LISTED, _WHOLE, db.ids(ids))
     return lambda: [_view(_JobRow(*row), whole_result=True) for row in rows]
 
 

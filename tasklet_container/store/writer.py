@@ -1,12 +1,24 @@
-"""The store's one writer: many operations, one commit."""
+"""A node's one writer: many operations, one commit.
+
+Most of the store's code counts on being the only writer, which an exclusive transaction is. In a cluster,
+that would keep every node waiting for each round trip of every other. So the common work may run in
+concurrent transactions: adding independent jobs, claiming jobs, and recording their logs, steps and endings.
+That is safe because of four rules.
+
+- A job's row is changed only by its owner, or after it was picked `UNLESS TAKEN`.
+- Counts and receipts, whose rows all nodes share, are written with the commit, and always in the same order.
+- All else, from locks and keys to the catalog, changes only in exclusive transactions.
+- Code that would break a rule calls `require_exclusive`, and the work begins again.
+"""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import TypeVar
 
 from . import blocking, receipts, schema
-from .database import Database, StoreError
+from .database import Database, NeedsExclusive, Row, StoreError
 from .measures import Measures
-from .transaction import Memory, Transaction
+from .transaction import QUEUED_LANES, Memory, Transaction
 
 T = TypeVar("T")
 #: `each` runs nothing without a row, and no request has this number.
@@ -24,50 +36,91 @@ class Writer:
         self.measures = Measures()
         #: This node's present life. Nothing is written once the store has forgotten it.
         self.owner = 0
+        #: Whether the next transaction is worth trying as a concurrent one, going by the last.
+        self._has_company = self._needed_exclusive = False
+        self._owes_notice = False
         self._opening = (
             f"SELECT version, epoch, last_id, (SELECT max(id) FROM jobs), {db.clock},"
             " (SELECT count(*) FROM owners WHERE id = ?), (SELECT count(*) FROM owners WHERE kind = 'node'),"
             f" ({receipts.COUNT_RESENT}) FROM meta"
         )
 
-    def transact(self, work: Callable[[Transaction], T], requests: Collection[receipts.Request] = ()) -> T:
-        """All of `work` is committed, or none of it. The opening looks for the receipts of `requests`."""
+    def transact(
+        self,
+        work: Callable[[Transaction], T],
+        requests: Collection[receipts.Request] = (),
+        may_be_concurrent: bool = False,
+        new_jobs: int = 0,
+    ) -> T:
+        """All of `work` is committed, or none of it. It may run twice.
+
+        The opening looks for the receipts of `requests` and, if it must, draws ids for `new_jobs`.
+        """
+        if may_be_concurrent and self._has_company and not self._needed_exclusive:
+            with suppress(NeedsExclusive):
+                return self._attempt(work, requests, True, new_jobs)
+        result = self._attempt(work, requests, False, 0)
+        self._needed_exclusive = may_be_concurrent and self.db.has_needed_exclusive
+        return result
+
+    def _attempt(
+        self,
+        work: Callable[[Transaction], T],
+        requests: Collection[receipts.Request],
+        is_concurrent: bool,
+        new_jobs: int,
+    ) -> T:
         db = self.db
         try:
-            tx = self._open(requests)
+            tx = self._open(requests, is_concurrent, new_jobs)
             result = work(tx)
-            tx.flush()
+            tx.write_counts()
             if tx.saves_measures:
                 self.measures.merged_with(tx).save(tx)
             if tx.receipts:
                 receipts.save(tx)
-            db.commit(tx.sync, tx.newsworthy and tx.has_company)
-        except BaseException:
-            self.memory = Memory(self.memory.bytes_added)
+            if tx.has_company and not db.is_concurrent:
+                db.draw_later_ids_above(tx.last_id)
+            has_news = (tx.newsworthy or self._owes_notice) and tx.has_company
+            db.commit(tx.sync, has_news and not tx.leaves_notice_to_next)
+        except BaseException as error:
+            catalog, self.memory = self.memory.catalog, Memory(self.memory.bytes_added)
+            if isinstance(error, NeedsExclusive):  # It has stopped short of changing the catalog.
+                self.memory.catalog = catalog
             db.rollback()
             raise
-        self.owner = tx.owner
+        self.owner, self._owes_notice = tx.owner, has_news and tx.leaves_notice_to_next
         if tx.saves_measures:
             self.measures = Measures()
         elif tx.runs:
             self.measures.add(tx)
         return result
 
-    def _open(self, requests: Collection[receipts.Request]) -> Transaction:
+    def _open(
+        self, requests: Collection[receipts.Request], is_concurrent: bool, new_jobs: int
+    ) -> Transaction:
         db, memory = self.db, self.memory
-        rows = db.begin_with(receipts.REQUESTS, [*requests] or [_NO_REQUEST], self._opening, self.owner)
+
+        def first_reads() -> tuple[list[Row], list[Row], list[Row]]:
+            return (
+                db.draw_ids(new_jobs),
+                db.run_soon(QUEUED_LANES) if memory.stale else [],
+                db.each(receipts.REQUESTS, [*requests] or [_NO_REQUEST], self._opening, self.owner),
+            )
+
+        drawn, lanes, rows = db.begin_with(first_reads, is_concurrent)
         version, epoch, last_id, highest, now, alive, nodes, _ = rows[0]
-        asked_at = self.clock()
+        asked_at, self._has_company = self.clock(), nodes > alive
         schema.check_version(db, version)
         if self.owner and not alive:
             raise LeaseLost("This node lost its lease, and other nodes have taken its runs")
         if epoch != memory.catalog.epoch:
             memory.refresh_catalog(db, epoch)
         if memory.stale:
-            memory.rebuild(db)
+            memory.rebuild_from(lanes)
         tx = Transaction(
             db, memory, memory.catalog, now or asked_at, max(last_id, highest or 0), self.most_queued,
-            self.owner, nodes > alive, now - asked_at if now else 0.0,
+            self.owner, self._has_company, now - asked_at if now else 0.0, [job for (job,) in drawn],
         )  # fmt: skip
         if requests and not any(row[-1] for row in rows):  # SQLite may answer in several rows.
             tx.unanswered = requests

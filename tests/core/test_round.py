@@ -3,39 +3,13 @@
 import pytest
 
 from tasklet_container import NotFound
-from tasklet_container.core.claiming import Capacity, Offer, Slots
-from tasklet_container.core.reports import Reports
-from tasklet_container.core.round import NodeProcess, Snapshot, Write, commit_round
-from tasklet_container.core.tasklets import LoadedTasklet, LoadedTasklets
+from tasklet_container.core.claiming import Slots
+from tasklet_container.core.round import Write
 from tasklet_container.model.jobs import Ending, Outcome
-from tasklet_container.model.tasklets import Tasklet
-from tasklet_container.store import intake, job_control, listing, measures, schema
+from tasklet_container.store import job_control, listing, measures
 from tasklet_container.store.blocking import Ties
-from tasklet_container.store.catalog import Lane
-from tasklet_container.store.database import open_database
 from tasklet_container.store.transaction import Transaction
-from tasklet_container.store.writer import Writer
-
-PLUGIN, POOL = ("default", "p"), ("default", "on_demand")
-A, B = ("default", "p.a"), ("default", "p.b")
-TASKLETS = LoadedTasklets(LoadedTasklet("default", Tasklet(name, "p")) for _, name in (A, B))
-
-
-class Node:
-    def __init__(self, address):
-        schema.prepare(db := open_database(address))
-        self.db, self.writer, self.owner = db, Writer(db, lambda: 1000.0, 10_000), 0
-
-    def round(self, *writes, free=0, slots=None, accepts="all", endings=(), estimates=None, **more):
-        slots = slots or Slots({POOL: free} if free else {})
-        capacity = Capacity("n", TASKLETS, slots, {PLUGIN: Offer(accepts)}, estimates or {})
-        snapshot = Snapshot(NodeProcess("n", 1, 60), self.owner, Reports([*endings]), 1000, capacity, **more)
-        effects = commit_round(self.writer, snapshot, list(writes))
-        self.owner = effects.owner
-        return effects
-
-    def counts(self):
-        return listing.total(counts for _, _, counts in listing.tallies(self.db))
+from tests.core.rounds import POOL, A, B, Node, runs_of, submit
 
 
 @pytest.fixture
@@ -43,15 +17,6 @@ def node(store_url, tmp_path):
     node = Node(store_url or str(tmp_path / "store.db"))
     yield node
     node.db.close()
-
-
-def submit(key=A, n=1, origin="demand", **options):
-    jobs = [intake.NewJob(Lane(*key, origin), b"{}", **options)] * n
-    return Write(lambda tx: intake.add(tx, jobs, "test").ids)
-
-
-def runs_of(effects):
-    return [[run.job for run in assignment.runs] for assignment in effects.claims.assignments]
 
 
 def test_one_round_records_an_ending_adds_its_follower_and_claims_that(node):
@@ -86,7 +51,7 @@ def test_a_plugin_that_is_making_way_takes_only_what_it_accepts(node):
 
 def test_a_cancel_comes_back_as_an_effect_and_an_unheard_claim_goes_back(node):
     node.round(submit(n=2), free=2)
-    assert node.round(Write(lambda tx: job_control.cancel(tx, [1], "test", True))).cancels == {1: True}
+    assert node.round(Write(lambda tx: job_control.cancel(tx, [1], "test", True))).cancels == [(1, True)]
     assert runs_of(node.round(free=1, held={1})) == [[2]]
 
 

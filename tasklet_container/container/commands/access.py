@@ -72,7 +72,7 @@ async def create_token(
 @command("tokens", audit="never")
 async def list_tokens(call: Call) -> list[TokenView]:
     """Every token that has not been revoked, without its text."""
-    await call.store.try_write(lambda tx: None)  # Another node may have made one a moment ago.
+    await call.store.catch_up()  # Another node may have made one a moment ago.
     return [_described(token) for token in sorted(call.store.switches.tokens.values(), key=lambda t: t.name)]
 
 
@@ -93,5 +93,5 @@ async def audit_trail(
     """Who changed what, the newest first. `since` is a duration. Pass the last id as `before` for more."""
     start = 0.0 if since is None else call.store.now() - to_seconds(since)
     profiles = call.reach.profiles
-    await call.store.try_write(lambda tx: None)  # Entries that are on their way are stored first.
+    await call.store.catch_up()  # Entries that are on their way are stored first.
     return await call.read(lambda db: audit.newest(db, start, who, profiles, limit, before))

@@ -181,6 +181,7 @@ class Call:
 
         def guarded(tx: Transaction, *arguments: object) -> T:
             if single_use:
+                tx.db.require_exclusive()  # Another node may have a different request with this key.
                 receipts.refuse_reuse(tx, single_use)
             if record:  # The work may delete the jobs that tell the profile.
                 record(tx)
@@ -194,12 +195,18 @@ class Call:
         return self.parts.runs.find(self.caller) if self.caller else None
 
     def write(
-        self, work: Callable[[Transaction], T], must_sync: bool = True, on_disk: OnDisk | None = None
+        self,
+        work: Callable[[Transaction], T],
+        must_sync: bool = True,
+        on_disk: OnDisk | None = None,
+        is_plain_submit: bool = False,
     ) -> Awaitable[T]:
         """The command's one write. A resend gets its result from the store, as plain JSON."""
         request, work = self._request, self._guarded(work)
         once = work if request is None else lambda tx: receipts.once(tx, request, work)
-        return self.store.write_synced(once, request is not None, must_sync, request, on_disk)
+        return self.store.write_synced(
+            once, request is not None, must_sync, request, on_disk, is_plain_submit
+        )
 
     def advance(self, work: Callable[[Transaction, T], T], so_far: T) -> Awaitable[T]:
         """One of several writes that pass plain JSON along. A resend goes on from the last one committed."""

@@ -59,7 +59,7 @@ async def find_token(node: Served, hash: str) -> Token:
         and hash not in store.switches.tokens
         and await store.read(lambda db: tokens.exists(db, hash))
     ):
-        await store.try_write(lambda tx: None)  # Every round brings the switches up to date.
+        await store.catch_up()
     return token_in_force(node, hash)
 
 

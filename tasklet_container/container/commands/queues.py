@@ -81,7 +81,7 @@ async def add(
         queues.admit(tx, job.lane, 1)
         return add_one(call, tx, job)
 
-    return await call.write(store)
+    return await call.write(store, is_plain_submit=job.is_independent)
 
 
 @command("queue.add_many", SUBMITTERS, audit="never")

@@ -103,10 +103,10 @@ async def _submit(
         return answer
 
     if not wait:
-        return await call.write(add)
+        return await call.write(add, is_plain_submit=job.is_independent)
     # The job runs while its commit is being synced. The answer waits for both.
     on_disk = asyncio.get_running_loop().create_future()
-    answer = await call.write(add, must_sync=False, on_disk=on_disk)
+    answer = await call.write(add, must_sync=False, on_disk=on_disk, is_plain_submit=job.is_independent)
     if answer["duplicate"] and call.reach.only_by:  # Someone else may have submitted that job.
         await call.require_jobs([answer["id"]])
     if ended is None:  # This is a resend.

@@ -5,6 +5,7 @@ from functools import partial
 from ...core.assignments import Assignment
 from ...model.errors import ContainerError, LoadError
 from ...store import actors
+from ...store.transaction import Transaction
 from ..supervisor import lifecycle
 from ..supervisor.host_handle import HostHandle
 from ..tasks import spawn, within
@@ -82,9 +83,7 @@ class Actors:
             self._forget(actor)
             store.write_until_stored(partial(actors.set_owner, actor=actor, owner=None))
         try:
-            spent, self.shortest_idle = await store.try_write(
-                lambda tx: (actors.spent(tx, tx.owner), actors.shortest_idle(tx.db))
-            )
+            spent, self.shortest_idle = await store.try_write(_spent_actors, may_be_concurrent=True)
         except ContainerError:
             return
         finally:
@@ -97,3 +96,10 @@ class Actors:
         await self._end_host(actor, f"actor {actor} was stopped")
         await self._parts.store.write_until_stored(lambda tx: actors.remove(tx, actor))
         self._ending.discard(actor)
+
+
+def _spent_actors(tx: Transaction) -> tuple[list[str], float | None]:
+    """It writes only if some actor can end by itself, because that holds up other nodes."""
+    if actors.shortest_idle(tx.db) is None:
+        return [], None
+    return actors.spent(tx, tx.owner), actors.shortest_idle(tx.db)
