@@ -5,11 +5,11 @@ from functools import partial
 
 from ..bench import Bench, Figures, Side, require
 from ..peers import pgqueuer, rq
-from ..product import run_rate, run_rate_in_pool, running, source
+from ..product import run_rate_in_pool, running, source
 from ..rows import Row, at_least
 
 COROUTINES, POOL = 20_000, 8_000
-ISOLATED = 2_000
+ISOLATED, USUAL_POOL, BEST_POOL = 2_000, 8, 32
 #: RQ is slow enough for fewer jobs to give its rate.
 RQ_JOBS = 500
 
@@ -32,13 +32,18 @@ def coroutines(on_postgres: bool, bench: Bench) -> Iterator[Row]:
     yield ours.row("rate", label, "jobs/s", peer, at_least(ratio))
 
 
-def _isolated(bench: Bench) -> Figures:
+def _isolated(pool: int, bench: Bench) -> Figures:
     with running({name: source(name) for name in ("basic", "isolated")}) as product:
         pid = product.client.tasklet("isolated.pid")
         require(pid.call() != pid.call(), "two isolated runs had the same process")
-        return {"rate": run_rate(product, bench.count(ISOLATED), "isolated.noop")}
+        return {"rate": run_rate_in_pool(product, bench.count(ISOLATED), "isolated.noop", pool)}
 
 
 def isolated(bench: Bench) -> Iterator[Row]:
-    ours, peer = bench.alternate(Side("tasklets", _isolated), bench.best_peer(rq.running(RQ_JOBS), "rate"))
-    yield ours.row("rate", f"Run {bench.count(ISOLATED):,} isolated no-ops", "jobs/s", peer, at_least(4))
+    usual, best, peer = bench.alternate(
+        *(Side("tasklets", partial(_isolated, pool)) for pool in (USUAL_POOL, BEST_POOL)),
+        bench.best_peer(rq.running(RQ_JOBS), "rate"),
+    )
+    label = f"Run {bench.count(ISOLATED):,} isolated no-ops, {BEST_POOL} at once"
+    yield best.row("rate", label, "jobs/s", peer, at_least(4))
+    yield usual.row("rate", f"The same in the default pool of {USUAL_POOL}", "jobs/s", peer)

@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from time import monotonic, sleep, time
@@ -128,9 +129,11 @@ class ForkedRun(HostRun):
 
         return asyncio.run(body())
 
-    def main(self, others_descriptors: list[int], signal_mask: set[int]) -> NoReturn:
+    def main(
+        self, others_descriptors: list[int], shared: list[int] | None, signal_mask: set[int]
+    ) -> NoReturn:
         try:
-            self._part_from_host(others_descriptors)
+            self._part_from_host(others_descriptors, shared)
             self.tell(Event(ending=Context().run(self._run, signal_mask)))
             os._exit(0)
         except BaseException:
@@ -138,7 +141,7 @@ class ForkedRun(HostRun):
         finally:
             os._exit(1)
 
-    def _part_from_host(self, others_descriptors: list[int]) -> None:
+    def _part_from_host(self, others_descriptors: list[int], shared: list[int] | None) -> None:
         output, _, lifeline, stacks = self.ends
         gc.freeze()  # The search for unflushed files then touches only the run's own objects.
         set_forked(False)
@@ -156,7 +159,7 @@ class ForkedRun(HostRun):
         mark_this_process(self._mark)
         set_last_argument(f"job {self.job_id} {self.tasklet}")
         inheritance.adopt_orphans()
-        inheritance.unshare_descriptors()
+        inheritance.unshare(inheritance.shareable(()) if shared is None else shared)
         atexit._clear()  # Those functions clean up what the host and later runs still need.
         libraries.renew_after_fork()
         os.register_at_fork(after_in_child=self._reset_term)
@@ -208,11 +211,16 @@ def prepare_host() -> None:
 
 
 def fork_all(runs: list[ForkedRun], hosts_own: list[int]) -> list[int | OSError]:
-    """Each run's pid, or why it has none. After every fork the host must copy the pages that it writes to
-    again, so it does nothing else between these.
+    """Returns each run's pid, or why it has none.
+
+    After a fork, the host too copies each page that it writes to. So it does nothing else between these.
     """
     inheritance.flush_files()
     held = {*hosts_own, *(end for run in runs for end in run.ends)}
+    shared = None  # Each process then looks for itself.
+    if threading.active_count() == 1:  # Another thread could open a connection just before a fork.
+        with suppress(OSError):
+            shared = inheritance.shareable(held)
     plans = [(run, list(held.difference(run.ends))) for run in runs]
     pids: list[int | OSError] = []
     # A stop that comes before a process is ready for it waits.
@@ -220,7 +228,7 @@ def fork_all(runs: list[ForkedRun], hosts_own: list[int]) -> list[int | OSError]
     try:
         for run, others_descriptors in plans:
             try:
-                pids.append(os.fork() or run.main(others_descriptors, mask))
+                pids.append(os.fork() or run.main(others_descriptors, shared, mask))
             except OSError as error:
                 pids.append(error)
     finally:
@@ -231,6 +239,6 @@ def fork_all(runs: list[ForkedRun], hosts_own: list[int]) -> list[int | OSError]
 def has_holdings(own_threads: list[threading.Thread], own_descriptors: list[int]) -> bool:
     """Whether the plugin has threads or connections, which a forked process would have to do without."""
     threads = set(threading.enumerate()) - {threading.main_thread(), *own_threads}
-    return any(each.name != STOPPER_NAME for each in threads) or bool(
-        set(inheritance.connections()) - set(own_descriptors)
+    return any(each.name != STOPPER_NAME for each in threads) or any(
+        map(inheritance.is_connection, inheritance.shareable(own_descriptors))
     )

@@ -98,14 +98,20 @@ class Forks:
             self._unforked = {}
             of_runs = [each for runner in (*self.running, *unforked) for each in runner.descriptors]
             hosts_own = [*self._private, self._clapper, *self.on_readable, *of_runs]
-            for runner, pid in zip(
-                unforked, forked.fork_all(list(unforked.values()), hosts_own), strict=True
-            ):
+            pids = forked.fork_all(list(unforked.values()), hosts_own)
+            for runner, pid in zip(unforked, pids, strict=True):
                 runner.note_fork(pid)
 
     def reap(self) -> None:
-        for runner in list(self.running):
-            runner.end_if_gone()
+        """Endings travel together, so that the jobs that follow them arrive together."""
+        if ended := [runner for runner in list(self.running) if runner.end_if_gone()]:
+            _report(ended)
+
+
+def _report(ended: list[ForkRunner]) -> None:
+    ended[0].server.report(ended, is_done=True)
+    for runner in ended:
+        runner.page.rest()
 
 
 class ForkRunner(Runner):
@@ -151,6 +157,7 @@ class ForkRunner(Runner):
         if isinstance(pid, OSError):
             print(f"No process can be forked ({pid}); jobs wait", file=sys.stderr)
             self._finish(unstarted(self.assignment.runs, ROOMLESS_DELAY)[0])
+            _report([self])
             return
         self._pid = pid
         self._forks.running.add(self)
@@ -245,12 +252,12 @@ class ForkRunner(Runner):
 
     # Ending
 
-    def end_if_gone(self) -> None:
+    def end_if_gone(self) -> bool:
         """No process of a run that was stopped or has crashed is left when its ending is reported."""
         if self._exit_code is None:
             pid, status = os.waitpid(self._pid, os.WNOHANG)
             if not pid:
-                return
+                return False
             self._exit_code = os.waitstatus_to_exitcode(status)
             self._read_events()
             if (stop := self._run.stop) or self._ending is None:
@@ -258,9 +265,11 @@ class ForkRunner(Runner):
             else:  # Nothing ties the run's group to the container any longer.
                 with suppress(OSError):
                     os.killpg(self._pid, signal.SIGKILL)
-        if not self._stoppers:
-            self._read_output()
-            self._finish(self._ending_of(self._run, self._exit_code))
+        if self._stoppers:
+            return False
+        self._read_output()
+        self._finish(self._ending_of(self._run, self._exit_code))
+        return True
 
     def _ending_of(self, run: HostRun, exit_code: int) -> Ending:
         ending = self._ending or Ending(run.job_id, run.claim, Outcome.CRASHED, self._started, time())
@@ -291,5 +300,3 @@ class ForkRunner(Runner):
             os.close(descriptor)
         self.current = None
         self.record(self._run, ending, is_sent_at_once=True)
-        self.server.report([self], is_done=True)
-        self.page.rest()

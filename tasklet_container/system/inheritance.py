@@ -8,7 +8,7 @@ import select
 import stat
 import sys
 from _socket import SOCK_STREAM, socket, socketpair
-from collections.abc import Iterator
+from collections.abc import Collection
 from contextlib import closing, suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -43,41 +43,42 @@ def _unfrozen_files() -> list[io.IOBase]:
     return [each for each in gc.get_objects() if type(each) in _BUFFERED]
 
 
-def _descriptors() -> Iterator[tuple[int, int]]:
-    """Each open one past the standard three, with its mode."""
-    for descriptor in map(int, os.listdir("/dev/fd")):
+def shareable(own: Collection[int]) -> list[int]:
+    """The connections and epolls among the open descriptors, but for `own` and the standard three."""
+    found = []
+    for descriptor in set(map(int, os.listdir("/dev/fd"))).difference(own, range(3)):
         with suppress(OSError):
-            if descriptor > 2:
-                yield descriptor, os.fstat(descriptor).st_mode
+            if is_connection(descriptor) or _is_epoll(descriptor):
+                found.append(descriptor)
+    return found
 
 
-def connections() -> Iterator[int]:
-    return (
-        descriptor
-        for descriptor, mode in _descriptors()
-        if stat.S_ISSOCK(mode) and _is_connection(descriptor)
-    )
+def _is_epoll(descriptor: int) -> bool:
+    has_no_kind = not stat.S_IFMT(os.fstat(descriptor).st_mode)
+    return has_no_kind and "eventpoll" in os.readlink(f"/proc/self/fd/{descriptor}")
 
 
-def _is_connection(descriptor: int) -> bool:
+def is_connection(descriptor: int) -> bool:
     """A connected stream. The unnamed pair that an event loop wakes itself with is none."""
-    with closing(socket(fileno=os.dup(descriptor))) as copy, suppress(OSError):
-        return copy.type == SOCK_STREAM and bool(copy.getpeername())
+    with suppress(OSError):
+        if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            with closing(socket(fileno=os.dup(descriptor))) as copy:
+                return copy.type == SOCK_STREAM and bool(copy.getpeername())
     return False
 
 
-def unshare_descriptors() -> None:
+def unshare(descriptors: list[int]) -> None:
     """Two processes on one connection would read each other's answers, and on one epoll, each other's events.
 
     So each inherited connection looks closed by its peer, upon which most libraries open a new one.
     """
-    for descriptor, mode in list(_descriptors()):
+    for descriptor in descriptors:
         with suppress(OSError):
-            if stat.S_ISSOCK(mode) and _is_connection(descriptor):
+            if is_connection(descriptor):
                 dead, peer = socketpair()
                 with closing(dead), closing(peer):
                     os.dup2(dead.fileno(), descriptor, inheritable=False)
-            elif not stat.S_IFMT(mode) and "eventpoll" in os.readlink(f"/proc/self/fd/{descriptor}"):
+            elif _is_epoll(descriptor):
                 _renew_epoll(descriptor)
 
 
