@@ -25,6 +25,10 @@ T = TypeVar("T")
 NO_OPTIONS = JobOptions()
 
 
+class NoVersionFits(InvalidInput):
+    """No version of the tasklet that this node knows of takes the arguments. Nothing has been written."""
+
+
 def template(
     lane: Lane,
     options: JobOptions,
@@ -124,7 +128,7 @@ class JobMaker:
         for version in self._versions:
             with suppress(InvalidInput):
                 return read(Binder(version.tasklet))
-        raise refusal
+        raise NoVersionFits(str(refusal))
 
     def admit(self, tx: Transaction, n: int) -> None:
         intake.check_room(tx, n)

@@ -69,7 +69,7 @@ class Faults:
             node.write_plugin(plugin_code(version))
             if restarts:
                 node.start()
-            until(lambda node=node: _has_loaded(node, version))
+            until(lambda node=node: self._load.direct.is_accepted_by(node, version))
             cluster.version = version
             for _ in range(3):
                 self._load.direct.send("versioned")
@@ -173,8 +173,3 @@ class Faults:
     def close(self):
         self._consumer.kill()
         self._consumer.wait()
-
-
-def _has_loaded(node, version):
-    with suppress(Unavailable):
-        return f"since_{version}" in str(node.client.tasklet("versioned").info())

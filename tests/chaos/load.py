@@ -107,8 +107,8 @@ class Producer:
         return self._acknowledged - before
 
     def _acknowledge(self, kind, *tags):
+        self._acknowledged += sum(tag not in self._evidence.acknowledged for tag in tags)
         self._evidence.acknowledged.update(dict.fromkeys(tags, kind))
-        self._acknowledged += len(tags)
 
     def _any_client(self):
         return self._rng.choice(self._cluster.nodes).client
@@ -208,6 +208,11 @@ class Producer:
 
     def versioned(self):
         self._submit("versioned", **{f"since_{self._cluster.version}": True})
+
+    def is_accepted_by(self, node, version):
+        """Once one node has accepted a job for a new version, every node must."""
+        with suppress(InvalidInput, Unavailable):
+            return self._submit("versioned", node.client.tasklet("versioned"), **{f"since_{version}": True})
 
     def cancelled(self):
         """It is queued, being claimed or running by then. If it has the lock, that must pass on."""

@@ -59,6 +59,25 @@ NEW = (
 COMMANDS = 'commands:\n  dump: {run: basename "$PWD" >> ../dump.marks, parameters: {%s}}'
 
 
+def test_a_node_that_has_yet_to_hear_of_a_new_version_accepts_its_arguments(make_rig, database):
+    node = prepare(make_rig(database), OLD)
+    send = node.start().tasklet("send")
+    send.call("first")
+    for parameter, submit in (("urgent", send.submit), ("signed", lambda **item: send.submit_many([item]))):
+        with pytest.raises(InvalidInput, match=f"no parameter '{parameter}'"):
+            submit(to="a", **{parameter: True})
+        # As another node's reload does, but with no notification.
+        sql(
+            database,
+            """WITH added AS (INSERT INTO tasklets SELECT profile, name, plugin, listens,
+            convert_to(replace(convert_from(description, 'UTF8'), 'fax', %s), 'UTF8'), schedules,
+            (SELECT max(owner) + 1 FROM tasklets), 'elsewhere', %s, (SELECT max(version) + 1 FROM tasklets), state
+            FROM tasklets WHERE name = 'work.send' AND home <> 'elsewhere') UPDATE meta SET epoch = epoch + 1""",
+            *[parameter] * 2,
+        )
+        assert submit(to="a", **{parameter: True}).id
+
+
 def test_each_kind_of_work_reaches_a_node_that_can_take_it(make_rig, database):
     old, new = prepare(make_rig(database, "old"), OLD), prepare(make_rig(database, "new"), NEW)
     old.write("profiles/default/ops.commands.yaml", COMMANDS % "DB: shop")

@@ -43,7 +43,7 @@ def jobs_of(maker: JobMaker, items: Raw) -> list[intake.NewJob]:
         try:
             made.append(maker.job((), item) if isinstance(item, dict) else maker.job(*item))
         except InvalidInput as error:
-            raise InvalidInput(f"Item {len(made)}: {error}. Nothing was submitted.") from None
+            raise type(error)(f"Item {len(made)}: {error}. Nothing was submitted.") from None
     return made
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from ...core.new_jobs import NoVersionFits
 from ...model.encoding import exact_decoder
 from ...model.errors import InvalidInput, NotAllowed, NotFound, did_you_mean
 from . import auditing, permissions
@@ -124,8 +125,15 @@ async def perform(
         call.audit_as(
             method, partial(auditing.summaries, found.permission, found.parameters, given, call.reach)
         )
+    arguments = msgspec.structs.astuple(given)[: len(found.parameters)]
     try:
-        answer = await found.handler(call, *msgspec.structs.astuple(given)[: len(found.parameters)])
+        try:
+            answer = await found.handler(call, *arguments)
+        except NoVersionFits:
+            if not call.store.is_shared:
+                raise
+            await call.store.catch_up()  # Another node may have loaded a version a moment ago.
+            answer = await found.handler(call, *arguments)
     except asyncio.CancelledError:  # The client has hung up, and what it set going goes on.
         call.record_in_audit()
         raise
