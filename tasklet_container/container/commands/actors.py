@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import json
 
 from ...model.durations import to_seconds
-from ...model.encoding import check_name, encode
+from ...model.encoding import check_name
 from ...model.errors import InvalidInput, Unavailable
 from ...model.replies import ActorView
 from ...model.secrets import mask
@@ -111,9 +111,8 @@ async def stop(call: Call, id: str, force: bool = False, timeout: Timeout = None
 
 
 def _encoded(call: Call, given: dict[str, Any]) -> dict[str, bytes]:
-    limits = call.settings.limits
     return {
-        check_name(name, "a value's name"): encode(value, f"the value {name!r}", limits.size, limits.depth)
+        check_name(name, "a value's name"): call.encode(value, f"the value {name!r}")
         for name, value in given.items()
     }
 

@@ -10,7 +10,7 @@ from ...core.assignments import Run
 from ...core.new_jobs import JobMaker
 from ...core.tasklets import LoadedTasklet
 from ...model import job_options
-from ...model.encoding import check_name
+from ...model.encoding import check_name, encode
 from ...model.errors import InvalidInput, NotAllowed, NotFound
 from ...model.job_options import JobOptions
 from ...model.tokens import Token
@@ -133,6 +133,10 @@ class Call:
         self, loaded: LoadedTasklet, options: JobOptions, actor: str | None, cwd: str | None
     ) -> JobMaker:
         return JobMaker(loaded, self.settings, options, actor, cwd, self.store.switches.versions)
+
+    def encode(self, value: object, what: str) -> bytes:
+        """A user's value, within `limits.size` and `limits.depth`."""
+        return encode(value, what, self.settings.limits.size, self.settings.limits.depth)
 
     def require_profile(self, name: str) -> None:
         if self.token and self.token.profiles is not None and name not in self.token.profiles:

@@ -7,7 +7,7 @@ from msgspec import Meta, Raw, json
 
 from ...core.new_jobs import NO_OPTIONS
 from ...model.durations import LONGEST
-from ...model.encoding import check_name, encode
+from ...model.encoding import check_name
 from ...model.errors import ClaimLost, InvalidInput
 from ...model.flows import MOST_BYTES, Step, StepWrite
 from ...model.job_options import JobOptions
@@ -56,7 +56,7 @@ def _without_child(step: StepView) -> StepView:
 async def signal(call: Call, id: Id, name: str, data: Any = None) -> None:
     """Give a flow a signal. It is kept until the flow receives it."""
     check_name(name, "a signal's name")
-    encoded = encode(data, "the signal's data", call.settings.limits.size, call.settings.limits.depth)
+    encoded = call.encode(data, "the signal's data")
     tasklets = call.parts.tasklets
 
     def add(tx: Transaction) -> None:

@@ -73,8 +73,8 @@ async def add(
     options: JobOptions = NO_OPTIONS,
 ) -> Added:
     """Add a job to a queue."""
-    limits, job = call.settings.limits, await _template(call, queue, topic, options)
-    job.arguments = encode(payload, "the payload", limits.size, limits.depth)
+    job = await _template(call, queue, topic, options)
+    job.arguments = call.encode(payload, "the payload")
     job.label = encode((name, note), "the name and note", 64 * 1024) if name or note else None
 
     def store(tx: Transaction) -> Added:
@@ -90,11 +90,11 @@ async def add_many(
 ) -> AddedBatch:
     """Add a batch to a queue, whole or not at all."""
     refuse_shared_key(options)
-    limits, usual = call.settings.limits, await _template(call, queue, topic, options)
+    usual = await _template(call, queue, topic, options)
 
     def make() -> list[intake.NewJob]:
         return [
-            structs.replace(usual, arguments=encode(payload, "a payload", limits.size, limits.depth))
+            structs.replace(usual, arguments=call.encode(payload, "a payload"))
             for payload in decode_list(payloads, list[Any])
         ]
 
@@ -215,8 +215,8 @@ async def finish(
     delay: float | str = 0,
 ) -> Any:
     """End a claim, and answer with the job. `deferred` puts it back, to be ready after `delay`."""
-    limits, masker = call.settings.limits, Masker()
-    data, marked = without_secret_marks(encode(result, "the result", limits.size, limits.depth))
+    masker = Masker()
+    data, marked = without_secret_marks(call.encode(result, "the result"))
     if result is not None or message or traceback:
         masker = Masker([*marked, *await call.read(lambda db: views.secrets_given(db, id))])
     text = message and masker.text(message)[:4000]

@@ -7,7 +7,6 @@ from msgspec import structs
 
 from ...core.agenda import Entry
 from ...core.tasklets import LoadedTasklet
-from ...model.encoding import encode
 from ...model.errors import InvalidInput, NotFound
 from ...model.jobs import iso
 from ...model.replies import TaskletView
@@ -27,8 +26,8 @@ async def _entries(call: Call, loaded: LoadedTasklet, schedules: list[ScheduleSp
     """Refuses schedules that the tasklet cannot be given."""
     if loaded.tasklet.service:
         raise InvalidInput(f"{loaded.tasklet.name} is a service, and cannot have a schedule")
-    scheduler, limits = call.parts.scheduler.in_force, call.settings.limits
-    encode(list(map(structs.asdict, schedules)), "the schedules", limits.size, limits.depth)
+    scheduler = call.parts.scheduler.in_force
+    call.encode(list(map(structs.asdict, schedules)), "the schedules")
     entries = await asyncio.to_thread(scheduler.entries_of, loaded, schedules, "command")
     now = call.store.now()
     for entry in entries:

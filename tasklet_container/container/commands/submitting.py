@@ -10,7 +10,7 @@ from msgspec import Meta, Raw
 from ...core.new_jobs import NO_OPTIONS, JobMaker
 from ...core.tasklets import LoadedTasklet
 from ...core.waits import Obstacles, Wait, read_obstacles
-from ...model.encoding import check_name, encode, exact_decoder
+from ...model.encoding import check_name, exact_decoder
 from ...model.errors import InvalidInput, NotFound, Unavailable, did_you_mean
 from ...model.job_options import JobOptions
 from ...model.jobs import JobView
@@ -182,8 +182,7 @@ async def emit(call: Call, event: str, data: Any = None) -> list[int]:
     """Add a job for each handler of the event, and answer with their ids."""
     if check_name(event, "an event's name") in BUILT_IN_EVENTS or event.startswith("job."):
         raise InvalidInput(f"{event!r} is reserved for the container's own events")
-    limits = call.settings.limits
-    value = Raw(encode(data, "the event's data", limits.size, limits.depth))
+    value = Raw(call.encode(data, "the event's data"))
     # A plugin that is loading for the first time may be about to listen, unless it is the one that emits.
     await call.parts.changed.until(lambda: call.node.profiles.have_imported or call.caller)
 
