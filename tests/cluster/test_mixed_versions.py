@@ -71,8 +71,10 @@ def test_a_node_that_has_yet_to_hear_of_a_new_version_accepts_its_arguments(make
             database,
             """WITH added AS (INSERT INTO tasklets SELECT profile, name, plugin, listens,
             convert_to(replace(convert_from(description, 'UTF8'), 'fax', %s), 'UTF8'), schedules,
-            (SELECT max(owner) + 1 FROM tasklets), 'elsewhere', %s, (SELECT max(version) + 1 FROM tasklets), state
-            FROM tasklets WHERE name = 'work.send' AND home <> 'elsewhere') UPDATE meta SET epoch = epoch + 1""",
+            (SELECT max(owner) + 1 FROM tasklets), 'elsewhere', %s,
+            (SELECT max(version) + 1 FROM tasklets), state
+            FROM tasklets WHERE name = 'work.send' AND home <> 'elsewhere')
+            UPDATE meta SET epoch = epoch + 1""",
             *[parameter] * 2,
         )
         assert submit(to="a", **{parameter: True}).id

@@ -1,6 +1,6 @@
 """Commands that show and signal flows, and those by which a flow's run waits."""
 
-import asyncio
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, json
@@ -20,7 +20,7 @@ from ...store.transaction import Transaction
 from .call import Call, Count, Id
 from .names import tasklet_named
 from .permissions import EVERY_ROLE, SUBMITTERS
-from .submitting import decode_list, jobs_of, refuse_shared_key
+from .submitting import decode_list, jobs_of, prepare_batch
 from .table import command
 
 
@@ -109,8 +109,7 @@ async def start(
             tasklet = sibling.tasklet.name
     maker = call.job_maker(await tasklet_named(call, profile, tasklet), options, actor, cwd)
     if step.kind == "map":
-        refuse_shared_key(options)
-        children = await asyncio.to_thread(jobs_of, maker, items)
+        children = await prepare_batch(call, options, items, partial(jobs_of, maker))
     else:
         children = [maker.job(args, kwargs) for args, kwargs in decode_list(items, list[tuple[Any, Any]])]
         if len(children) != 1:

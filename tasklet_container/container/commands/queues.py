@@ -1,6 +1,5 @@
 """Commands about named queues, and the sessions of programs that claim from them."""
 
-import asyncio
 from functools import partial
 from typing import Any, Literal
 
@@ -25,9 +24,8 @@ from .jobs import cancel
 from .names import queue_name
 from .permissions import EVERY_ROLE, OPERATORS, SUBMITTERS
 from .run_waits import pause
-from .submitting import add_batch, add_one, decode_list, refuse_shared_key
+from .submitting import add_batch, add_one, decode_list, prepare_batch
 from .table import command
-from .upkeep import keep_pace_with_archive
 
 _SESSION_GONE = "The session has ended, as it was silent for longer than its lease; its jobs have gone back"
 
@@ -89,17 +87,15 @@ async def add_many(
     call: Call, queue: str, payloads: Raw, topic: str | None = None, options: JobOptions = NO_OPTIONS
 ) -> AddedBatch:
     """Add a batch to a queue, whole or not at all."""
-    refuse_shared_key(options)
     usual = await _template(call, queue, topic, options)
 
-    def make() -> list[intake.NewJob]:
+    def make(items: Raw) -> list[intake.NewJob]:
         return [
             structs.replace(usual, arguments=call.encode(payload, "a payload"))
-            for payload in decode_list(payloads, list[Any])
+            for payload in decode_list(items, list[Any])
         ]
 
-    jobs = await asyncio.to_thread(make)
-    await keep_pace_with_archive(call, len(jobs))
+    jobs = await prepare_batch(call, options, payloads, make)
 
     def store(tx: Transaction) -> AddedBatch:
         queues.admit(tx, usual.lane, len(jobs))

@@ -1,6 +1,7 @@
 """Commands that add jobs."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
@@ -37,6 +38,19 @@ _RENEW_RECEIPT_EVERY = receipts.KEPT_FOR / 4
 Item = dict[str, Any] | tuple[list[Any], dict[str, Any], JobOptions]
 
 
+async def prepare_batch(
+    call: Call, options: JobOptions, items: Raw, make: Callable[[Raw], list[intake.NewJob]]
+) -> list[intake.NewJob]:
+    """All that comes before a batch's write, be it of a tasklet, a queue or a flow."""
+    if options.unique is not None:
+        raise InvalidInput("With one unique key, a batch would be one job; give each item a key of its own")
+    jobs = make(items) if len(items) < _LARGE_BATCH else await asyncio.to_thread(make, items)
+    if call.token:
+        await _require_causes(call, jobs)
+    await keep_pace_with_archive(call, len(jobs))
+    return jobs
+
+
 def jobs_of(maker: JobMaker, items: Raw) -> list[intake.NewJob]:
     made = []
     for item in decode_list(items, list[Item]):
@@ -58,11 +72,6 @@ def add_one(call: Call, tx: Transaction, job: intake.NewJob) -> Added:
     added = intake.add(tx, [job], call.asked_by, events.is_quiet(tx, call.caller))
     endings.cancel_queued(tx, added.doomed)
     return {"id": added.ids[0], "duplicate": bool(added.borrowed)}
-
-
-def refuse_shared_key(options: JobOptions) -> None:
-    if options.unique is not None:
-        raise InvalidInput("With one unique key, a batch would be one job; give each item a key of its own")
 
 
 def add_batch(call: Call, tx: Transaction, lane: Lane, jobs: list[intake.NewJob]) -> AddedBatch:
@@ -162,13 +171,8 @@ async def submit_many(
     actor: str | None = None,
 ) -> AddedBatch:
     """Add a batch, whole or not at all."""
-    refuse_shared_key(options)
     maker = call.job_maker(await tasklet_named(call, profile, tasklet), options, actor, cwd)
-    is_small = len(items) < _LARGE_BATCH
-    jobs = jobs_of(maker, items) if is_small else await asyncio.to_thread(jobs_of, maker, items)
-    if call.token:
-        await _require_causes(call, jobs)
-    await keep_pace_with_archive(call, len(jobs))
+    jobs = await prepare_batch(call, options, items, partial(jobs_of, maker))
 
     def add(tx: Transaction) -> AddedBatch:
         maker.admit(tx, len(jobs))
