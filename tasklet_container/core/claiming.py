@@ -1,7 +1,7 @@
 """Claiming the ready jobs that this node has room for."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from heapq import heapify, heappop, heappush
 from itertools import takewhile
@@ -196,7 +196,7 @@ class _Claimer:
         self._tx, self._capacity = tx, capacity
         self.limits = Limits(tx, capacity.tasklets, capacity.slots.crowded, capacity.slots.in_line)
         self.assignments: list[Assignment] = []
-        self._suspects: Counter[PluginKey] = Counter()
+        self._suspects: dict[PluginKey, int] = defaultdict(int)
 
     def _most_jobs(self, loaded: LoadedTasklet, origin: Origin, free: int) -> int:
         """How many of the tasklet's jobs could go into so many slots."""
@@ -256,7 +256,17 @@ class _Claimer:
             loaded = by_lane[first.lane]
             if not (allowed := limits.jobs_left(loaded, lanes[first.lane].origin)):
                 continue
-            size = sizes[loaded] if first.arguments else 1
+            size, from_queue = sizes[loaded] if first.arguments else 1, bool(lanes[first.lane].queue)
+            slots = min(free - ahead, allowed, limits.assignments_left(loaded)) if size == 1 else 0
+            if slots > 1 and first.arguments:
+                # Jobs that travel alone are still taken together, as thousands of coroutines may start.
+                runs = ready.take(first, slots, free - slots)
+                limits.spend(loaded, len(runs), slots=len(runs))
+                free, in_lane = free - len(runs), {first.lane: (loaded, from_queue)}
+                self.assignments += [
+                    Assignment(loaded.plugin, pool, tx.owner, loaded.way, [run], in_lane) for run in runs
+                ]
+                continue
             kind = loaded if loaded.is_limited else (loaded.plugin, loaded.way)
             assignment, room = open_batches.get(kind, (None, 0.0))
             if size == 1 or assignment is None or not _fitting(room, size):
@@ -272,8 +282,8 @@ class _Claimer:
                 free -= 1
                 self.assignments.append(assignment)
             runs = ready.take(first, min(allowed, _fitting(room, size)), free * sizes[loaded])
-            limits.spend(loaded, len(runs), takes_slot=not assignment.runs)
-            assignment.add(loaded, runs, from_queue=bool(lanes[first.lane].queue))
+            limits.spend(loaded, len(runs), slots=0 if assignment.runs else 1)
+            assignment.add(loaded, runs, from_queue)
             if size > 1:
                 open_batches[kind] = assignment, room - len(runs) / size
         self._claim([(by_lane[lane], runs) for lane, runs in ready.taken.items()])
@@ -313,7 +323,7 @@ class _Claimer:
                     loaded.plugin, None, tx.owner, loaded.way, actor=actor, actor_life=life
                 )
                 assignment.add(loaded, [run])
-                self.limits.spend(loaded, 1, takes_slot=True)
+                self.limits.spend(loaded, 1, slots=1)
                 self.assignments.append(assignment)
                 actors.set_owner(tx, actor, tx.owner)
                 self._claim([(loaded, assignment.runs)])

@@ -1,6 +1,6 @@
 """How many of a tasklet's jobs may start now: concurrency, rate, and hand runs against scheduled ones."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from math import inf
 
@@ -33,7 +33,7 @@ class Limits:
         #: What each tasklet's rate allowed before this round's claims, and when it will allow more.
         self._windows: dict[LoadedTasklet, tuple[int, float]] = {}
         #: This round's claims under each `rate_key`.
-        self._starts: Counter[str] = Counter()
+        self._starts: dict[str, int] = defaultdict(int)
         self._assignments_left: dict[LoadedTasklet, int] = {}
         self._running: dict[int, int] | None = None
         #: The store's time at which a job that was held back here may go.
@@ -68,7 +68,7 @@ class Limits:
         if rate := loaded.tasklet.rate:
             if loaded not in self._windows:
                 self._windows[loaded] = rates.starts_left(tx, loaded.rate_key, rate)
-            allowed = self._windows[loaded][0] - self._starts[loaded.rate_key]
+            allowed = self._windows[loaded][0] - self._starts.get(loaded.rate_key, 0)
         if loaded.key in self._crowded and origin in ("demand", "queue"):
             allowed = min(allowed, self._crowded[loaded.key])
             self.again_at = min(self.again_at, tx.now + _CROWDED_AGAIN)
@@ -94,10 +94,10 @@ class Limits:
             self.again_at = tx.now
         return hand_goes_first == (lane_id == scheduled)
 
-    def spend(self, loaded: LoadedTasklet, jobs: int, takes_slot: bool) -> None:
-        """Count jobs that are about to be claimed."""
-        if takes_slot and loaded.tasklet.concurrency:
-            self._assignments_left[loaded] -= 1
+    def spend(self, loaded: LoadedTasklet, jobs: int, slots: int) -> None:
+        """Count jobs that are about to be claimed, and the slots that they take."""
+        if loaded.tasklet.concurrency:
+            self._assignments_left[loaded] -= slots
         if loaded.tasklet.rate:
             self._starts[loaded.rate_key] += jobs
         if loaded.key in self._crowded:
@@ -110,7 +110,7 @@ class Limits:
     def record_starts(self, assignments: Iterable[Assignment]) -> None:
         """Call it last. A job that travels alone starts now, and a batch only reserves its starts."""
         for loaded, (left, frees_at) in self._windows.items():
-            if left <= self._starts[loaded.rate_key]:
+            if left <= self._starts.get(loaded.rate_key, 0):
                 self.again_at = min(self.again_at, frees_at)
         for each in assignments if self._starts else ():
             if (batched := each.limited_batch) and batched.tasklet.rate:
