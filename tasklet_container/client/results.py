@@ -25,12 +25,7 @@ def as_returned_by(function: Function, value: Any) -> Any:
     """Raises `InvalidInput` where the value cannot become the annotated type."""
     if function is None:
         return value
-    from ..model.checks import Misfit, apply_at
-
-    try:
-        return apply_at("the result", result_converter(function), value)
-    except Misfit as misfit:
-        raise InvalidInput(str(misfit)) from None
+    return result_converter(function)(value)
 
 
 @lru_cache(maxsize=1024)
@@ -39,6 +34,7 @@ def result_converter(function: Callable[..., Any]) -> Callable[[Any], Any]:
     from inspect import Parameter
 
     from ..model.annotations import resolve_annotation, signature_of
+    from ..model.checks import Misfit, apply_at
     from ..model.conversion import converter_for
 
     try:
@@ -46,4 +42,14 @@ def result_converter(function: Callable[..., Any]) -> Callable[[Any], Any]:
     except ValueError:  # Some built-in functions have no signature.
         written = Parameter.empty
     annotation = resolve_annotation(function, Parameter("result", Parameter.KEYWORD_ONLY, annotation=written))
-    return converter_for(Any if annotation in (None, type(None)) else annotation).convert
+    converter = converter_for(Any if annotation in (None, type(None)) else annotation)
+
+    def convert(value: Any) -> Any:
+        if type(value) in converter.unchanged:
+            return value
+        try:
+            return apply_at("the result", converter.convert, value)
+        except Misfit as misfit:
+            raise InvalidInput(str(misfit)) from None
+
+    return convert

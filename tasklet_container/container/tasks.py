@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from math import ceil, inf
@@ -107,8 +106,10 @@ def on_exit(process: Popen[bytes]) -> asyncio.Future[int]:
 
 def call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *args: Any) -> None:
     """From another thread."""
-    with suppress(RuntimeError):  # The loop has closed.
+    try:  # noqa: SIM105 (`suppress` would hold the GIL while the woken loop waits for it)
         loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:  # The loop has closed.
+        pass
 
 
 def started(target: Callable[[], None], name: str) -> Thread:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import faulthandler
 import gc
 import os
@@ -10,7 +11,7 @@ import select
 import signal
 import sys
 import threading
-from _socket import socket  # The `socket` module would cost each host 300 KB.
+from _socket import MSG_DONTWAIT, socket  # The `socket` module would cost each host 300 KB.
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from heapq import heappop, heappush
@@ -46,6 +47,8 @@ TURNED_SLOW = 0.01
 #: A run waits this long at most for its log to be drained, since it may hold a lock that the drain needs.
 _LONGEST_HOLD = 1.0
 _READ = 1 << 16
+#: Unlike Python's own `send`, this keeps the GIL. It returns -1 for an error.
+_send_at_once = ctypes.PyDLL(None).send
 _decode = msgspec.msgpack.Decoder(list[m.ToHost]).decode
 
 
@@ -102,16 +105,27 @@ class HostServer:
                     self._receive(buffer)
                 elif self._forks and (on_readable := self._forks.on_readable.get(descriptor)):
                     on_readable()
-            if self._busy or self._timers:
-                self._look_around(monotonic())
+            # A thread that has just been woken waits for the GIL meanwhile, so this is done only when due.
+            now = monotonic()
+            if self._in_batches or self._timers or (self._busy and now - self._reported_at >= REPORT_EVERY):
+                self._look_around(now)
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> None:
         heappush(self._timers, (monotonic() + delay, next(self._timer_numbers), callback))
 
-    def send(self, message: m.FromHost) -> None:
+    def send(self, message: m.FromHost, keeps_gil: bool = False) -> None:
+        """A sender that gives up the GIL holds `reporting` until all other runners have had their turns.
+
+        `keeps_gil` avoids that, but is not for a run's own code, where a forced stop could cut it short.
+        """
+        data = m.frame(message)
         try:
             with self.reporting:
-                self._channel.sendall(m.frame(message))
+                sent = (
+                    _send_at_once(self._channel.fileno(), data, len(data), MSG_DONTWAIT) if keeps_gil else 0
+                )
+                if sent < len(data):
+                    self._channel.sendall(memoryview(data)[max(sent, 0) :])
         except OSError:
             _end_group()
 
@@ -243,7 +257,7 @@ class HostServer:
                     del self._busy[runner.assignment.id]
                     if runner.assignment.way == "thread":  # Its own thread opens its page, after this send.
                         self._idle["thread"].append(runner)
-            self.send(news)
+            self.send(news, keeps_gil=True)
         for runner in runners if is_done and runners[0].assignment.way != "thread" else ():
             self._idle[runner.assignment.way].append(runner)
 

@@ -51,9 +51,11 @@ class StepChannel:
 
     def _flush(self) -> None:
         writes = []
-        with suppress(IndexError):  # Another thread may be flushing too.
-            while self._unsent:
+        while self._unsent:
+            try:
                 writes.append(self._unsent.popleft())
+            except IndexError:  # Another thread is flushing too.
+                break
         if writes:
             self._awaits_answer = True
             self._send(m.SaveSteps(writes))

@@ -31,6 +31,12 @@ PLUGIN = """
         print("about to crash")
         ctypes.string_at(0)
 
+    @tasklet
+    async def last_straw(monitor):
+        if monitor.attempt == 1:
+            await nap(monitor)
+            os.kill(os.getpid(), 9)
+
     @hung_after("100ms", grace="100ms")
     async def stubborn():
         while True:
@@ -82,6 +88,17 @@ def test_the_coroutine_that_was_running_in_a_crash_is_the_only_suspect(bare_rig)
     until(lambda: call(rig, "look")[0] == 100)
     call(rig, "look", open=True)
     assert set(batch.results(60)) == {2}
+
+
+def test_none_that_had_ended_runs_again_after_a_crash_in_the_same_turn_of_the_loop(bare_rig):
+    rig = bare_rig  # Their endings fill the journal's page twice over.
+    batch = start(rig, 1002).tasklet("nap").submit_many([{}] * 1000)
+    until(lambda: call(rig, "look")[0] == 1000)
+    straw = submit(rig, "last_straw")
+    until(lambda: call(rig, "look")[0] == 1001)
+    call(rig, "look", open=True)
+    assert outcomes(straw) == ["crashed", "succeeded"]
+    assert set(batch.results(60)) == {1}
 
 
 def test_each_has_its_own_context_and_folder_and_one_that_will_not_stop_hurts_none(bare_rig):

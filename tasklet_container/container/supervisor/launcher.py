@@ -67,6 +67,7 @@ class _Process:
     ) -> None:
         self._home, self._secrets, self._log, self.journal = home, version.setup.secrets, log, journal
         self._on_message, self._on_death = on_message, on_death
+        self._loop = asyncio.get_running_loop()
         #: Zero until the fork server has answered.
         self.pid = 0
         self.output = self.cause_of_death = ""
@@ -100,7 +101,7 @@ class _Process:
     def send(self, message: m.ToHost) -> None:
         """All that a round gives to this host goes in one frame."""
         if not self._unsent:
-            asyncio.get_running_loop().call_soon(self._flush)
+            self._loop.call_soon(self._flush)
         self._unsent.append(message)
 
     def _flush(self) -> None:
