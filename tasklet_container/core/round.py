@@ -133,6 +133,7 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
             catalog.queues,
             catalog.controls,
             catalog.queue_readers,
+            catalog.payload_secrets,
             catalog.tokens,
             catalog.versions,
         ),

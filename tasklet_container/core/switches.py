@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from ..model.tokens import Token
-from ..store.catalog import Control, TaskletKey, TaskletVersion
+from ..store.catalog import Control, SecretPath, TaskletKey, TaskletVersion
 
 
 class Switches(Struct, frozen=True):
@@ -17,6 +17,7 @@ class Switches(Struct, frozen=True):
     queues: Mapping[str, bool] = {}
     controls: Mapping[TaskletKey, Control] = {}
     queue_readers: Mapping[str, set[str]] = {}
+    payload_secrets: Mapping[str, set[SecretPath]] = {}
     tokens: Mapping[str, Token] = {}
     versions: Mapping[TaskletKey, list[TaskletVersion]] = {}
 

@@ -15,6 +15,7 @@ from .schema import IN_FORCE
 Origin = Literal["demand", "schedule", "overlap", "queue", "actor", "pinned"]
 #: A profile and a tasklet's name.
 TaskletKey = tuple[str, str]
+SecretPath = tuple[str | None, ...]
 
 
 class Lane(NamedTuple):
@@ -56,6 +57,8 @@ class Catalog:
         self.listeners: dict[str, list[tuple[str, Tasklet]]] = {}
         #: For each queue that tasklets read, the profiles of those tasklets.
         self.queue_readers: dict[str, set[str]] = {}
+        #: For each queue, the paths to the parts of a payload that any of its readers takes as secrets.
+        self.payload_secrets: dict[str, set[SecretPath]] = {}
         #: For each tasklet that has several versions in force, as during a deploy: those, newest first.
         self.versions: dict[TaskletKey, list[TaskletVersion]] = {}
         #: By the hashes of their texts.
@@ -88,6 +91,7 @@ class Catalog:
         """An event makes one job for a tasklet, for the newest of its versions that handles the event."""
         handlers: dict[str, dict[TaskletKey, tuple[str, Tasklet]]] = defaultdict(dict)
         readers: dict[str, set[str]] = defaultdict(set)
+        secrets: dict[str, set[SecretPath]] = defaultdict(set)
         for _, profile, name, stored in db.run(
             "SELECT DISTINCT version, profile, name, description FROM tasklets"
             f" WHERE listens = 1 AND {IN_FORCE} ORDER BY version"
@@ -97,8 +101,9 @@ class Catalog:
                 handlers[event][profile, name] = profile, tasklet
             for binding in tasklet.queues:
                 readers[binding.queue].add(profile)
+                secrets[binding.queue].update(*(first.secrets for first in tasklet.parameters[:1]))
         self.listeners = {event: [each[key] for key in sorted(each)] for event, each in handlers.items()}
-        self.queue_readers = dict(readers)
+        self.queue_readers, self.payload_secrets = dict(readers), dict(secrets)
 
     def _replace_lanes(self, rows: list[Row]) -> None:
         """The tables are replaced and not edited, as the event loop may be reading them."""

@@ -267,6 +267,32 @@ def test_a_claimants_result_and_message_hide_the_payloads_secrets(rig):
     assert job.result(30) == "used 97531"
 
 
+def test_a_plain_payload_is_masked_where_its_reader_takes_a_secret(sandbox_of):  # noqa: F811
+    sandbox = sandbox_of(
+        """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Card:
+            holder: str
+            digits: Secret
+
+        @run_on_queue("cards")
+        def charge(card: Card):
+            return len(card.digits)
+
+        @run_on_queue("pins")
+        def check(pin: Secret):
+            return len(pin)
+        """
+    )
+    cards = sandbox.queue("cards").add_many([{"holder": "ada", "digits": "4111"}])
+    jobs = [*cards.jobs(), sandbox.queue("pins").add("97531")]
+    assert [job.result() for job in jobs] == [4, 5]
+    listed = {job.id: job.fields["payload"] for job in sandbox.jobs()}
+    assert [listed[job.id] for job in jobs] == [{"holder": "ada", "digits": MASK}, MASK]
+
+
 @on_sqlite
 def test_files_and_inherited_secrets_are_masked_in_a_container_and_in_debug(rig):
     job = rig.client.tasklet("configured").submit()

@@ -12,7 +12,7 @@ from ...model.errors import ClaimLost, InvalidInput
 from ...model.job_options import JobOptions, Priority
 from ...model.jobs import Ending, Error, Outcome
 from ...model.replies import Added, AddedBatch, Claimed, QueueView
-from ...model.secrets import Masker
+from ...model.secrets import Masker, mark_secrets
 from ...model.tasklets import DEFAULT_PRIORITY
 from ...model.tokens import is_by
 from ...store import endings, intake, job_control, owners, queues, views
@@ -60,6 +60,11 @@ async def _template(call: Call, name: str, topic: str | None, options: JobOption
     return template(lane, options, call.settings.timezone, DEFAULT_PRIORITY, locks)
 
 
+def _encode_payload(call: Call, queue: str, payload: Any) -> bytes:
+    secrets = call.store.switches.payload_secrets.get(queue)
+    return call.encode(mark_secrets(payload, secrets) if secrets else payload, "the payload")
+
+
 @command("queue.add", SUBMITTERS, audit="never")
 async def add(
     call: Call,
@@ -72,7 +77,7 @@ async def add(
 ) -> Added:
     """Add a job to a queue."""
     job = await _template(call, queue, topic, options)
-    job.arguments = call.encode(payload, "the payload")
+    job.arguments = _encode_payload(call, queue, payload)
     job.label = encode((name, note), "the name and note", 64 * 1024) if name or note else None
 
     def store(tx: Transaction) -> Added:
@@ -91,7 +96,7 @@ async def add_many(
 
     def make(items: Raw) -> list[intake.NewJob]:
         return [
-            structs.replace(usual, arguments=call.encode(payload, "a payload"))
+            structs.replace(usual, arguments=_encode_payload(call, queue, payload))
             for payload in decode_list(items, list[Any])
         ]
 
