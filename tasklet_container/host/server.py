@@ -27,6 +27,7 @@ from ..model.errors import LoadError
 from ..model.journal import Journal, Page
 from ..model.secrets import mask_text
 from ..model.tasklets import Way
+from ..system.inheritance import release_free_memory
 from . import capture, loading, stacks
 from .output import MOST_UNDRAINED, LogBuffer
 from .runner import ROOMLESS_DELAY, Runner, unstarted
@@ -183,6 +184,7 @@ class HostServer:
         capture.set_baseline()
         self.send(m.Loaded.of([runnable.description for runnable in self.runnables.values()]))
         gc.freeze()
+        release_free_memory()
 
     # Runners
 

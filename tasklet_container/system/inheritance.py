@@ -24,6 +24,12 @@ def adopt_orphans() -> None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def release_free_memory() -> None:
+    """glibc keeps freed pages for later, such as those that compiling a plugin took."""
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)
+
+
 def find_frozen_files() -> None:
     """For `flush_files`, which does not see what `gc.freeze` has hidden. Call it once."""
     gc.unfreeze()
