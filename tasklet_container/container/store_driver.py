@@ -220,6 +220,11 @@ class StoreDriver:
         try:
             self.rounds.apply(snapshot, effects)
         finally:
+            self._is_busy = False
+            # Submits need only their replies, which can go out while the next round waits for the disk.
+            # After other writes, the next snapshot must show what their tasks go on to do.
+            if self._is_wanted and all(write.is_plain_submit and write.must_sync for write in writes):
+                self._want_round()
             for write in writes:
                 if not write.error:
                     settle(write.future, write.result)
@@ -228,7 +233,6 @@ class StoreDriver:
             if effects.next_wake != self._wake_at:
                 self._wake_at = effects.next_wake
                 self.set_alarm()
-            self._is_busy = False
             if self._is_wanted:
                 self._want_round()
 

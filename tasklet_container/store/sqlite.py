@@ -19,7 +19,7 @@ _TROUBLE = (
     apsw.ReadOnlyError, apsw.LockedError, apsw.ProtocolError,
 )  # fmt: skip
 _TYPES = {"KEY": "INTEGER PRIMARY KEY", "INT": "INTEGER", "CLUSTERED": "WITHOUT ROWID", "ROOMY": ""}
-_MOST_ROWS = 256
+_FEW_ROWS, _MOST_ROWS = 16, 256
 _PAGE = 4096
 #: SQLite starts its write-ahead log over after about 1,000 pages.
 _USUAL_WAL = 1024 * _PAGE
@@ -94,8 +94,8 @@ class Sqlite(Database):
         found: list[Row] = []
         at = 0
         while left := len(rows) - at:
-            # Powers of two keep the prepared statements few.
-            count = min(1 << (left.bit_length() - 1), _MOST_ROWS)
+            # Powers of two keep the prepared statements few. A small round saves more by one statement.
+            count = left if left <= _FEW_ROWS else min(1 << (left.bit_length() - 1), _MOST_ROWS)
             values = chain.from_iterable(rows[at : at + count])
             found += self.run(_with_rows(columns, count, sql), *values, *parameters)
             at += count
