@@ -37,9 +37,7 @@ class Rounds:
     def take_snapshot(self, is_stale: bool, only_submits: bool) -> Snapshot:
         parts, runs, ahead = self._parts, self._parts.runs, self._ahead
         self._began_at = now = parts.clock.monotonic()
-        if ahead:
-            self.refill_slots(0)
-            ahead.give_back(claimed_by=now - ahead.longest_wait)
+        self.refill_slots(0)
         slots, reports = runs.free_slots(now), Reports() if only_submits else runs.take_reports()
         # A round without endings claims nothing ahead, which leaves a new job to a node with a free slot.
         if reports.endings and not parts.is_stopping:
@@ -73,7 +71,7 @@ class Rounds:
             self._ahead.give_back()
             return 0
         started = 0
-        for assignment in self._ahead.take_startable():
+        for assignment in self._ahead.take_startable(self._parts.clock.monotonic()):
             plugin = self._profiles.plugin_at(assignment.plugin)
             if plugin and (offer := plugin.placement.offer) and offer.accepts == "all":
                 plugin.placement.run(assignment)

@@ -72,8 +72,12 @@ class ClaimedAhead:
         self._waiting.setdefault(key, deque()).append(assignment)
         return True
 
-    def take_startable(self) -> Iterator[Assignment]:
-        """Those for which there is a slot now. Each has taken its slot."""
+    def take_startable(self, now: float) -> Iterator[Assignment]:
+        """Those for which there is a slot now. Each has taken its slot.
+
+        The overdue ones go back first. While the store is away, they may have expired or been cancelled.
+        """
+        self.give_back(claimed_by=now - self.longest_wait)
         for key, waiting in list(self._waiting.items()):
             pool = self._runs.pools[key]
             while waiting and pool.busy < pool.size:
