@@ -62,6 +62,10 @@ class Slots(Struct):
     ahead: Mapping[PoolKey, int] = {}
     quick: float = 0
 
+    def to_fill(self, pool: PoolKey) -> int:
+        """How many assignments one round may make for the pool. Its free slots count first."""
+        return min(self.free.get(pool, 0) + self.ahead.get(pool, 0), _MOST_AT_ONCE)
+
 
 class Capacity(Struct):
     """What this node could start, as a round began."""
@@ -91,7 +95,7 @@ def claim_ready_jobs(tx: Transaction, capacity: Capacity) -> Claims:
     pools = list(by_pool.items())
     shuffle(pools)  # Where pools share a rate group, none always has the first pick.
     for pool, candidates in pools:
-        free = min(slots.free[pool] + slots.ahead.get(pool, 0), _MOST_AT_ONCE)
+        free = slots.to_fill(pool)
         for key, lent in slots.lent.items():
             share = min(lent, free)
             free -= share - claimer.fill(pool, share, [each for each in candidates if each[1].key == key])
@@ -212,8 +216,7 @@ class _Claimer:
             () if tx.catalog.queues.get(queue, True) else self._capacity.tasklets.by_queue.get(queue, ())
         )
         for loaded, _ in readers:
-            pool, slots = loaded.pool("queue", None), self._capacity.slots
-            if free := min(slots.free.get(pool, 0) + slots.ahead.get(pool, 0), _MOST_AT_ONCE):
+            if free := self._capacity.slots.to_fill(loaded.pool("queue", None)):
                 # With mixed versions, any number of the first jobs may be for other nodes.
                 jobs += (
                     UNLIMITED if loaded.key in tx.catalog.versions else self._most_jobs(loaded, "queue", free)
@@ -236,8 +239,9 @@ class _Claimer:
         return free
 
     def _fill_from(self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet]) -> int:
-        """The last of the `free` may be places in line for a slot."""
-        tx, limits, ahead = self._tx, self.limits, self._capacity.slots.ahead.get(pool, 0)
+        """The last `ahead` of the `free` are not slots, but places in line for one."""
+        tx, limits = self._tx, self.limits
+        ahead = max(self._capacity.slots.to_fill(pool) - self._capacity.slots.free[pool], 0)
         sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in by_lane.values()}
         lanes = tx.catalog.lanes
         most = max(self._most_jobs(loaded, lanes[lane].origin, free) for lane, loaded in by_lane.items())

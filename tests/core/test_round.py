@@ -84,3 +84,9 @@ def test_runs_are_counted_once_although_the_round_that_saves_them_meets_a_refusa
     node.round(Write(Transaction.save_measures), submit(ties=Ties(after=(10**9,))), endings=ended[60:])
     node.round(Write(Transaction.save_measures))
     assert [each["outcomes"] for each in measures.by_tasklet(node.db)] == [{"succeeded": 100}]
+
+
+def test_room_for_claiming_ahead_takes_no_free_slot_of_a_large_pool_from_slow_jobs(node):
+    node.round(submit(n=3))
+    effects = node.round(slots=Slots({POOL: 600}, ahead={POOL: 600}, quick=0.1), estimates={A: 5.0})
+    assert runs_of(effects) == [[1], [2], [3]]
