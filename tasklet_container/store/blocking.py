@@ -51,7 +51,8 @@ def wake_due(tx: Transaction) -> None:
         tx.now,
     )
     shift(tx, ((job, -1) for job in due))
-    tx.memory.find_next_wake(tx.db)
+    if len(due) < WAKES_AT_ONCE:  # Any that are still due are being woken by another node.
+        tx.memory.find_next_wake(tx.db, after=tx.now)
 
 
 def holders(db: Database, names: Collection[str]) -> dict[str, int]:

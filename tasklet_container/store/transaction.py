@@ -87,8 +87,8 @@ class Memory:
         self.next_wake, self.next_expiry = next_wake or inf, next_expiry or inf
         self.stale = False
 
-    def find_next_wake(self, db: Database) -> None:
-        self.next_wake = db.value(_NEXT_WAKE) or inf
+    def find_next_wake(self, db: Database, after: float) -> None:
+        self.next_wake = db.value(f"{_NEXT_WAKE} AND wake_at > ?", after) or inf
 
     def find_next_expiry(self, db: Database) -> None:
         self.next_expiry = db.value(_NEXT_EXPIRY) or inf

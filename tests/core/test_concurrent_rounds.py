@@ -15,8 +15,12 @@ from tests.core.rounds import LIMITED, A, B, Node, runs_of, submit
 
 
 @pytest.fixture
-def nodes(postgres):
-    url = postgres.new_database()
+def url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def nodes(url):
     made = [Node(url, name) for name in "abc"]
     made[0].round(Write(lambda tx: [tx.lane(Lane(*key, "demand")) for key in (A, B, LIMITED)]))
     for node in [*made, *made]:  # The second round tells each that it has company.
@@ -110,6 +114,15 @@ def test_a_delay_that_two_nodes_see_end_takes_one_blocker_away(nodes):
     before_commit(a, lambda: b.round(is_stale=True))
     a.round(is_stale=True)
     assert a.db.run("SELECT blockers, wake_at FROM jobs WHERE id = ?", *delayed.result) == [(1, None)]
+
+
+def test_a_node_does_not_spin_on_a_delay_that_another_is_ending(nodes):
+    a, b, _ = nodes
+    a.round(due := submit(delay=100), submit(delay=200))
+    a.db.run("UPDATE jobs SET wake_at = 1 WHERE id = ?", *due.result)
+    inner = before_commit(a, lambda: b.round(is_stale=True))
+    a.round(is_stale=True)
+    assert inner[0].next_wake == a.db.value("SELECT wake_at FROM jobs WHERE wake_at IS NOT NULL")
 
 
 @pytest.mark.parametrize("seed", range(3))
