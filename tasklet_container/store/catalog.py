@@ -69,7 +69,6 @@ class Catalog:
         """True if lanes have been freed or renamed since the last time."""
         if were_freed := bool(self.lanes) and db.value("SELECT lanes_freed FROM meta") > self.epoch:
             self._replace_lanes(db.run("SELECT * FROM lanes ORDER BY id"))
-        self.epoch = epoch
         for lane_id, *fields in db.run("SELECT * FROM lanes WHERE id > ? ORDER BY id", self._newest_lane):
             self.add_lane(lane_id, Lane(*fields))
         self.queues = {name: bool(flag) for name, flag in db.run("SELECT * FROM queues")}
@@ -85,6 +84,7 @@ class Catalog:
         }
         self._read_listeners(db)
         self.versions = _mixed_versions(db)
+        self.epoch = epoch  # It comes last, so that a refresh which is cut short is repeated.
         return were_freed
 
     def _read_listeners(self, db: Database) -> None:

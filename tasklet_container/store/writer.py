@@ -36,8 +36,12 @@ class Writer:
         self.measures = Measures()
         #: This node's present life. Nothing is written once the store has forgotten it.
         self.owner = 0
-        #: Whether the next transaction is worth trying as a concurrent one, going by the last.
-        self._has_company = self._needed_exclusive = False
+        #: Whether the last transaction saw other nodes. A node that is alone does not keep the sequence of
+        #: ids up to date, so it must not be concurrent. The next node to join sets the sequence.
+        self._has_company = False
+        #: Whether the last transaction turned out to need the lock. The next is then likely to need it too.
+        self._needed_exclusive = False
+        #: Whether the next commit must tell the other nodes to look, even with no news of its own.
         self._owes_notice = False
         self._opening = (
             f"SELECT version, epoch, last_id, (SELECT max(id) FROM jobs), {db.clock},"
@@ -84,9 +88,11 @@ class Writer:
             has_news = (tx.newsworthy or self._owes_notice) and tx.has_company
             db.commit(tx.sync, has_news and not tx.leaves_notice_to_next)
         except BaseException as error:
-            catalog, self.memory = self.memory.catalog, Memory(self.memory.bytes_added)
-            if isinstance(error, NeedsExclusive):  # It has stopped short of changing the catalog.
-                self.memory.catalog = catalog
+            former, self.memory = self.memory, Memory(self.memory.bytes_added)
+            if isinstance(error, NeedsExclusive):
+                # Only an exclusive transaction changes these two, and they are costly to read again.
+                self.memory.catalog, self.memory.passed_over = former.catalog, former.passed_over
+                self._owes_notice = True  # Other nodes may have skipped the jobs that it had picked.
             db.rollback()
             raise
         self.owner, self._owes_notice = tx.owner, has_news and tx.leaves_notice_to_next

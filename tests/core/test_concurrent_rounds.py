@@ -4,13 +4,15 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tasklet_container.core.round import Write
 from tasklet_container.model.jobs import Ending, Error, Outcome
-from tasklet_container.store import intake, receipts, schema
+from tasklet_container.store import intake, queues, receipts, schema
 from tasklet_container.store.blocking import Ties
 from tasklet_container.store.catalog import Lane
+from tasklet_container.store.transaction import PassedOver
 from tests.core.rounds import LIMITED, A, B, Node, runs_of, submit
 
 
@@ -123,6 +125,41 @@ def test_a_node_does_not_spin_on_a_delay_that_another_is_ending(nodes):
     inner = before_commit(a, lambda: b.round(is_stale=True))
     a.round(is_stale=True)
     assert inner[0].next_wake == a.db.value("SELECT wake_at FROM jobs WHERE wake_at IS NOT NULL")
+
+
+def test_a_round_that_begins_again_tells_the_nodes_that_skipped_its_jobs(nodes, url):
+    a, b, _ = nodes
+    a.round(added := submit(n=2))
+    a.round()
+    skipped = []
+
+    def rollback():
+        del a.db.rollback
+        skipped.append(runs_of(b.round(free=1, is_stale=True)))
+        a.db.rollback()
+
+    a.db.rollback = rollback
+    with psycopg.connect(url, autocommit=True) as listener:
+        listener.execute("LISTEN tasklets")
+        assert runs_of(a.round(free=1, renews_lease=True)) == [added.result[:1]] and skipped == [[]]
+        assert list(listener.notifies(timeout=10, stop_after=1))
+
+
+def test_a_round_that_begins_again_remembers_the_jobs_that_were_left_to_another_version(nodes):
+    a, _, _ = nodes
+    a.writer.memory.passed_over[1, A] = passed = PassedOver((100, 5000), 5000)
+    a.round(plain(submit(unique="k")))
+    assert a.writer.memory.passed_over == {(1, A): passed}
+
+
+def test_a_catalog_whose_reading_met_a_locked_table_is_read_again(nodes, url):
+    a, b, _ = nodes
+    b.round(Write(lambda tx: queues.create(tx, ["mail"])))
+    with psycopg.connect(url) as vacuum:
+        vacuum.execute("LOCK TABLE tasklets.queues")
+        rollback = a.db.rollback
+        a.db.rollback = lambda: (vacuum.rollback(), rollback())
+        assert a.round().switches.queues == {"mail": False}
 
 
 @pytest.mark.parametrize("seed", range(3))
