@@ -9,6 +9,8 @@ from .database import Database
 from .transaction import Transaction
 
 Kind = Literal["node", "client"]
+#: A node renews its lease at least once a second, so after this many it may be frozen.
+_MAY_BE_FROZEN_AFTER = 3.0
 
 
 def add(tx: Transaction, kind: Kind, name: str, lease: float, started_at: float | None = None) -> int:
@@ -49,9 +51,14 @@ def release(tx: Transaction, owner: int, why: str) -> int:
 
 
 def release_silent(tx: Transaction, hearing_nodes: float, hearing_clients: float) -> list[str]:
-    """Silence counts only for as long as this node could have heard owners of that kind without a break."""
-    if not tx.db.run("SELECT 1 FROM owners WHERE seen_at + lease < ? LIMIT 1", tx.now):
-        return []  # A delete would make the transaction an exclusive one.
+    """Silence counts only for as long as this node could have heard owners of that kind without a break.
+
+    The delete makes the transaction an exclusive one. That also ends the transaction of a frozen node, whose
+    picked jobs all concurrent ones would go on skipping.
+    """
+    overdue = "seen_at + lease < ? OR kind = 'node' AND seen_at < ?"
+    if not tx.db.run(f"SELECT 1 FROM owners WHERE {overdue} LIMIT 1", tx.now, tx.now - _MAY_BE_FROZEN_AFTER):
+        return []
     # Deleting first settles a race with `renew_node`, which does not take the writers' lock.
     rows = tx.db.run(
         "DELETE FROM owners WHERE seen_at + lease < ? AND id <> ?"

@@ -9,9 +9,10 @@ import pytest
 
 from tasklet_container.core.round import Write
 from tasklet_container.model.jobs import Ending, Error, Outcome
-from tasklet_container.store import intake, queues, receipts, schema
+from tasklet_container.store import intake, owners, queues, receipts, schema
 from tasklet_container.store.blocking import Ties
 from tasklet_container.store.catalog import Lane
+from tasklet_container.store.postgres import WRITERS_LOCK
 from tasklet_container.store.transaction import PassedOver
 from tests.core.rounds import LIMITED, A, B, Node, runs_of, submit
 
@@ -160,6 +161,17 @@ def test_a_catalog_whose_reading_met_a_locked_table_is_read_again(nodes, url):
         rollback = a.db.rollback
         a.db.rollback = lambda: (vacuum.rollback(), rollback())
         assert a.round().switches.queues == {"mail": False}
+
+
+def test_the_jobs_that_a_frozen_node_was_picking_are_freed_long_before_its_lease_ends(nodes, url):
+    a, b, _ = nodes
+    a.round(added := submit())
+    a.db.run("UPDATE owners SET seen_at = seen_at - 5 WHERE id = ?", a.owner)
+    frozen = psycopg.connect(url, application_name="tasklets frozen")
+    frozen.execute("SELECT pg_advisory_xact_lock_shared(%s) FROM tasklets.jobs FOR UPDATE", [WRITERS_LOCK])
+    release = Write(lambda tx: owners.release_silent(tx, 100, 100), may_be_concurrent=True)
+    assert runs_of(b.round(release, free=1, is_stale=True)) == [added.result] and release.result == []
+    frozen.close()
 
 
 @pytest.mark.parametrize("seed", range(3))
