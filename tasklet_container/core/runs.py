@@ -45,6 +45,9 @@ class Runs:
     def __init__(self, times: RunTimes) -> None:
         self.times = times
         self.pools: dict[PoolKey, Pool] = {}
+        #: The free slots of each pool that has any. It is kept current because each shell command has a
+        #: pool of its own, so there can be too many to count in each round.
+        self._free: dict[PoolKey, int] = {}
         self.waits: set[Wait] = set()
         #: By host, then by job. After a lost lease, a job can be in a dying host and a new one at once.
         self._by_host: dict[int, dict[int, Run]] = {}
@@ -106,6 +109,7 @@ class Runs:
 
     def resize(self, pool: PoolKey, size: int) -> None:
         self.pools.setdefault(pool, Pool(size)).size = size
+        self._add_busy(pool, 0)
 
     # The life of an assignment
 
@@ -188,7 +192,15 @@ class Runs:
 
     def _count_slot(self, assignment: Assignment, change: int) -> None:
         if assignment.pool:
-            self.pools[assignment.pool].busy += change
+            self._add_busy(assignment.pool, change)
+
+    def _add_busy(self, key: PoolKey, change: int) -> None:
+        pool = self.pools[key]
+        pool.busy += change
+        if pool.busy < pool.size:
+            self._free[key] = pool.size - pool.busy
+        else:
+            self._free.pop(key, None)
 
     def to_cancel(self, jobs: Mapping[int, object]) -> list[Run]:
         """The runs of those jobs. One that has no host yet is marked, and never gets one."""
@@ -249,18 +261,15 @@ class Runs:
         for batch, loaded in self._limited.items():
             in_line[batch.owner, loaded.key] += batch.in_line
         if not self.waits:
-            return Slots(self._free(), in_line=in_line)
+            return Slots(self._free.copy(), in_line=in_line)
         self._resume(now)
         unmet = [wait for wait in self.waits if wait not in self._resuming]
-        free, awaited = self._free(), {key for wait in unmet for key in wait.may_need}
+        free, awaited = self._free.copy(), {key for wait in unmet for key in wait.may_need}
         for wait in self._about_to_end(unmet, now):
             if (pool := wait.run.assignment.pool) and free.get(pool):
                 free[pool] -= 1
         change_in = KEPT_FOR if self._kept else SQUEEZE_IN_AFTER if self._resuming else None
         return Slots(free, awaited, self._lent_slots(unmet), self._crowded(now), change_in, in_line)
-
-    def _free(self) -> dict[PoolKey, int]:
-        return {key: pool.size - pool.busy for key, pool in self.pools.items() if pool.size > pool.busy}
 
     def _resume(self, now: float) -> None:
         tried_squeezing = set()

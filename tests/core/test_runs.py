@@ -102,6 +102,7 @@ def test_a_pool_counts_exactly_the_runs_that_hold_a_slot_whatever_happens():
         elif step == 4:
             finish(runs, run)
         else:
-            runs.free_slots(job)
+            free, pool = runs.free_slots(job).free, runs.pools[POOL]
+            assert free.get(POOL, 0) == max(pool.size - pool.busy, 0)
         waiting = {each.run for each in runs.waits}
         assert runs.pools[POOL].busy == len(set(runs) - waiting - abandoned)
