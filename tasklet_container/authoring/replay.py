@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from itertools import count
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
 from msgspec import json
@@ -31,6 +31,8 @@ current_step: ContextVar[tuple[Run, Step] | None] = ContextVar("current_step", d
 _previous_step: ContextVar[int] = ContextVar("previous_step", default=0)
 #: After this many turns of the event loop with no step under way, no task of the flow is about to begin one.
 _QUIET_TURNS = 10
+#: About the seconds that a replay spends on one step, and the shortest pause of a flow that lingers.
+_REPLAY_COST, _FIRST_PAUSE = 0.000_01, 0.001
 
 
 class Replay:
@@ -68,6 +70,8 @@ class Replay:
             with self._under_way:
                 yield from self._save_failures("caught")
                 step = yield from self._attempt(step, work)
+                if step.state == "waiting":
+                    step = yield from self._linger(step, work)
             if step.state == "waiting":
                 yield self._under_way
                 raise self.end_with(Waiting())
@@ -166,6 +170,19 @@ class Replay:
         self._size += len(step.result or b"")
         return step
 
+    def _linger(self, step: Step, work: Callable[[Step], Steps[Step]]) -> Steps[Step]:
+        """Look at a wait again, for at most as long as the replay after it would take.
+
+        Otherwise a long loop of short waits would replay itself at each turn, and take quadratic time.
+        Gathered waits share that time, as one replay serves them all.
+        """
+        pause = _FIRST_PAUSE
+        while step.state == "waiting" and 2 * pause * self._under_way.count <= step.position * _REPLAY_COST:
+            yield _Pause(pause)
+            step = yield from self._attempt(step, work)
+            pause *= 2
+        return step
+
     def _heed(self, report: StepReport) -> None:
         run = self.run
         run.secrets += tuple(secret for secret in report.secrets if secret not in run.secrets)
@@ -227,6 +244,19 @@ class Branches:
     async def wait(self) -> None:
         for _ in range(_QUIET_TURNS):
             await self._asyncio.sleep(0)
+
+
+class _Pause:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def block(self) -> None:
+        sleep(self._seconds)
+
+    async def wait(self) -> None:
+        import asyncio
+
+        await asyncio.sleep(self._seconds)
 
 
 class _UnderWay:

@@ -88,6 +88,36 @@ def test_each_way_to_run_resumes_after_kills_and_repeats_only_the_step_that_was_
     assert len(json.loads(rig.tell("job", jobs[0].id, "--json").stdout)["steps"]) == 6
 
 
+def test_a_long_flow_is_not_replayed_for_short_waits_but_still_unwinds_for_a_long_one(bare_rig):
+    bare_rig.plugin(
+        "demo",
+        """
+        BEGUN = []
+
+        @tasklet
+        def thread(flow: Flow):
+            BEGUN.append("thread")
+            for n in range(820):
+                flow.step(abs, n) if n < 810 else flow.sleep("5ms")
+            flow.receive("go")
+            return BEGUN.count("thread")
+
+        @tasklet
+        async def coroutine(flow: Flow):
+            BEGUN.append("coroutine")
+            for n in range(820):
+                await (flow.astep(abs, n) if n < 810 else flow.asleep("3ms"))
+            await flow.areceive("go")
+            return BEGUN.count("coroutine")
+        """,
+    )
+    container = bare_rig.start()
+    for job in [container.tasklet(way).submit() for way in ("thread", "coroutine")]:
+        until(lambda job=job: job.refresh().waiting_for == "the signal go")
+        job.signal("go")
+        assert job.result(30) == 2
+
+
 def test_a_commands_retry_resumes_at_the_failed_step(bare_rig):
     bare_rig.write(
         "profiles/default/ops.commands.yaml",
