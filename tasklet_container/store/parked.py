@@ -10,10 +10,12 @@ class ParkedLanes(dict[int, Head]):
     """Each lane's head as it was parked. That job may be gone by now, but none has come before it."""
 
     def __init__(self) -> None:
-        #: It also holds the heads of lanes that have left.
+        #: It also holds the heads of lanes that have left, until `take` meets them or they are the majority.
         self._heap: list[Head] = []
 
     def park(self, head: Head) -> None:
+        if len(self._heap) > 2 * len(self):
+            self._heap = sorted(self.values())
         self[head[2]] = head
         heappush(self._heap, head)
 

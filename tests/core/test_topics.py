@@ -82,3 +82,11 @@ def test_a_claim_looks_into_no_more_lanes_than_it_could_take_jobs_from(writer, m
         add(writer, [7])
         assert len(dispatch(writer, 4)) == 4 and claim(writer, None, ANY_PRIORITY)
     assert 4 <= max(sizes) <= 12
+
+
+def test_topics_that_are_parked_again_and_again_take_no_more_memory(writer):
+    add(writer, range(TOPICS))
+    for _ in range(5):
+        writer.memory.stale = True  # As a node of a cluster is at least once a second.
+        assert dispatch(writer, 0) == []
+    assert TOPICS <= len(writer.memory.parked["mail"]._heap) <= 2 * TOPICS
