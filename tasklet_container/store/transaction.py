@@ -81,7 +81,8 @@ class Memory:
         self.rebuild_from(db.run(QUEUED_LANES))
 
     def rebuild_from(self, rows: list[Row]) -> None:
-        self.ready = {lane for lane, _, head, *_ in rows if head}
+        parked = {job for lanes in self.parked.values() for _, job, _ in lanes.values()}
+        self.ready = {row[0] for row in rows if row[2] and row[2] not in parked}
         self.queued = sum(row[1] for row in rows)
         *_, next_wake, next_expiry = rows[0] if rows else (None, None)
         self.next_wake, self.next_expiry = next_wake or inf, next_expiry or inf
@@ -207,9 +208,11 @@ class Transaction(Struct, eq=False):
         self.db.run("UPDATE meta SET last_id = ?", self.last_id)
 
     def catalog_changed(self) -> None:
-        epoch = self.db.value("UPDATE meta SET epoch = epoch + 1 RETURNING epoch")
-        self.memory.refresh_catalog(self.db, epoch)
+        self.memory.refresh_catalog(self.db, self._next_epoch())
+
+    def _next_epoch(self) -> int:
         self.newsworthy = True
+        return int(self.db.value("UPDATE meta SET epoch = epoch + 1 RETURNING epoch"))
 
     def flush(self) -> None:
         """Write the counts, so that queries see them. Other nodes would wait for their rows from now on."""
@@ -219,7 +222,7 @@ class Transaction(Struct, eq=False):
     def write_counts(self) -> None:
         if self.has_new_lanes:
             self.has_new_lanes = False
-            self.catalog_changed()
+            self.catalog.epoch = self._next_epoch()  # Only other nodes need to read the new lanes.
         if self.tallies:
             rows = sorted(map(tuple, self.tallies.values()))
             columns = "scope INT, q INT, r INT, s INT, f INT, c INT"

@@ -92,6 +92,7 @@ class Writer:
             if isinstance(error, NeedsExclusive):
                 # Only an exclusive transaction changes these two, and they are costly to read again.
                 self.memory.catalog, self.memory.passed_over = former.catalog, former.passed_over
+                self.memory.parked = former.parked  # The rebuild finds each lane whose head has changed.
                 self._owes_notice = True  # Other nodes may have skipped the jobs that it had picked.
             db.rollback()
             raise
