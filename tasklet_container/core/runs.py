@@ -7,7 +7,7 @@ from itertools import count
 from msgspec import Struct
 
 from ..model.flows import StepWrite
-from ..model.jobs import Ending, Error, Outcome
+from ..model.jobs import ClaimedRun, Ending, Error, Outcome
 from ..model.messages import Beat, LogChunk
 from ..model.tasklets import Way
 from ..store.catalog import TaskletKey
@@ -132,7 +132,7 @@ class Runs:
         self.release(0, [assignment.id])
         assignment.ended = assignment.unstarted = len(assignment.runs)
         self._reports.endings += [
-            Ending(run.job, run.claim, Outcome.UNSTARTED, delay=delay) for run in assignment.runs
+            Ending(run.job, run.claim, _if_unstarted(run), delay=delay) for run in assignment.runs
         ]
 
     def note_output(self, host: int, logs: list[LogChunk], beats: list[Beat]) -> None:
@@ -159,6 +159,7 @@ class Runs:
             if ending.started and ending.finished:
                 took[run.loaded].append(ending.finished - ending.started)
             elif ending.outcome is Outcome.UNSTARTED:
+                ending.outcome = _if_unstarted(run.claimed)
                 run.assignment.unstarted += 1
                 self.times.stop_presuming(run.loaded.key)
             if ending.error:
@@ -319,6 +320,11 @@ class Runs:
         if trickles or not is_idle:
             self._trickled_at = now
         return {key: int(trickles) for key, n in waiting.items() if n >= CROWD and not _recurses(key, needs)}
+
+
+def _if_unstarted(run: ClaimedRun) -> Outcome:
+    """An unstarted run takes its attempt back. But a flow that has waited began that attempt earlier."""
+    return Outcome.WAITING if run.history and run.history.is_resumed else Outcome.UNSTARTED
 
 
 def _recurses(key: TaskletKey, needs: Mapping[TaskletKey, set[TaskletKey]]) -> bool:

@@ -232,7 +232,7 @@ def _requeue(tx: Transaction, returns: list[_Return]) -> None:
         home = waiting_lane(tx, lane)
         tx.count(lane, batch, RUNNING, -1)
         tx.count(home, batch, READY, 1)
-        wake_at = flows_wake_at.get(job, tx.now + delay)
+        wake_at = max(flows_wake_at.get(job, 0), tx.now + delay)
         is_blocked = wake_at > tx.now
         tx.wake_at(wake_at) if is_blocked else tx.made_ready(home)
         tx.moved.append(job)

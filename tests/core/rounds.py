@@ -12,9 +12,12 @@ from tasklet_container.store.writer import Writer
 
 PLUGIN, POOL = ("default", "p"), ("default", "on_demand")
 A, B, LIMITED = ("default", "p.a"), ("default", "p.b"), ("default", "p.limited")
+FLOW = "default", "p.flow"
 TASKLETS = LoadedTasklets(
-    LoadedTasklet("default", Tasklet(key[1], "p", concurrency=1 if key == LIMITED else None))
-    for key in (A, B, LIMITED)
+    LoadedTasklet(
+        "default", Tasklet(key[1], "p", concurrency=1 if key == LIMITED else None, is_flow=key == FLOW)
+    )
+    for key in (A, B, LIMITED, FLOW)
 )
 
 

@@ -5,11 +5,13 @@ import pytest
 from tasklet_container import NotFound
 from tasklet_container.core.claiming import Slots
 from tasklet_container.core.round import Write
+from tasklet_container.core.run_times import RunTimes
+from tasklet_container.core.runs import Runs
 from tasklet_container.model.jobs import Ending, Outcome
 from tasklet_container.store import job_control, listing, measures
 from tasklet_container.store.blocking import Ties
 from tasklet_container.store.transaction import Transaction
-from tests.core.rounds import POOL, A, B, Node, runs_of, submit
+from tests.core.rounds import FLOW, POOL, A, B, Node, runs_of, submit
 
 
 @pytest.fixture
@@ -90,3 +92,23 @@ def test_room_for_claiming_ahead_takes_no_free_slot_of_a_large_pool_from_slow_jo
     node.round(submit(n=3))
     effects = node.round(slots=Slots({POOL: 600}, ahead={POOL: 600}, quick=0.1), estimates={A: 5.0})
     assert runs_of(effects) == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize("has_host", [False, True])
+def test_a_flow_that_has_waited_and_comes_back_unstarted_stays_in_its_attempt(node, has_host):
+    node.round(submit(FLOW), free=1)
+    [resumed] = node.round(free=1, endings=[Ending(1, 1, Outcome.WAITING)]).claims.assignments
+    attempt = node.db.run("SELECT attempts, started_at FROM jobs")
+    runs = Runs(RunTimes())
+    runs.resize(POOL, 1)
+    runs.accept(resumed, 0)
+    if has_host:
+        runs.add_host(1)
+        runs.place(resumed, 1, 0)
+        runs.end(1, [Ending(1, 2, Outcome.UNSTARTED)])
+    else:
+        runs.give_back(resumed, delay=100)
+    effects = node.round(free=1, endings=runs.take_reports().endings)
+    assert runs_of(effects) == ([[1]] if has_host else [])
+    assert node.db.run("SELECT attempts, started_at FROM jobs") == attempt
+    assert all(each.runs[0].history.is_resumed for each in effects.claims.assignments)
