@@ -9,7 +9,7 @@ import pytest
 
 from tasklet_container.core.round import Write
 from tasklet_container.model.jobs import Ending, Error, Outcome
-from tasklet_container.store import intake, owners, queues, receipts, schema
+from tasklet_container.store import intake, job_control, owners, queues, receipts, schema
 from tasklet_container.store.blocking import Ties
 from tasklet_container.store.catalog import Lane
 from tasklet_container.store.postgres import WRITERS_LOCK
@@ -84,6 +84,20 @@ def test_ids_rise_whichever_kind_of_transaction_gives_them_out(nodes):
         node.round(write)
     ids = [job for write in writes for job in write.result]
     assert ids == list(range(ids[0], ids[0] + 8))
+
+
+def test_no_id_is_given_out_again_after_a_node_was_alone_and_deleted_its_last_job(nodes):
+    a, b, c = nodes
+    a.round(Write(lambda tx: [owners.release(tx, each.owner, "gone") for each in (b, c)]))
+    for _ in range(3):
+        a.round(last := plain(submit()))
+    a.round(Write(lambda tx: job_control.delete(tx, last.result)))
+    b.owner = 0
+    b.round()
+    b.round()  # The round after one that needed the lock is exclusive too.
+    before_commit(b, list)
+    b.round(added := plain(submit()))
+    assert added.result > last.result
 
 
 def test_a_batch_whose_last_jobs_end_on_two_nodes_at_once_releases_its_follower(nodes):
