@@ -18,8 +18,8 @@ import psycopg
 from psycopg import pq
 from psycopg.adapt import Transformer
 
+from ..system.watchdog import Watchdog
 from .database import Row
-from .postgres_watchdog import Watchdog
 
 #: Seconds without an answer, after which a statement may have been lost.
 SILENCE = 3.0

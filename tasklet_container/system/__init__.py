@@ -1,1 +1,1 @@
-"""The operating system's processes: marking those of a run, finding them, and ending them."""
+"""The operating system's side: marking, finding and ending a run's processes, and watching sockets."""

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import cached_property
 from time import monotonic
 from typing import Any
@@ -17,6 +17,7 @@ from ...model.encoding import encode
 from ...model.errors import ContainerError, LoadError, Unavailable
 from ...model.inbox import InboxFull, StoredEntry
 from ...model.postgres import SYNCED_COMMITS, TIMEOUTS
+from ...system.watchdog import Watchdog
 from ..endpoint import Endpoint
 from ..steps import ResultOf, Steps, block_on
 from .files import InboxFiles
@@ -25,6 +26,8 @@ from .table import InboxTable, NoInbox
 #: After trouble with the database, entries go to the files for this long, so that few callers meet it.
 _AVOID_DATABASE_FOR = 5.0
 _MOST_AT_ONCE = 100
+#: A connection that is silent for this long, and a second more for each megabyte, is given up.
+_ANSWERS_WITHIN = 10.0
 
 
 class Inbox:
@@ -106,9 +109,7 @@ class Inbox:
                     options: dict[str, Any] = TIMEOUTS | psycopg.conninfo.conninfo_to_dict(url)
                     connection = psycopg.connect(**options, autocommit=True)
                     connection.execute(SYNCED_COMMITS)
-                with connection.transaction() if len(entries) > 1 else nullcontext():
-                    for entry in entries:
-                        block_on(self._table.put(connection, entry))
+                self._insert(connection, entries)
             except BaseException as error:
                 if connection:
                     connection.close()
@@ -119,6 +120,13 @@ class Inbox:
                     raise Unavailable(f"The store cannot be reached ({type(error).__name__})") from None
             else:
                 return self._idle_connections.append(connection)
+
+    def _insert(self, connection: Any, entries: Sequence[StoredEntry]) -> None:
+        with closing(Watchdog(connection.fileno(), is_lost=lambda: True)) as watchdog:
+            watchdog.due = monotonic() + _ANSWERS_WITHIN + sum(len(entry.data) for entry in entries) / 1e6
+            with connection.transaction() if len(entries) > 1 else nullcontext():
+                for entry in entries:
+                    block_on(self._table.put(connection, entry))
 
     def put_soon(self, entry: StoredEntry) -> Future[None]:
         """Never blocks. One thread writes for all callers, and those that come together share a sync."""

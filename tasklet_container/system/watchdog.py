@@ -23,7 +23,8 @@ class Watchdog:
         self._socket = socket.socket(fileno=os.dup(descriptor))
         _watchdogs.add(self)
         if _thread_started.acquire(blocking=False):
-            threading.Thread(target=_check_every_second, name="store watchdog", daemon=True).start()
+            with suppress(RuntimeError):  # The program is ending, and may start no thread.
+                threading.Thread(target=_check_every_second, name="store watchdog", daemon=True).start()
 
     def check(self) -> None:
         if (due := self.due) and due < monotonic() and not self._is_asking:
@@ -48,6 +49,16 @@ class Watchdog:
 
 _watchdogs: set[Watchdog] = set()
 _thread_started = threading.Lock()
+
+
+def _after_fork() -> None:
+    """The child has no such thread, and must leave its parent's connections alone."""
+    global _thread_started
+    _watchdogs.clear()
+    _thread_started = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _check_every_second() -> None:
