@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tasklet_container import Unavailable
+from tasklet_container.client.inbox import inbox
 from tests.cluster.nodes import marks, open_gate, prepare, sql, start_together
 from tests.conftest import need
 from tests.support.postgres import PostgresServer, find_binaries
-from tests.support.rig import until
+from tests.support.rig import is_gone, until
 
 WORK = """
     @tasklet
@@ -61,6 +62,34 @@ def test_waits_for_a_job_a_batch_and_an_entry_outlast_an_outage(make_rig, proxy)
     proxy.mend()
     of_job, of_batch, of_entry = (wait.result(60) for wait in waits)
     assert of_job["state"] == "succeeded" and of_batch["done"] == 1 and of_entry["job"] == entry.job().id
+
+
+def test_enqueue_gives_up_a_silent_connection_and_uses_the_file(make_rig, proxy, monkeypatch):
+    monkeypatch.setattr(inbox, "_ANSWERS_WITHIN", 0.1)
+    short = prepare(make_rig(proxy.url), WORK, "1m").start().tasklet("short")
+    entries = [short.enqueue(1)]
+    proxy.swallow()
+    with ThreadPoolExecutor() as pool:
+        try:
+            entries.append(pool.submit(short.enqueue, 2).result(30))
+        finally:
+            proxy.cut()
+    proxy.mend()
+    assert all(entry.result(60) for entry in entries)
+
+
+def test_a_plugin_that_is_saved_while_the_lease_is_out_loads(make_rig, proxy):
+    client = (node := prepare(make_rig(proxy.url), WORK, "1s")).start()
+    client.tasklet("short").call(1)
+    [host] = node.hosts()
+    proxy.cut()
+    until(lambda: is_gone(host))
+    prepare(node, WORK.replace("def once", "def added"), "1s")
+    until(lambda: "Reloaded" in node.log or "while importing" in node.log)
+    proxy.mend()
+    assert "while importing" not in node.log
+    until(lambda: not client.status()["store"]["trouble"])
+    assert client.tasklet("added").call(2)
 
 
 def test_a_crash_of_the_database_takes_nothing_back(own_server, make_rig):

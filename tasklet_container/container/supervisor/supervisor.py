@@ -74,7 +74,7 @@ class Supervisor:
             self.runs.remove_host(host.id, [])
             raise version.error(f"no host could be started: {error}") from None
         self.hosts[host.id], self._on_loss[host.id] = host, on_loss
-        host.process.journal.lease_ends = self._lease_ends
+        host.process.journal.lease_ends = inf if self._lease_ends else 0
         host.process.send(msgspec.structs.replace(version.setup, actor=actor))
         return host
 
@@ -83,10 +83,14 @@ class Supervisor:
             host.kill(why)
 
     def extend_lease(self, ends_at: float) -> None:
-        """Hosts end themselves at that time, in case the container is frozen."""
+        """Hosts end themselves at that time, in case the container is frozen.
+
+        That holds only from a host's first job on, so that plugins can load while the store is away.
+        """
         self._lease_ends = max(self._lease_ends, ends_at)
         for host in self.hosts.values():
-            host.process.journal.lease_ends = self._lease_ends
+            if host.process.journal.lease_ends < inf:
+                host.process.journal.lease_ends = self._lease_ends
 
     @property
     def lease_has_lapsed(self) -> bool:
@@ -122,6 +126,8 @@ class Supervisor:
         if assignment.way == "process":
             [(loaded, _)] = assignment.lanes.values()
             message.max_memory, message.is_isolated = loaded.tasklet.max_memory, loaded.tasklet.isolated
+        if self._lease_ends:
+            host.process.journal.lease_ends = self._lease_ends
         host.process.send(message)
         self.runs.place(assignment, host.id, now)
         host.has_worked |= not assignment.purpose
