@@ -1,7 +1,9 @@
 """Producers of work, on every node and over the remote port. Each request has tags that no other has."""
 
+import faulthandler
 import itertools
 import random
+import sys
 import threading
 import time
 from collections import Counter
@@ -65,7 +67,9 @@ class Load:
             )
         for producer in self._producers if self.closed.is_set() else ():
             producer.result()
-        assert caught_up, "submits have stalled"
+        if not caught_up:
+            faulthandler.dump_traceback(sys.__stderr__)
+        assert caught_up, "submits have stalled; stderr has the stack of each thread"
 
     def _produce(self, producer):
         try:

@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 #: What the container may gain between the two samples. SQLite's page caches alone fill up to 24 MB.
-MOST_MEMORY_GROWTH, MOST_DESCRIPTOR_GROWTH = 40 << 20, 16
+#: Actors and remote clients move between nodes, and bring about 20 descriptors along.
+MOST_MEMORY_GROWTH, MOST_DESCRIPTOR_GROWTH = 40 << 20, 30
 HANGS = ("hang", "hang_awaiting", "hang_ignoring_cancel", "hang_blocking_loop", "hang_isolated")
 #: The only reasons for which a healthy run may be cut off: the chaos killed its host or container.
 KILLS = ("its host was killed by SIGKILL", "its container was killed")
