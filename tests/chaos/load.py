@@ -18,10 +18,10 @@ from tests.support.wire import Wire, line
 PLAIN = {"large_batch": 3, "batch": 3, "quick": 12, "quick_async": 4, "slow": 4, "slow_async": 4, "resent": 2}
 MIXED = {
     **dict.fromkeys(["quick", "follower"], 6),
-    **dict.fromkeys(["batch", "in_turn", "order", "fan_out", "queued", "in_transaction"], 3),
+    **dict.fromkeys(["batch", "in_turn", "order", "fan_out", "queued", "in_transaction", "two_at_once"], 3),
     **dict.fromkeys(["slow", "slow_async", "once", "command", "enqueued", "event", "acted", "versioned"], 2),
     **dict.fromkeys(["resent", "same_key", "sole_key", "delayed", "cancelled", "cancelled_batch"], 2),
-    **dict.fromkeys(["slow_isolated", "flaky", "fails", "two_at_once", "paced"], 1),
+    **dict.fromkeys(["slow_isolated", "flaky", "fails", "paced"], 1),
 }
 ACTORS = ("first", "second")
 
@@ -166,21 +166,22 @@ class Producer:
     def resent(self):
         """The same request reaches every node at once, as when a client fails over from one that is slow."""
         tag = next(self._tags)
-        self._tell_all("quick", tag, sender=f"resent {tag}", number=1)
+        self._tell_all("quick", [tag] * 3, sender=f"resent {tag}", number=1)
 
     def same_key(self):
         tag = next(self._tags)
-        self._tell_all("quick", tag, options={"unique": f"key {tag}", "unique_for": "1d"})
+        self._tell_all("quick", [tag] * 3, options={"unique": f"key {tag}", "unique_for": "1d"})
 
-    def _tell_all(self, tasklet, tag, **parameters):
-        message, wires = line("submit", tasklet=tasklet, args=[tag], **parameters), []
-        for node in (self._cluster.nodes * 2)[:3]:
+    def _tell_all(self, tasklet, tags, **parameters):
+        """One submit for each tag, each to the next node, all at once."""
+        wires = {}
+        for node, tag in zip(itertools.cycle(self._cluster.nodes), tags):
             with suppress(OSError):
-                wires.append(Wire(node))
-        for wire in wires:
+                wires[Wire(node)] = tag
+        for wire, tag in wires.items():
             with suppress(OSError):
-                wire.sendall(message)
-        for wire in wires:
+                wire.sendall(line("submit", tasklet=tasklet, args=[tag], **parameters))
+        for wire, tag in wires.items():
             with wire, suppress(OSError):
                 if "result" in (wire.reply() or {}):
                     self._acknowledge(tasklet, tag)
@@ -201,7 +202,7 @@ class Producer:
         self._submit("quick", self._client.tasklet("quick").options(delay=self._rng.uniform(0.005, 0.1)))
 
     def two_at_once(self):
-        self._submit_many("two_at_once", 6)
+        self._tell_all("two_at_once", [next(self._tags) for _ in range(3)])
 
     def paced(self):
         self._submit_many("paced", 8)

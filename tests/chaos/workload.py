@@ -124,7 +124,7 @@ def sole_key(tag: int, monitor):
 @tasklet(concurrency=2)
 def two_at_once(tag: int, monitor):
     with alone("concurrency", 0, 1):
-        return slow(tag, 0.02, monitor=monitor)
+        return slow(tag, 0.05, monitor=monitor)
 
 
 @tasklet(rate="4/100ms")
