@@ -3,6 +3,7 @@
 import asyncio
 import os
 import select
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ class Channel:
         self._loop = asyncio.get_running_loop()
         self.received = bytearray()
         self.unsent = bytearray()
+        #: Held to begin a write and to close, for the sake of `send_from_thread`.
+        self._writing = threading.Lock()
         self.on_drained: Callable[[], None] = lambda: None
         self.closed = self._reading = False
         self._hung_up = select.poll()
@@ -74,11 +77,17 @@ class Channel:
             self.resume()
 
     def send(self, data: bytes | bytearray) -> None:
-        if self.unsent:
-            self.unsent += data
-        elif not self.closed and (sent := self._write(data)) < len(data):
-            self.unsent += memoryview(data)[sent:]
-            self._loop.add_writer(self._descriptor, self._flush)
+        with self._writing:
+            if self.unsent:
+                self.unsent += data
+            elif not self.closed and (sent := self._write(data)) < len(data):
+                self.unsent += memoryview(data)[sent:]
+                self._loop.add_writer(self._descriptor, self._flush)
+
+    def send_from_thread(self, data: bytes) -> bool:
+        """For a few bytes, which a Unix socket takes whole or not at all. False where it did not."""
+        with self._writing:
+            return not (self.unsent or self.closed) and self._write(data) > 0
 
     def _write(self, data: bytes | bytearray) -> int:
         try:
@@ -101,7 +110,8 @@ class Channel:
     def close(self) -> None:
         if not self.closed:
             self.pause()
-            self.closed = True
+            with self._writing:
+                self.closed = True
             self._loop.remove_writer(self._descriptor)
             self._file.close()
             self.unsent.clear()

@@ -46,6 +46,8 @@ class Rounds:
             self._slots_change.set(slots.change_in)
         snapshot = Snapshot(parts.process, parts.store.owner, reports, parts.settings.limits.log)
         snapshot.is_stale, snapshot.only_submits = is_stale, only_submits
+        if len(reports.steps) == 1:
+            snapshot.answer_early = parts.supervisor.early_answer_to(reports.steps[0])
         if parts.store.trouble:
             snapshot.held = runs.held_jobs()
         snapshot.renews_lease = self._lease.needs_renewal_in_round

@@ -50,6 +50,8 @@ class StoreThreads:
             except Exception as error:
                 call_back(self._loop, done, error)
                 return
+            if snapshot.answer_early and not effects.cancels:
+                snapshot.answer_early(effects.saved_steps)
             call_back(self._loop, done, effects)
             waiting = [write.on_disk for write in writes if write.on_disk]
             if effects.is_synced:

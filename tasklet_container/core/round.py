@@ -64,6 +64,8 @@ class Snapshot(Struct):
     #: Jobs whose end a client waits for, and those of them that may have finished in an earlier round.
     watched: set[int] = set()
     unchecked: set[int] = set()
+    #: The writer's thread calls it with `Effects.saved_steps`, before the event loop hears of the commit.
+    answer_early: Callable[[set[tuple[int, int]]], None] | None = None
 
 
 class Effects(Struct):

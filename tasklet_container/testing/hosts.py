@@ -97,6 +97,9 @@ class _Host:
     def send(self, message: m.ToHost) -> None:
         self._inbox.append(message)
 
+    def send_from_thread(self, message: m.StepsSaved) -> bool:
+        return False
+
     def kill(self, with_strays: bool) -> None:
         self._inbox.appendleft(m.Exit())
 

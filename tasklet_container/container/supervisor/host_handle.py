@@ -37,6 +37,9 @@ class HostProcess(Protocol):
     cause_of_death: str
 
     def send(self, message: m.ToHost) -> None: ...
+    def send_from_thread(self, message: m.StepsSaved) -> bool:
+        """False where it cannot go at once."""
+
     def read_messages(self) -> None:
         """Pass on all that it has sent so far."""
 

@@ -75,6 +75,7 @@ class _Process:
 
     def connect(self, messages: FileIO, output: FileIO, lifeline: FileIO) -> None:
         self._messages = Channel(messages, self._received, lambda: None)
+        self._send_from_thread = self._messages.send_from_thread
         self._output = Channel(output, self._printed, lambda: None)
         self._lifeline = lifeline
 
@@ -108,6 +109,9 @@ class _Process:
         messages, self._unsent = self._unsent, []
         if not self.cause_of_death:
             self._messages.send(m.frame(messages))
+
+    def send_from_thread(self, message: m.StepsSaved) -> bool:
+        return self._send_from_thread(m.frame([message]))
 
     def read_messages(self) -> None:
         self._messages.read_all()

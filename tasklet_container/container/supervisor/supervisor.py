@@ -241,6 +241,18 @@ class Supervisor:
             for run, entry in host.started_runs():
                 self.runs.times.is_taking(run.loaded.key, self.now() - entry.since)
 
+    def early_answer_to(self, write: StepWrite) -> Callable[[set[tuple[int, int]]], None] | None:
+        """A flow that has a round to itself hears from the writer's thread, a tenth of a step sooner."""
+        if not write.ticket or (host := self.hosts.get(write.host)) is None:
+            return None
+        send = host.process.send_from_thread
+
+        def answer(saved: set[tuple[int, int]]) -> None:
+            if (write.job, write.claim) in saved and send(m.StepsSaved([write.ticket])):
+                write.ticket = 0
+
+        return answer
+
     def answer_steps(self, writes: list[StepWrite], saved: set[tuple[int, int]]) -> None:
         """After the round that took these writes. Each host gets one message for all of its flows."""
         answers: dict[int, m.StepsSaved] = defaultdict(m.StepsSaved)
