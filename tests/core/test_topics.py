@@ -85,8 +85,7 @@ def test_a_claim_looks_into_no_more_lanes_than_it_could_take_jobs_from(writer, m
 
 
 def test_topics_that_are_parked_again_and_again_take_no_more_memory(writer):
-    add(writer, range(TOPICS))
     for _ in range(5):
-        writer.memory.stale = True  # As a node of a cluster is at least once a second.
+        add(writer, range(TOPICS))
         assert dispatch(writer, 0) == []
     assert TOPICS <= len(writer.memory.parked["mail"]._heap) <= 2 * TOPICS
