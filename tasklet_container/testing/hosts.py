@@ -46,6 +46,7 @@ class Hosts:
         log: PluginLog,
         on_message: Callable[[m.FromHost], None],
         on_exit: Callable[[], None],
+        lease_ends: float,
     ) -> "_Host":
         self._alive.append(host := _Host(self, on_message, on_exit))
         return host

@@ -64,6 +64,7 @@ class Launcher(Protocol):
         log: PluginLog,
         on_message: Callable[[m.FromHost], None],
         on_exit: Callable[[], None],
+        lease_ends: float,
     ) -> HostProcess:
         """Raises `OSError`."""
 

@@ -44,11 +44,14 @@ class ProcessLauncher:
         log: PluginLog,
         on_message: Callable[[m.FromHost], None],
         on_exit: Callable[[], None],
+        lease_ends: float,
     ) -> "_Process":
         ours, theirs = (FileIO(each.detach(), "r+") for each in socket.socketpair())
         (output, their_output), (their_lifeline, lifeline) = pipe_files(), pipe_files()
         journal = shared_file("journal")
         process = _Process(self._home, version, log, Journal(journal.fileno()), on_message, on_exit)
+        # The fork server looks right after the fork, and never again at a host that has no lease then.
+        process.journal.lease_ends = lease_ends
         request = m.ForkHost(version.label, os.fsencode(version.path))
         self._servers.fork(version.env, request, [theirs, journal, their_output, their_lifeline], process)
         process.connect(ours, output, lifeline)

@@ -68,13 +68,16 @@ class Supervisor:
         host = HostHandle(next(self._ids), version, role, actor, log, self.runs, self._store.clock)
         try:
             host.process = self._launcher.launch(
-                version, log, partial(self._hear, host), partial(self._bury, host)
+                version,
+                log,
+                partial(self._hear, host),
+                partial(self._bury, host),
+                inf if self._lease_ends else 0,
             )
         except OSError as error:
             self.runs.remove_host(host.id, [])
             raise version.error(f"no host could be started: {error}") from None
         self.hosts[host.id], self._on_loss[host.id] = host, on_loss
-        host.process.journal.lease_ends = inf if self._lease_ends else 0
         host.process.send(msgspec.structs.replace(version.setup, actor=actor))
         return host
 
