@@ -115,3 +115,4 @@ class Channel:
             self._loop.remove_writer(self._descriptor)
             self._file.close()
             self.unsent.clear()
+            self._on_data = lambda: None  # It refers to the channel's owner, which can now be freed at once.

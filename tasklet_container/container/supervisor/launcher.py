@@ -78,7 +78,6 @@ class _Process:
 
     def connect(self, messages: FileIO, output: FileIO, lifeline: FileIO) -> None:
         self._messages = Channel(messages, self._received, lambda: None)
-        self._send_from_thread = self._messages.send_from_thread
         self._output = Channel(output, self._printed, lambda: None)
         self._lifeline = lifeline
 
@@ -95,7 +94,7 @@ class _Process:
         self._on_death()
         survivors.forget(self._home, self.pid)
         # These refer back to this object, which would keep its code and journal until a full collection.
-        del self._messages, self._output, self._on_message, self._on_death
+        del self._on_message, self._on_death
 
     def kill(self, with_strays: bool) -> None:
         if self.pid and not self.cause_of_death:
@@ -114,7 +113,7 @@ class _Process:
             self._messages.send(m.frame(messages))
 
     def send_from_thread(self, message: m.StepsSaved) -> bool:
-        return self._send_from_thread(m.frame([message]))
+        return self._messages.send_from_thread(m.frame([message]))
 
     def read_messages(self) -> None:
         self._messages.read_all()
