@@ -37,7 +37,7 @@ class Rounds:
     def take_snapshot(self, is_stale: bool, only_submits: bool) -> Snapshot:
         parts, runs, ahead = self._parts, self._parts.runs, self._ahead
         self._began_at = now = parts.clock.monotonic()
-        self.refill_slots(0)
+        self.start_jobs_in_hand(0)
         slots, reports = runs.free_slots(now), Reports() if only_submits else runs.take_reports()
         # A round without endings claims nothing ahead, which leaves a new job to a node with a free slot.
         if reports.endings and not parts.is_stopping:
@@ -65,7 +65,7 @@ class Rounds:
         self._watchers.add_to(snapshot)
         return snapshot
 
-    def refill_slots(self, ended: int) -> float:
+    def start_jobs_in_hand(self, ended: int) -> float:
         """Start jobs that were claimed ahead. Returns how long the next round may then be put off."""
         if not self._ahead:
             return 0

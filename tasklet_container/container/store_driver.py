@@ -61,7 +61,7 @@ class RoundMaker(Protocol):
     """The rest of the node, as far as a round is concerned."""
 
     def take_snapshot(self, is_stale: bool, only_submits: bool) -> Snapshot: ...
-    def refill_slots(self, ended: int) -> float: ...
+    def start_jobs_in_hand(self, ended: int) -> float: ...
     def apply(self, snapshot: Snapshot, effects: Effects) -> None: ...
     def take_back(self, snapshot: Snapshot, error: Exception) -> None: ...
 
@@ -165,9 +165,9 @@ class StoreDriver:
         self._has_urgent_news = True
         self._want_round()
 
-    def note_news(self, ended: int = 0) -> None:
-        """Ask for a round, after a pause if the node has jobs in hand for the `ended` runs' slots."""
-        if not (pause := self.rounds.refill_slots(ended)):
+    def ask_for_round_unless_busy(self, ended: int = 0) -> None:
+        """If jobs that were claimed ahead can take the `ended` runs' slots, they do, and the round waits."""
+        if not (pause := self.rounds.start_jobs_in_hand(ended)):
             self.ask_for_round()
         elif not self._is_put_off:
             self._is_put_off = True
@@ -183,7 +183,7 @@ class StoreDriver:
         """Another node may have written to the store."""
         self._is_stale = True
         if not self._is_put_off:
-            self.note_news()
+            self.ask_for_round_unless_busy()
 
     def _start_round(self) -> None:
         writes = [write for write in self._arrivals if not write.future.cancelled()]

@@ -31,6 +31,7 @@ _PEEK_AFTER = (
     f"SELECT {_PEEKED} FROM jobs j WHERE state = {READY} AND lane = ? AND (rank, id) > (?, ?)"
     " ORDER BY rank, id LIMIT ? UNLESS TAKEN"
 )
+# The outer lock makes the query give a row as it is now, should it have changed since the query began.
 _PEEK_MANY = (
     f"SELECT {_PEEKED} FROM r CROSS JOIN jobs j WHERE j.id IN [SELECT id FROM jobs WHERE state = {READY}"
     " AND lane = r.lane AND rank BETWEEN ? AND ? ORDER BY rank, id LIMIT ? UNLESS TAKEN] UNLESS TAKEN"

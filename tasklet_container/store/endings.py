@@ -352,12 +352,15 @@ def interrupt(tx: Transaction, owner: int, why: str) -> int:
 
 def give_back(tx: Transaction, owner: int, spare: Collection[int], older_than: float = 0) -> None:
     """Release claims that a live owner never heard of."""
-    if unknown := [
-        Ending(job, claim, Outcome.UNSTARTED)
+    if unknown := {
+        job: Ending(job, claim, Outcome.UNSTARTED)
         for job, claim, started in claims_of(tx, owner)
         if job not in spare and (not older_than or started < tx.now - older_than)
-    ]:
-        finish_if_claimed(tx, owner, unknown)
+    }:
+        resumed = "SELECT job FROM steps WHERE job IN [?] AND state = 'waiting'"
+        for flow in tx.db.column(resumed, tx.db.ids(list(unknown))):
+            unknown[flow].outcome = Outcome.WAITING  # It keeps the attempt that it began before its wait.
+        finish_if_claimed(tx, owner, list(unknown.values()))
 
 
 def abandon(tx: Transaction, owner: int, job: int) -> None:

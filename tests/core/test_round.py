@@ -7,8 +7,9 @@ from tasklet_container.core.claiming import Slots
 from tasklet_container.core.round import Write
 from tasklet_container.core.run_times import RunTimes
 from tasklet_container.core.runs import Runs
+from tasklet_container.model.flows import Step, StepWrite
 from tasklet_container.model.jobs import Ending, Outcome
-from tasklet_container.store import job_control, listing, measures
+from tasklet_container.store import job_control, listing, measures, steps
 from tasklet_container.store.blocking import Ties
 from tasklet_container.store.transaction import Transaction
 from tests.core.rounds import FLOW, POOL, A, B, Node, runs_of, submit
@@ -112,3 +113,13 @@ def test_a_flow_that_has_waited_and_comes_back_unstarted_stays_in_its_attempt(no
     assert runs_of(effects) == ([[1]] if has_host else [])
     assert node.db.run("SELECT attempts, started_at FROM jobs") == attempt
     assert all(each.runs[0].history.is_resumed for each in effects.claims.assignments)
+
+
+def test_a_flow_that_has_waited_stays_in_its_attempt_when_the_answer_to_its_claim_is_lost(node):
+    node.round(submit(FLOW), free=1)
+    slept = Step(1, "sleep", "nap", 1, b"", "waiting", 0.0, due_at=1.0)
+    node.round(Write(lambda tx: steps.save_if_claimed(tx, [StepWrite(1, 1, [slept])])))
+    assert runs_of(node.round(free=1, endings=[Ending(1, 1, Outcome.WAITING)])) == [[1]]
+    attempt = node.db.run("SELECT attempts, started_at FROM jobs")
+    node.round(held=set())
+    assert node.db.run("SELECT attempts, started_at FROM jobs") == attempt and node.counts()["queued"] == 1

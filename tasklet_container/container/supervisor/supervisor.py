@@ -272,7 +272,7 @@ class Supervisor:
             if not (run.assignment.purpose and error.outcome is Outcome.CANCELLED):
                 prefix = f"job {run.job} ({run.loaded.tasklet.name}) {error.outcome}: "
                 host.log.rationed(logging.WARNING, prefix, error.message[:500])
-        self._store.note_news(len(ended))
+        self._store.ask_for_round_unless_busy(len(ended))
         host.changed.fire()
         self.run_ended.fire()
 
