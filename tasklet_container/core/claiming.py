@@ -30,7 +30,7 @@ Accepts = Literal["all", "scheduled", "awaited"]
 Candidate = tuple[int, LoadedTasklet]
 
 #: A large pool is filled over several rounds, so that hosts begin while the rest is being claimed.
-_MOST_AT_ONCE = 500
+_MOST_AT_ONCE = 1000
 #: To read so many jobs in vain costs less than a second query.
 _CHEAP_TO_READ = 64
 
