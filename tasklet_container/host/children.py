@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import select
 import threading
@@ -10,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any
+
+from .output import text_decoder
 
 if TYPE_CHECKING:
     from ..system.processes import ProcessTree
@@ -25,7 +26,7 @@ class Children:
         self._tree: ProcessTree | None = None
         self._ends: tuple[int, int] | None = None
         self._lock = threading.Lock()
-        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._decode = text_decoder().decode
 
     def add(self, pid: int, popen: Popen[Any] | None = None) -> None:
         with self._lock:

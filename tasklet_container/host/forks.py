@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import select
 import signal
@@ -27,6 +26,7 @@ from ..model.text import cause_of_exit, format_size
 from ..system.files import shared_file
 from ..system.marks import run_mark
 from . import forked
+from .output import text_decoder
 from .runner import ROOMLESS_DELAY, Runner, Server, unstarted
 from .runs import HostRun
 
@@ -43,7 +43,6 @@ _HOLDINGS_NOTE = (
     "NOTE The plugin's import or start-up left connections, threads or an event loop, which do not work "
     "in an isolated run. If the run used one, such as a session or an executor, let it make its own.\n"
 )
-_TextDecoder = codecs.getincrementaldecoder("utf-8")
 _read_event = msgspec.msgpack.Decoder(forked.Event).decode
 
 
@@ -134,7 +133,7 @@ class ForkRunner(Runner):
         self._received, self._stoppers = bytearray(), list[threading.Thread]()
         self._tree: ProcessTree | None = None
         self._excess: str | None = None
-        self._decode = _TextDecoder("replace").decode
+        self._decode = text_decoder().decode
         #: The ends of the pipes that are for the process.
         self._theirs: list[int] = []
         try:

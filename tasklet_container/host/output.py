@@ -1,6 +1,8 @@
 """A run's log on its way to the store: masked, cut into chunks and bounded."""
 
+from codecs import getincrementaldecoder
 from collections import deque
+from functools import partial
 
 from ..model.secrets import Masker
 
@@ -10,6 +12,8 @@ _LONGEST_HELD, _LONGEST_WITH_SECRET = 1000, 100_000
 _TAIL_EVERY = 5.0
 #: With this many characters not yet drained, a run that writes more has to wait.
 MOST_UNDRAINED = 4 << 20
+#: Makes a decoder for output that comes in pieces, which may end in the middle of a character.
+text_decoder = partial(getincrementaldecoder("utf-8"), "replace")
 
 
 class LogBuffer:

@@ -2,7 +2,6 @@
 them, as `contextlib.redirect_stdout` does, replaces them only for itself.
 """
 
-import codecs
 import gc
 import io
 import os
@@ -15,6 +14,7 @@ from typing import Any, TextIO
 
 from ..model.context import current_run
 from ..model.secrets import Secret, mask_text
+from .output import text_decoder
 
 #: Set by each write. Clear it before a call, to learn whether that call wrote.
 has_written: ContextVar[bool] = ContextVar("has_written", default=True)
@@ -39,7 +39,7 @@ class _Bytes(io.BufferedIOBase):
             os.write(self._descriptor, mask_text(data.decode(errors="replace")).encode())
             return len(data)
         # A character may be split between two writes.
-        run.decoder = run.decoder or codecs.getincrementaldecoder("utf-8")("replace")
+        run.decoder = run.decoder or text_decoder()
         run.write(run.decoder.decode(data))
         return len(data)
 

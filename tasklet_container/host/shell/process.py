@@ -19,6 +19,7 @@ from ...model.jobs import Outcome
 from ...model.signals import Cancelled, CommandFailed
 from ...model.text import format_duration, format_size
 from ...system.marks import run_mark, variables_of
+from ..output import text_decoder
 from ..runs import HostRun
 from .guard import own_guard
 from .launch import Launcher, start_apart
@@ -88,7 +89,7 @@ class CommandProcess:
                     cleanup.callback(os.close, reading)
                     theirs.callback(os.close, writing)
                     writing_ends.append(writing)
-                    self._pipes[reading] = codecs.getincrementaldecoder("utf-8")("replace")
+                    self._pipes[reading] = text_decoder()
                     self._readable.register(reading, select.POLLIN)
                 self._stderr = reading
                 self._process = self._launcher.start(variables, *writing_ends)
