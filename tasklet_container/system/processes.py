@@ -3,8 +3,9 @@
 import os
 import signal
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from time import monotonic, sleep
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ import psutil
 from ..model.environment import RUN_VARIABLE
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
+_CHILDREN_KEPT_FOR = 0.25
+_reading_children = threading.Lock()
 
 
 class Entry(NamedTuple):
@@ -191,13 +194,36 @@ def _send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
+@lru_cache(maxsize=1)
+def _children_by_parent(period: float) -> dict[int | None, list[psutil.Process]]:
+    """Callers in the same period share one reading, which goes through all of the machine's processes."""
+    children: dict[int | None, list[psutil.Process]] = {}
+    for process in psutil.process_iter(["ppid"]):
+        children.setdefault(process.info["ppid"], []).append(process)
+    return children
+
+
+def _sum_over_living(processes: Iterable[psutil.Process], size: Callable[[psutil.Process], int]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += size(process)
+    return total
+
+
 def memory_over(pid: int, most: int, with_descendants: bool) -> int | None:
     """The bytes that a process does not share with others, if those are more than `most`."""
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        tree = [root, *root.children(recursive=True)] if with_descendants else [root]
-        # The first sum is quick to read, and is never the smaller.
-        if sum(each.memory_info().rss for each in tree) > most:
-            used: int = sum(each.memory_full_info().uss for each in tree)
-            return used if used > most else None
-    return None
+    try:
+        tree = [psutil.Process(pid)]
+    except psutil.Error:
+        return None
+    if with_descendants:
+        with _reading_children:
+            children = _children_by_parent(monotonic() // _CHILDREN_KEPT_FOR)
+        for process in tree:
+            tree += [child for child in children.get(process.pid, ()) if child.pid != pid]
+    # The first sum is quick to read, and is never the smaller.
+    if _sum_over_living(tree, lambda each: each.memory_info().rss) <= most:
+        return None
+    used = _sum_over_living(tree, lambda each: each.memory_full_info().uss)
+    return used if used > most else None

@@ -4,10 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
+
+import psutil
 
 from tasklet_container.container.supervisor import survivors
 from tasklet_container.model.home import Home
 from tasklet_container.model.messages import STRAYS_GRACE
+from tasklet_container.system import processes
 from tasklet_container.system.marks import marked_run, run_mark, variables_of
 from tasklet_container.system.processes import ProcessTree
 from tests.support.rig import is_gone, until
@@ -78,3 +82,22 @@ def test_a_forked_process_shows_its_mark_and_keeps_its_variables(tmp_path):
         assert process.stdout.readline().split() == [b"a" * 40, b"z", b"5"]
         assert process.pid in [each.pid for each in ProcessTree([mark]).find()]
         process.kill()
+
+
+def test_weighings_share_one_look_at_the_machine_and_skip_children_that_have_ended(tmp_path, monkeypatch):
+    large = "x=$(yes | head -c 30000000); echo $$ > large; sleep 600; true"
+    root = shell(f"sleep 600 & echo $! > brief; sh -c '{large}' & wait", tmp_path)
+    try:
+        pid_in(tmp_path / "large")
+        with monkeypatch.context() as patch:
+            patch.setattr(processes, "monotonic", lambda: -1.0)
+            patch.setattr(psutil, "process_iter", look := Mock(wraps=psutil.process_iter))
+            assert processes.memory_over(root.pid, 20_000_000, with_descendants=False) is None
+            assert processes.memory_over(root.pid, 20_000_000, with_descendants=True)
+            os.kill(brief := pid_in(tmp_path / "brief"), signal.SIGKILL)
+            until(lambda: not psutil.pid_exists(brief))
+            assert processes.memory_over(root.pid, 20_000_000, with_descendants=True)
+            assert look.call_count == 1
+    finally:
+        ProcessTree(roots=[root.pid]).kill()
+        root.wait()
