@@ -1,6 +1,6 @@
 """The record of problems, and the facts from which they are found."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import NamedTuple
 
 from msgspec import structs
@@ -60,14 +60,16 @@ def latest_failures(db: Database) -> list[tuple[Lane, Ended]]:
     return [(Lane(profile, name, origin), Ended(at, job)) for profile, name, origin, at, job in rows]
 
 
-def latest_successes(db: Database, tasklets: Collection[TaskletKey]) -> dict[TaskletKey, Ended]:
+def latest_successes(db: Database, tasklets: Set[TaskletKey]) -> dict[TaskletKey, Ended]:
     """The measures know of a success whose job has been pruned, or was older than others."""
-    measured = db.each(
-        "p TEXT, t TEXT",
-        list(tasklets),
+    if not tasklets:
+        return {}
+    # Lanes have no index by name, so in SQL each lane would be compared with each of the tasklets.
+    every = db.run(
         "SELECT profile, tasklet, id, value FROM lanes LEFT JOIN measures ON lane = id"
-        " AND name = 'last_success' WHERE (profile, tasklet) IN (SELECT p, t FROM r)",
+        " AND name = 'last_success' WHERE tasklet <> ''"
     )
+    measured = [row for row in every if (row[0], row[1]) in tasklets]
     found = [((profile, name), Ended(at - _RECORDED_WITHIN)) for profile, name, _, at in measured if at]
     if lanes := [lane for _, _, lane, _ in measured]:
         rows = db.run(_ENDED(SUCCEEDED), db.ids(lanes))
