@@ -152,22 +152,30 @@ def _view(row: _JobRow, whole_result: bool, whole_payload: bool = False) -> JobV
         abridged=arguments is None or is_result_left_out,
         result_error=report.result_error, result_hidden=is_result_left_out,
     )  # fmt: skip
-    value = arguments and json.decode(arguments)
+    value = shown = arguments and json.decode(arguments)
+    # Masking walks every part in Python, and would hold up the container over a large value.
+    if may_need_masking := arguments and _may_need_masking(arguments):
+        shown = mask(value)
     if row.queue:
-        view.payload = (Raw(arguments) if arguments else None) if whole_payload else mask(value)
+        view.payload = (Raw(arguments) if arguments else None) if whole_payload else shown
     else:
-        view.arguments = mask(value)
-    if result and not whole_result and (masked := masked_result(result, report, value)):
+        view.arguments = shown
+    if result and not whole_result and (masked := masked_result(result, report, may_need_masking and value)):
         view.result, view.result_hidden = Raw(masked), True
     if row.label:
         view.name, view.note = json.decode(row.label)
     return view
 
 
+def _may_need_masking(stored: bytes) -> bool:
+    """An escape could hide a secret's name or a URL from the search."""
+    return any(each in stored for each in (b"://", b"\\u", b"\\/")) or may_name_a_secret(stored.decode())
+
+
 def masked_result(result: bytes, report: Report, arguments: Any) -> bytes | None:
     """The result as listings and pages show it, or None where there is nothing to mask."""
     secrets = [*report.result_secrets, *secrets_in(arguments)]
-    if not (secrets or b"://" in result or may_name_a_secret(result.decode())):
+    if not (secrets or _may_need_masking(result)):
         return None
     masked = Masker(secrets).value(value := json.decode(result))
     return None if masked == value else json.encode(masked)
