@@ -46,9 +46,17 @@ class Proxy:
                         near.close()
                         continue
                     self._sockets.append(far)
-                    for ends in ((near, far, True), (far, near, False)):
-                        ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                        threading.Thread(target=self._pump, args=ends, daemon=True).start()
+                    threading.Thread(target=self._serve, args=(near, far), daemon=True).start()
+
+    def _serve(self, near, far):
+        """It closes both in the end, as `select` takes no descriptor above 1023."""
+        with near, far, suppress(OSError):
+            for each in (near, far):
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            answers = threading.Thread(target=self._pump, args=(far, near, False), daemon=True)
+            answers.start()
+            self._pump(near, far, True)
+            answers.join()
 
     def _pump(self, source, sink, to_server):
         with suppress(OSError):
