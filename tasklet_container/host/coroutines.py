@@ -110,9 +110,6 @@ class CoroutineRunner(Runner):
         except BaseException as error:
             exit_if_forked()
             finish = partial(run.raised, error)
-        self._end(run, finish)
-
-    def _end(self, run: HostRun, finish: Callable[..., Any]) -> None:
         with self.guard:
             task, run.task = run.task, None
         run.saw_cancel |= bool(task and task.cancelling())

@@ -36,15 +36,17 @@ class EventLoop:
         call, loop, on_loop = asyncio.Handle._run, self.loop, self._on_loop
 
         def call_as_run(handle: Any) -> None:
-            run = handle._context.get(current_run)
             if handle._loop is not loop:
                 call(handle)
                 return
             try:
-                if run is not None:
-                    self.enter(run)
-                if not (run and run.is_parked and getattr(handle._callback, "__self__", None) is run.task):
-                    call(handle)
+                if (run := handle._context.get(current_run)) is not None:
+                    self.active, on_loop[0] = run, run.job_id  # As in `enter`, without the cost of a call.
+                    if run.workdir:
+                        workdir.enter(run)
+                    if run.is_parked and getattr(handle._callback, "__self__", None) is run.task:
+                        return
+                call(handle)
             finally:
                 if run := self.active:
                     self.active, on_loop[0] = None, 0
@@ -54,10 +56,8 @@ class EventLoop:
         asyncio.Handle._run = call_as_run  # type: ignore[method-assign, assignment]
 
     def enter(self, run: HostRun) -> None:
-        """The rest of the current callback is this run's."""
+        """The rest of the current callback is this run's, which has just begun."""
         self.active, self._on_loop[0] = run, run.job_id
-        if run.workdir:
-            workdir.enter(run)
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Any], run: HostRun) -> Any:
         """For a thread whose `def` has returned a coroutine: run that here, in the thread's context."""
