@@ -49,7 +49,7 @@ def _over_topics(on_postgres: bool, topics: int, bench: Bench) -> Figures:
 
 def topics(on_postgres: bool, bench: Bench) -> Iterator[Row]:
     count = bench.count(MOST_TOPICS, 5)
-    many, one = bench.alternate(
+    many, one = bench.long.alternate(
         Side("many topics", partial(_over_topics, on_postgres, count)),
         Side("one topic", partial(_over_topics, on_postgres, 1)),
     )
