@@ -177,8 +177,8 @@ class _ReadyJobs:
         """
         lane, heads = first.lane, self._heads
         rows = self._rows[lane]
-        ahead = bisect_left(rows, heads[0]) if heads else len(rows)
-        runs = list(takewhile(attrgetter("arguments"), rows[: min(ahead, most)]))
+        before_others = bisect_left(rows, heads[0]) if heads else len(rows)
+        runs = list(takewhile(attrgetter("arguments"), rows[: min(before_others, most)]))
         self.taken[lane] += runs
         del rows[: len(runs)]
         if not rows and lane in self._asked and (room := most - len(runs) + room_beyond):
@@ -238,12 +238,8 @@ class _Claimer:
             candidates = later
         return free
 
-    def _fill_from(self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet]) -> int:
-        """The last `ahead` of the `free` are not slots, but places in line for one."""
-        tx, limits = self._tx, self.limits
-        ahead = max(self._capacity.slots.to_fill(pool) - self._capacity.slots.free[pool], 0)
-        sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in by_lane.values()}
-        lanes = tx.catalog.lanes
+    def _read_ready_jobs(self, free: int, by_lane: dict[int, LoadedTasklet]) -> _ReadyJobs:
+        tx, lanes = self._tx, self._tx.catalog.lanes
         most = max(self._most_jobs(loaded, lanes[lane].origin, free) for lane, loaded in by_lane.items())
         filtered = {
             lane: versions.peek(lane, most)
@@ -252,7 +248,14 @@ class _Claimer:
             and (versions := VersionFilter(tx, loaded, self._capacity.node)).is_needed
         }
         per_lane = max(most // len(by_lane), min(most, _CHEAP_TO_READ // len(by_lane)), 1) + 1
-        ready = _ReadyJobs(tx, by_lane, per_lane, filtered)
+        return _ReadyJobs(tx, by_lane, per_lane, filtered)
+
+    def _fill_from(self, pool: PoolKey, free: int, by_lane: dict[int, LoadedTasklet]) -> int:
+        """The last `ahead` of the `free` are not slots, but places in line for one."""
+        tx, limits, lanes = self._tx, self.limits, self._tx.catalog.lanes
+        ahead = max(self._capacity.slots.to_fill(pool) - self._capacity.slots.free[pool], 0)
+        sizes = {loaded: batch_size(loaded, self._capacity.estimates) for loaded in by_lane.values()}
+        ready = self._read_ready_jobs(free, by_lane)
         #: The assignment that short jobs join, and the part of it that is empty. There is one for each
         #: limited tasklet, and one for the others of each plugin and way.
         open_batches: dict[Hashable, tuple[Assignment, float]] = {}

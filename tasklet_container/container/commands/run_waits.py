@@ -38,7 +38,9 @@ async def as_a_wait(
     if run.stop:
         raise Cancelled
     if len(runs.waits) >= MOST_WAITING:
-        raise InvalidInput(f"{MOST_WAITING} runs are waiting for other jobs; use after= in place of waiting")
+        raise InvalidInput(
+            f"Runs have {MOST_WAITING} waits for jobs, which is the limit; wait for a batch, or use after="
+        )
     stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     wait = Wait(run, timeout is not None, obstacles, call.parts.tasklets, partial(settle, stopped, None))
     runs.begin_wait(wait)
