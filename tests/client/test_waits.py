@@ -180,7 +180,7 @@ def test_more_waits_than_there_are_descriptors_are_refused_and_the_container_goe
     with pytest.raises(JobFailed, match="failed"):
         container.tasklet("deep").submit(300).result(60)
     assert (
-        "runs are waiting for other jobs; use after="
+        "waits for jobs, which is the limit; wait for a batch, or use after="
         in container.jobs(tasklet="deep", states=["failed"])[0].error.message
     )
     assert container.tasklet("deep").call(3) == 0
