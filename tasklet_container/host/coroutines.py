@@ -37,6 +37,9 @@ class Coroutines:
         self._own_context = Context()
         self._at_work, self._usual_threshold = 0, gc.get_threshold()[0]
 
+    def new_runner(self, page: Page) -> "CoroutineRunner":
+        return CoroutineRunner(self._server, page, self)
+
     def start(self, runner: "CoroutineRunner") -> None:
         self._given.append(runner)
         if not self._will_start:

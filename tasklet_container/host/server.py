@@ -210,9 +210,7 @@ class HostServer:
             if way == "thread":
                 return ThreadRunner(self, page)
             if way == "coroutine":
-                from .coroutines import CoroutineRunner
-
-                return CoroutineRunner(self, page, self._with_event_loop())
+                return (self._coroutines or self._with_event_loop()).new_runner(page)
             from .forks import ForkRunner, Forks
 
             self._forks = self._forks or Forks(self._poller, [self._channel.fileno()], self._has_holdings)
