@@ -1,5 +1,6 @@
 """A cluster whose database is across a network, which a delaying proxy stands in for."""
 
+import random
 import subprocess
 import sys
 import time
@@ -51,7 +52,7 @@ def _measure(size: int, bench: Bench) -> Figures:
         submits = []
         while not ended.done():
             submits.append(seconds_of(lambda: noop.submit(0)))
-            time.sleep(0.05)
+            time.sleep(random.uniform(0, 0.1))  # A fixed pause would fall into step with the jobs.
         require_results(batch.results(), count)
     return {"rate": count / (ended.result() - began), "submit": 1000 * median(submits), "trip": round_trip}
 
