@@ -46,7 +46,9 @@ class StoreThreads:
     ) -> None:
         def write_round() -> None:
             try:
-                effects = commit_round(self._writer, snapshot, writes, partial(_take_requests, arrivals))
+                effects = commit_round(
+                    self._writer, snapshot, writes, partial(_take_requests, arrivals), arrivals
+                )
             except Exception as error:
                 call_back(self._loop, done, error)
                 return

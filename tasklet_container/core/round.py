@@ -3,7 +3,7 @@
 It reads nothing but the store and a snapshot, so it can run on the writer's thread, and run again.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Sized
 from typing import Any
 
 from msgspec import Struct
@@ -16,6 +16,9 @@ from ..store.writer import Writer
 from .claiming import Capacity, Claims, claim_ready_jobs
 from .reports import Reports
 from .switches import Switches
+
+#: A notice wakes every node, so rounds that follow each other without a gap send one only this often.
+_NOTIFY_EVERY = 0.02
 
 
 class Write(Struct):
@@ -99,7 +102,6 @@ class Effects(Struct):
 
 def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> Effects:
     tx.owner = snapshot.owner or _begin_life(tx, snapshot.node)
-    tx.leaves_notice_to_next = snapshot.only_submits
     saved_steps = steps.save_if_claimed(tx, snapshot.reports.steps) if snapshot.reports.steps else set()
     _record(tx, snapshot.reports, snapshot.log_limit)
     if snapshot.held is not None:
@@ -153,14 +155,21 @@ def commit_round(
     snapshot: Snapshot,
     writes: list[Any],
     take_latecomers: Callable[[], Sequence[Write]] = list,
+    arrivals: Sized = (),
 ) -> Effects:
-    """`take_latecomers` gives the requests that came while other nodes held the store. They join `writes`."""
+    """`take_latecomers` gives the requests that came while other nodes held the store. They join `writes`.
+
+    `arrivals` are the writes that wait for the next round.
+    """
 
     def work(tx: Transaction) -> Effects:
         if tx.has_company and not tx.db.is_concurrent and (late := take_latecomers()):
             writes.extend(late)
             receipts.look_up(tx, _requests_of(late))
-        return run_round(tx, snapshot, writes)
+        effects = run_round(tx, snapshot, writes)
+        is_in_a_stream = bool(arrivals) and tx.now < writer.notified_at + _NOTIFY_EVERY
+        tx.leaves_notice_to_next = snapshot.only_submits or is_in_a_stream
+        return effects
 
     def transact() -> Effects:
         may_be_concurrent = snapshot.held is None and all(write.may_be_concurrent for write in writes)

@@ -43,6 +43,7 @@ class Writer:
         self._needed_exclusive = False
         #: Whether the next commit must tell the other nodes to look, even with no news of its own.
         self._owes_notice = False
+        self.notified_at = 0.0
         self._opening = (
             f"SELECT version, epoch, last_id, (SELECT max(id) FROM jobs), {db.clock},"
             " (SELECT count(*) FROM owners WHERE id = ?), (SELECT count(*) FROM owners WHERE kind = 'node'),"
@@ -97,6 +98,8 @@ class Writer:
             db.rollback()
             raise
         self.owner, self._owes_notice = tx.owner, has_news and tx.leaves_notice_to_next
+        if has_news and not self._owes_notice:
+            self.notified_at = tx.now
         if tx.saves_measures:
             self.measures = Measures()
         elif tx.runs:

@@ -253,3 +253,13 @@ def test_busy_nodes_run_each_job_once_and_keep_locks_limits_and_counts(nodes, se
     }  # fmt: skip
     assert db.column("SELECT id FROM batches WHERE finished_at IS NULL") == []
     assert kinds[True] > 50 and kinds[False] > 20
+
+
+def test_a_notice_that_is_left_to_the_next_round_is_sent_by_it(nodes):
+    a, *_ = nodes
+    notices, commit = [], a.db.commit
+    a.db.commit = lambda sync, notify: (notices.append(notify), commit(sync, notify))
+    a.round(plain(submit()), only_submits=True)
+    a.round()
+    a.round()
+    assert notices == [False, True, False]
