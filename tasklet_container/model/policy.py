@@ -11,6 +11,8 @@ CUT_OFF = {Outcome.CRASHED, Outcome.INTERRUPTED}
 MOST_CRASHES = 3
 #: A job with this much suspicion of crashing its host runs apart from others, until one run ends cleanly.
 FULL_SUSPICION = 2
+#: The fork server fills this, so that its hosts need not touch, and so copy, the attributes of those classes.
+_first_names: dict[type, str] = {}
 LONGEST_BACKOFF = 3600.0
 
 
@@ -65,7 +67,9 @@ def known_exceptions() -> list[str]:
     while fresh:
         found |= fresh
         fresh = {child for parent in fresh for child in type.__subclasses__(parent)} - found
-    return list(map(full_name, found))
+    if not _first_names:
+        _first_names.update(zip(found, map(full_name, found), strict=True))
+    return [_first_names.get(each) or full_name(each) for each in found]
 
 
 def _is_retried(raised: tuple[str, ...], retry_on: tuple[str, ...]) -> bool:
