@@ -46,9 +46,7 @@ class StoreThreads:
     ) -> None:
         def write_round() -> None:
             try:
-                effects = commit_round(
-                    self._writer, snapshot, writes, partial(_take_requests, arrivals), arrivals
-                )
+                effects = commit_round(self._writer, snapshot, writes, arrivals)
             except Exception as error:
                 call_back(self._loop, done, error)
                 return
@@ -89,19 +87,6 @@ class StoreThreads:
         self._readers.close()
         self._rounds.put(None)
         self._thread.join(2)
-
-
-def _take_requests(arrivals: deque[PendingWrite]) -> list[PendingWrite]:
-    """During a round, the event loop only appends to `arrivals`, and only this takes from it.
-
-    The container's own writes stay behind, as they may count on reports that only the next round brings.
-    """
-    taken = []
-    for _ in range(len(arrivals)):
-        if not arrivals[0].request:
-            break
-        taken.append(arrivals.popleft())
-    return taken
 
 
 class _ThreadPool:

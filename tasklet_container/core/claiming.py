@@ -46,7 +46,7 @@ class Offer(Struct, frozen=True):
 
 
 class Slots(Struct):
-    #: For each pool that has any.
+    #: For each pool that has any, or that may claim ahead.
     free: Mapping[PoolKey, int]
     #: The tasklets whose jobs runs are waiting for.
     awaited: Collection[TaskletKey] = ()

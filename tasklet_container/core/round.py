@@ -3,7 +3,8 @@
 It reads nothing but the store and a snapshot, so it can run on the writer's thread, and run again.
 """
 
-from collections.abc import Callable, Collection, Sequence, Sized
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -151,19 +152,12 @@ def run_round(tx: Transaction, snapshot: Snapshot, writes: Sequence[Write]) -> E
 
 
 def commit_round(
-    writer: Writer,
-    snapshot: Snapshot,
-    writes: list[Any],
-    take_latecomers: Callable[[], Sequence[Write]] = list,
-    arrivals: Sized = (),
+    writer: Writer, snapshot: Snapshot, writes: list[Any], arrivals: deque[Any] | None = None
 ) -> Effects:
-    """`take_latecomers` gives the requests that came while other nodes held the store. They join `writes`.
-
-    `arrivals` are the writes that wait for the next round.
-    """
+    """`arrivals` wait for the next round. Requests that came while others held the store join `writes`."""
 
     def work(tx: Transaction) -> Effects:
-        if tx.has_company and not tx.db.is_concurrent and (late := take_latecomers()):
+        if arrivals and tx.has_company and not tx.db.is_concurrent and (late := _take_requests(arrivals)):
             writes.extend(late)
             receipts.look_up(tx, _requests_of(late))
         effects = run_round(tx, snapshot, writes)
@@ -182,6 +176,19 @@ def commit_round(
         return transact()
     except _Refused:
         return transact()
+
+
+def _take_requests(arrivals: deque[Write]) -> list[Write]:
+    """During a round, the event loop only appends to `arrivals`, and only this takes from it.
+
+    The container's own writes stay behind, as they may count on reports that only the next round brings.
+    """
+    taken = []
+    for _ in range(len(arrivals)):
+        if not arrivals[0].request:
+            break
+        taken.append(arrivals.popleft())
+    return taken
 
 
 class _Refused(Exception):
